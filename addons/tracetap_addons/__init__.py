@@ -1,0 +1,1 @@
+"""The proxy process: the only code that imports mitmproxy."""

@@ -1,0 +1,1 @@
+"""Datasets at rest: importers, cleaning, index, cards, export and tiers."""

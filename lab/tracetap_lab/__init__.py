@@ -1,0 +1,1 @@
+"""Experiments on captured load, their reports, and the simulated engine."""
