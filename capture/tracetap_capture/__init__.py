@@ -1,0 +1,1 @@
+"""From an exchange to a record: schema, settings, dialects, scrubber and engine adapters."""

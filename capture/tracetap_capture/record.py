@@ -1,0 +1,300 @@
+"""The record, version 1. The published JSON Schema and `tracetap validate` both come from these types.
+
+A record is a plain dict, so a field from a later release survives every reader. Fields are only ever
+added. What is not known is null, and absent means null. Each docstring is the field's reference entry.
+"""
+
+from typing import Annotated, Any, Literal, Required, TypedDict
+
+from pydantic import Field
+
+SCHEMA_VERSION = 1
+
+type Count = Annotated[int, Field(ge=0)]
+type Millis = Annotated[float, Field(ge=0)]
+type Ratio = Annotated[float, Field(ge=0, le=1)]
+type BlockHash = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+type SpanId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+type Timestamp = Annotated[
+    str,
+    Field(
+        pattern=r"^[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
+        r"T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]\.[0-9]{3}Z$"
+    ),
+]
+type FinishReason = Literal["stop", "length", "tool_calls", "content_filter", "error", "abort"]
+
+
+class Client(TypedDict, total=False):
+    """Who asked. Never an address or a raw header."""
+
+    region: str | None
+    """From the header that the operator named, else as declared."""
+    sdk_version: str | None
+    """Such as `openai-python-1.35.0`, from a table of known SDKs."""
+    api_key_hash: str | None
+    """Keyed hash of the API key."""
+    user_hash: str | None
+    """Keyed hash of the end user's id."""
+
+
+class Engine(TypedDict, total=False):
+    """The inference server that answered."""
+
+    name: str | None
+    """`vllm`, `sglang`, `llama.cpp`, `ollama`..."""
+    version: str | None
+    """As the engine reports it."""
+    replica: str | None
+    """Which of several engines answered."""
+
+
+class Failure(TypedDict, total=False):
+    """Why a request failed."""
+
+    kind: str | None
+    """Such as `http_error`, `stream_error`, `engine_unreachable` or `engine_broke`. An open set."""
+    message: str | None
+    """The engine's words, scrubbed."""
+
+
+class Sampling(TypedDict, total=False):
+    """The whitelisted parameters that were sent, under OpenAI's names whatever the API was."""
+
+    max_tokens: int | None
+    min_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    stop: list[str] | None
+    seed: int | None
+    n: int | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    repetition_penalty: float | None
+    priority: int | None
+    ignore_eos: bool | None
+    parallel_tool_calls: bool | None
+    tool_choice: str | None
+    """`auto`, `none` or `required`; a named tool counts as `required`."""
+    response_format: str | None
+    """`text`, `json_object` or `json_schema`; never the schema."""
+    reasoning_effort: str | None
+
+
+class Part(TypedDict, total=False):
+    """One part of a message: text, or the stand-in for an image, audio, a file or token ids."""
+
+    type: Required[str]
+    text: str | None
+    size: Count | None
+    """Bytes of what was left out; for `tokens`, their number."""
+    hash: str | None
+    """Keyed hash of what was left out."""
+
+
+class FunctionCall(TypedDict, total=False):
+    """The function that a model asked for."""
+
+    name: str | None
+    arguments: str | None
+    """JSON in a string, scrubbed."""
+
+
+class ToolCall(TypedDict, total=False):
+    """A tool call in OpenAI's shape, joined from its fragments."""
+
+    id: str | None
+    type: str | None
+    function: FunctionCall | None
+
+
+class Message(TypedDict, total=False):
+    """One message in OpenAI's chat shape."""
+
+    role: Required[str]
+    content: str | list[Part] | None
+    name: str | None
+    reasoning: str | None
+    tool_calls: list[ToolCall] | None
+    tool_call_id: str | None
+    size: Count | None
+    """UTF-8 bytes of the message's text, where the text was left out."""
+
+
+class Usage(TypedDict, total=False):
+    """Token counts as the engine reported them."""
+
+    prompt_tokens: Count | None
+    """Cached ones included."""
+    completion_tokens: Count | None
+    cached_tokens: Count | None
+    total_tokens: Count | None
+
+
+class Choice(TypedDict, total=False):
+    """One answer."""
+
+    finish_reason: FinishReason | None
+    native_finish_reason: str | None
+    """In the API's own word, such as `end_turn`."""
+    content: str | None
+    reasoning: str | None
+    tool_calls: list[ToolCall] | None
+    size: Count | None
+    """UTF-8 bytes of the answer's text, where the text was left out."""
+
+
+class Completion(Choice, total=False):
+    """The first answer, and the counts for all of them."""
+
+    usage: Usage | None
+    other_choices: list[Choice] | None
+    """The further answers when `n` is over 1."""
+
+
+class Timing(TypedDict, total=False):
+    """What the proxy saw, counted from `timestamp`."""
+
+    ttft_ms: Millis | None
+    """To the first event that carries output; null unless streamed."""
+    e2e_ms: Millis | None
+    """To the reply's last byte."""
+    itl_p50_ms: Millis | None
+    """Median gap between events that carry output."""
+    itl_p99_ms: Millis | None
+    itl_max_ms: Millis | None
+    client_stall_ms: Millis | None
+    """How long the engine was held back because the client read slowly."""
+    send_lag_ms: Millis | None
+    """In a replay: how long after its scheduled time the request left."""
+
+
+class Window(TypedDict, total=False):
+    """Scraped means over all requests that finished around this one. Never this request's own."""
+
+    requests: Count | None
+    queue_delay_ms: Millis | None
+    prefill_dur_ms: Millis | None
+    decode_dur_ms: Millis | None
+    kv_cache_hit_ratio: Ratio | None
+
+
+class ServerMetrics(TypedDict, total=False):
+    """The engine's own figures for this very request, and its load at the time."""
+
+    scheduler: str | None
+    """The scheduling policy."""
+    queue_delay_ms: Millis | None
+    """Waiting to be first scheduled."""
+    prefill_dur_ms: Millis | None
+    """Scheduled to first token."""
+    decode_dur_ms: Millis | None
+    """First to last token."""
+    ttft_ms: Millis | None
+    """To the first token, queue included."""
+    cache_hit: bool | None
+    """Whether any prompt token came from the prefix cache."""
+    kv_cache_hit_ratio: Ratio | None
+    """Cached over prompt tokens."""
+    gpu_util: Ratio | None
+    """Mean over the request's lifetime, for whole devices."""
+    gpu_samples: Count | None
+    """How many readings stand behind `gpu_util`."""
+    gpu_age_ms: Millis | None
+    """Age of the newest of them when the request ended."""
+    running: Count | None
+    """Requests running at the last scrape before arrival."""
+    waiting: Count | None
+    """Requests waiting at that scrape."""
+    kv_cache_usage: Ratio | None
+    """Share of KV memory in use at that scrape."""
+    window: Window | None
+    source: dict[str, str] | None
+    """Per field: `response`, `span`, `derived`, `declared`, `dcgm`, `nvml`, `simulated`... An open set."""
+
+
+class Prefix(TypedDict, total=False):
+    """Keyed hashes of the unscrubbed text, so that cache studies need none of it."""
+
+    scheme: str | None
+    """Hashes are comparable only within one scheme, unit and block size."""
+    unit: Literal["token", "byte"] | None
+    block_size: Annotated[int, Field(ge=1)] | None
+    hashes: list[BlockHash] | None
+    """One for each whole block of the prompt, chained: each stands for all that precedes it."""
+    reply_hashes: list[BlockHash] | None
+    """The chain continued over the reply."""
+    chunks: list[BlockHash] | None
+    """Unchained, of content-defined pieces, to find shared text behind different openings."""
+    length: Count | None
+    """The prompt's length in `unit`."""
+    message_ends: list[Count] | None
+    """Where each message ends in the prompt, in `unit`."""
+
+
+class Recount(TypedDict, total=False):
+    """Token counts by one named tokenizer, beside the engine's."""
+
+    tokenizer: str | None
+    prompt_tokens: Count | None
+    completion_tokens: Count | None
+
+
+class Record(TypedDict, total=False):
+    """One request to an inference server. What is not known is null, and absent means null."""
+
+    schema_version: Annotated[int, Field(ge=1)] | None
+    request_id: Required[Annotated[str, Field(min_length=1)]]
+    """Globally unique."""
+    trace_id: str | None
+    """The value of `x-trace-id`, which many requests may share."""
+    span_id: SpanId | None
+    """The span id that was sent upstream."""
+    parent_span_id: SpanId | None
+    """The span id in the client's `traceparent`."""
+    otel_trace_id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")] | None
+    """The trace of those spans, where it is not `trace_id` without its dashes."""
+    instance: str | None
+    """This start of this sidecar."""
+    key_id: str | None
+    """Which secret keyed the hashes."""
+    origin: Literal["captured", "imported", "synthetic"] | None
+    timestamp: Required[Timestamp]
+    """When the request's head arrived: UTC, ISO 8601 with milliseconds and `Z`."""
+    arrival_order: Required[Count]
+    """Rank of arrival within `instance`. Records are written in order of completion."""
+    offset_ms: Millis | None
+    """Time from a flow's start."""
+    client: Client | None
+    session_id: str | None
+    """Keyed hash of `x-session-id`, or inferred from message prefixes."""
+    scenario: str | None
+    """`chat`, `code`, `summarization`, `tool_call`, or a value that the operator listed."""
+    model: str | None
+    """As requested."""
+    model_version: str | None
+    """The model's snapshot."""
+    engine: Engine | None
+    endpoint: str | None
+    """The path, without its query."""
+    stream: bool | None
+    """Whether the reply was streamed."""
+    status: Annotated[int, Field(ge=100, le=999)] | None
+    """The HTTP status."""
+    error: Failure | None
+    sampling: Sampling | None
+    messages: list[Message] | None
+    """The whole conversation, scrubbed."""
+    tools: list[dict[str, Any]] | None
+    """Tool definitions in OpenAI's shape, scrubbed."""
+    completion: Completion | None
+    timing: Timing | None
+    server_metrics: ServerMetrics | None
+    prefix: Prefix | None
+    recount: Recount | None
+    flags: list[str] | None
+    """Such as `truncated`, `partial_history` or `simulated_engine`. An open set."""
+    scrubbed: dict[str, Count] | None
+    """Replacements by kind."""

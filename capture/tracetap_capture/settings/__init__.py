@@ -1,0 +1,96 @@
+"""The sidecar's settings: one definition for the flags, the variables, the YAML file and the reference."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.settings.engine import EngineSettings
+from tracetap_capture.settings.proxy import ProxySettings
+from tracetap_capture.settings.recorder import RecorderSettings
+from tracetap_capture.settings.scrub import ScrubSettings
+from tracetap_capture.settings.section import Section
+from tracetap_capture.settings.selection import SelectionSettings
+
+CONFIG_VERSION = 1
+MAX_CONFIG_BYTES = 16 * 2**20
+SECTIONS = (ProxySettings, RecorderSettings, ScrubSettings, SelectionSettings, EngineSettings)
+
+
+class Settings(EngineSettings, SelectionSettings, ScrubSettings, RecorderSettings, ProxySettings):
+    """Every section together. Building one directly reads neither the environment nor a file."""
+
+
+class _Variables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix="TRACETAP_", env_ignore_empty=True)
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Flags win over variables, and variables over the file. A flag that is None was not given."""
+    return load_section(Settings, config, **flags)
+
+
+def load_section[S: Section](section: type[S], config: Path | None = None, **flags: Any) -> S:
+    """The part of the settings that one command needs, from the same file and variables as the sidecar."""
+    try:
+        variables = EnvSettingsSource(_Variables)()
+    except SettingsError as error:
+        raise TracetapError(f"Bad TRACETAP_ variable: {error}. Write lists and mappings as JSON.") from None
+    given = {name: value for name, value in flags.items() if value is not None}
+    values = (read_config(config) if config else {}) | variables | given
+    try:
+        return section.model_validate(
+            {k: v for k, v in values.items() if k in section.model_fields or k not in Settings.model_fields}
+        )
+    except ValidationError as error:
+        raise TracetapError(_explain(error.errors()[0], given, variables, config)) from None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's settings, unvalidated. A key may be spelled like its flag."""
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise TracetapError(
+                f"The config {path} is over {MAX_CONFIG_BYTES >> 20} MB. Is it the right file?"
+            )
+        document = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise TracetapError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise TracetapError(f"{path}, line {line}: not valid YAML ({error.problem}).") from None
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise TracetapError(f"The config {path} is not YAML that can be read. Save it as UTF-8.") from None
+    if not isinstance(document, dict | None):
+        raise TracetapError(f"The config {path} should hold `key: value` lines, such as `content: none`.")
+    values = {str(key).lower().replace("-", "_"): value for key, value in (document or {}).items()}
+    if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
+        raise TracetapError(f"{path} has version {version}; this tracetap reads version {CONFIG_VERSION}.")
+    return values
+
+
+def flag_name(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def _explain(
+    fault: ErrorDetails, flags: dict[str, Any], variables: dict[str, Any], config: Path | None
+) -> str:
+    problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+    if not fault["loc"]:
+        return f"Bad settings: {problem}."
+    name, path = str(fault["loc"][0]), ".".join(map(str, fault["loc"]))
+    variable = f"TRACETAP_{name.upper()}"
+    if fault["type"] == "missing" and name == path:
+        return f"No {name} is set. Give {flag_name(name)}, set {variable}, or put `{name}` in the config."
+    where = flag_name(name) if name in flags else variable if name in variables else str(config)
+    if fault["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(path, Settings.model_fields, n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else "See: tracetap run --help"
+        return f"Unknown setting '{path}' in {where}. {hint}"
+    return f"Bad setting '{path}' in {where}: {problem}."
