@@ -1,0 +1,1 @@
+"""One module a command. Each parses its arguments, calls the library and prints."""

@@ -1,0 +1,7 @@
+from tracetap.output import print_json
+from tracetap_capture.schema import json_schema
+
+
+def schema() -> None:
+    """Print the record's JSON Schema."""
+    print_json(json_schema())

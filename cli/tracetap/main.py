@@ -1,0 +1,77 @@
+"""The `tracetap` command."""
+
+import importlib
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tracetap.output import remark
+from tracetap_capture.errors import TracetapError
+
+# Each command is the function (or Typer group) of its own name in `tracetap.commands.<name>`.
+COMMANDS = {
+    "Capture": ("demo", "run", "doctor", "engine"),
+    "Watch": ("tail", "top", "explain"),
+    "Protect and check": ("scrub", "erase", "validate", "schema"),
+    "Share": ("hub",),
+    "Measure": ("replay", "stress", "compare", "report", "suite"),
+    "Ask what if": ("calibrate", "simulate", "cache", "plan", "synth"),
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tracetap {version('tracetap')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The flight recorder for LLM serving. Start with: tracetap demo"""
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """Load one command, so that the sidecar carries none of the toolkit; or all, for the help page."""
+    app = typer.Typer(
+        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+    panels = {name: panel for panel, names in COMMANDS.items() for name in names}
+    for name in [only] if only in panels else panels:
+        command = getattr(importlib.import_module(f"tracetap.commands.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panels[name])
+        else:
+            app.command(name, rich_help_panel=panels[name])(command)
+    return app
+
+
+def main() -> None:
+    try:
+        status = build_app(sys.argv[1] if sys.argv[1:] else None)(standalone_mode=False, prog_name="tracetap")
+    except TracetapError as error:
+        _fail(str(error), 1)
+    except typer.TyperException as error:
+        if not (message := error.format_message()):  # no arguments: the help page has been printed
+            sys.exit(error.exit_code)
+        context = getattr(error, "ctx", None)
+        _fail(f"{message} See: {context.command_path if context else 'tracetap'} --help", error.exit_code)
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    else:
+        sys.exit(status if isinstance(status, int) else 0)
+
+
+def _fail(message: str, status: int) -> None:
+    remark(f"tracetap: {message}", "red")
+    sys.exit(status)

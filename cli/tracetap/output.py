@@ -1,0 +1,91 @@
+"""Terminal output: data on stdout, remarks on stderr, and users' text only ever as text."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import orjson
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+# C0 and C1 controls, line separators, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\x8e\x8f\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+
+
+def printable(text: str) -> str:
+    """One line, with every character that a terminal would obey written as its escape."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def remark(text: str, style: str | None = None) -> None:
+    stderr.print(printable(text), style=style, soft_wrap=True)
+
+
+def print_json(value: Any, *, indent: bool = True) -> None:
+    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+    data = orjson.dumps(value, default=str, option=options | (orjson.OPT_INDENT_2 if indent else 0))
+    sys.stdout.buffer.write(_UNSAFE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data))
+    sys.stdout.buffer.flush()
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return printable(str(value))
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+    body = list(rows)
+    result = Table(
+        title=title and Text(printable(title), "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+    for index, name in enumerate(columns):
+        numeric = any(isinstance(row[index], int | float) for row in body)
+        result.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold")
+    for row in body:
+        result.add_row(*(Text(cell(value)) for value in row))
+    return result
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    # A pipe has no width, so nothing is folded there.
+    console = stdout if stdout.is_terminal else Console(width=400, markup=False, emoji=False, highlight=False)
+    console.print(table(columns, rows, title))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, float, float | None], None]]:
+    """Yield the `progress(step, done, total)` callback that long library calls take."""
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bars:
+        task = bars.add_task("", total=None)
+        steps: set[str] = set()
+
+        def update(step: str, done: float, total: float | None) -> None:
+            if step not in steps and not stderr.is_terminal:
+                remark(f"{step}...")
+            steps.add(step)
+            bars.update(task, description=printable(step), completed=done, total=total)
+
+        yield update
