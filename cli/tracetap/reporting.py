@@ -1,0 +1,78 @@
+"""The flags that experiments share, and the showing of their reports."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracetap.output import cell, print_json, print_table, printable, remark, stdout
+from tracetap_capture.errors import TracetapError, require_extra
+
+if TYPE_CHECKING:
+    from tracetap_lab.reports import Report
+
+HtmlFlag = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Also write one HTML page, with plots.")
+]
+FiguresFlag = Annotated[
+    Path | None, typer.Option("--figures", metavar="DIR", help="Also save each plot as SVG, PDF and CSV.")
+]
+SloFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--slo",
+        metavar="ttft=MS,tpot=MS",
+        help="What a request must meet to count as goodput.",
+        show_default="ttft=2000,tpot=100",
+    ),
+]
+
+
+def check_outputs(html: Path | None, figures: Path | None) -> None:
+    """Refuse before a long run what `show` could not do after it."""
+    if html or figures:
+        require_extra("data", "matplotlib", "jinja2")
+    if html and html.is_dir():
+        raise TracetapError(f"--html {html} is a folder. Name a file, such as {html / 'report.html'}.")
+    for folder in (html and html.parent, figures):
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+
+
+def show(report: "Report", json: bool, html: Path | None = None, figures: Path | None = None) -> None:
+    """Print the report, then write its files."""
+    check_outputs(html, figures)
+    if json:
+        print_json(report.json())
+    else:
+        _print_tables(report)
+    for note in report.notes:
+        if note.is_warning or not json:
+            line = f"{'Warning' if note.is_warning else 'Note'}: {note.text} {note.cure}".rstrip()
+            if json:
+                remark(line, "yellow")
+            else:
+                stdout.print(printable(line), style="yellow" if note.is_warning else None, soft_wrap=True)
+    if html:
+        from tracetap_lab.reports.page import write_page
+
+        write_page(report, html)
+        remark(f"Wrote {html}")
+    if figures:
+        for figure in report.figures:
+            figure.save(figures)
+        remark(f"Wrote {len(report.figures)} figures to {figures}")
+
+
+def _print_tables(report: "Report") -> None:
+    stdout.print(printable(report.title), style="bold", soft_wrap=True)
+    if report.subtitle:
+        stdout.print(printable(report.subtitle), soft_wrap=True)
+    width = max(map(len, report.headline), default=0)
+    for label, value in report.headline.items():
+        stdout.print(f"  {printable(label):{width}}  {cell(value)}", soft_wrap=True)
+    stdout.print()
+    for table in report.tables:
+        print_table(table.columns, table.rows, table.title)
+        if table.caption:
+            stdout.print(printable(table.caption) + "\n", style="dim", soft_wrap=True)
