@@ -1,0 +1,156 @@
+"""The scheduler: continuous batching with chunked prefill and preemption, after vLLM's.
+
+Each step gives every decoding job one token, and spends the rest of the token budget on prefill: first
+on the job that is partly prefilled (there is at most one), then on waiting jobs in the policy's order,
+until one lacks a slot or memory. A job's last prefill chunk yields its first token.
+
+Decoding jobs are never visited one by one. They all advance with the step counter, so a heap of the steps
+that end them and the sum of their contexts say everything. A run of steps in which the batch stays the
+same is therefore as cheap as one step.
+"""
+
+import math
+from heapq import heapify, heappop, heappush
+from typing import Any
+
+from tracetap_lab.profile import Profile
+from tracetap_lab.scheduler.cost import attention_pairs
+from tracetap_lab.scheduler.job import Job
+from tracetap_lab.scheduler.memory import KvMemory
+from tracetap_lab.scheduler.policies import Policy
+
+
+class Scheduler:
+    def __init__(self, profile: Profile, policy: Policy) -> None:
+        self.memory = KvMemory(profile.kv_tokens or math.inf, profile.prefix_cache)
+        self.waiting: list[tuple[Any, Job]] = []  # a heap
+        self.running: dict[Job, None] = {}
+        self.steps = 0
+        self.busy_s = 0.0
+        self.busy_slot_s = 0.0
+        self._cost, self._slots, self._policy = profile.cost, profile.slots, policy
+        self._budget = (policy.continuous and profile.token_budget) or math.inf
+        self._prefilling: Job | None = None
+        self._endings: list[tuple[int, int, Job]] = []  # a heap; preempted jobs leave stale entries
+        self._decoders = 0
+        self._context = 0  # of all decoders, each one's newest token included
+
+    @property
+    def load(self) -> int:
+        return len(self.running) + len(self.waiting)
+
+    def add(self, job: Job) -> None:
+        """Queue a job that has arrived. It must fit in KV memory by itself."""
+        job.rank = (self._policy.rank(job), job.order)
+        heappush(self.waiting, (job.rank, job))
+
+    def abort(self, job: Job) -> None:
+        if job in self.running:
+            self._stop(job)
+        else:
+            self.waiting = [entry for entry in self.waiting if entry[1] is not job]
+            heapify(self.waiting)
+
+    def generated(self, job: Job) -> int:
+        return job.generated if job.last_step is None else job.output_tokens - (job.last_step - self.steps)
+
+    def step(self, now_s: float, until_s: float = -math.inf) -> tuple[float, list[Job]]:
+        """Run one step, or, while the batch stays the same, every step that starts before `until_s`.
+
+        Return when the last one ends, and the jobs that it finished. Call it only while there is `load`.
+        """
+        preempted = self._make_room()
+        tokens, pairs, prefilled = self._prefill(now_s, admit=not preempted)
+        steps = 1 if tokens or preempted or until_s <= now_s else self._steady_steps(until_s - now_s)
+        duration_s = self._cost.duration_s(tokens, pairs, self._decoders, self._context, steps)
+        self.busy_s += duration_s
+        self.busy_slot_s += duration_s * len(self.running)
+        self.steps += steps
+        self._context += self._decoders * steps
+        self.memory.grow(self._decoders * steps)
+        end_s = now_s + duration_s
+        for job in prefilled:
+            self._start_decoding(job, end_s)
+        return end_s, self._finish(end_s)
+
+    def _make_room(self) -> bool:
+        """Preempt until each decoder has room for one more token. A victim is prefilled again later."""
+        preempted = False
+        while self.memory.used_tokens + self._decoders > self.memory.capacity_tokens:
+            victim = max(self.running, key=lambda job: job.rank)
+            self._stop(victim, resumes=True)
+            victim.preemptions += 1
+            heappush(self.waiting, (victim.rank, victim))
+            preempted = True
+        return preempted
+
+    def _prefill(self, now_s: float, admit: bool) -> tuple[int, float, list[Job]]:
+        """Return the tokens and attention pairs of this step's prefill, and the jobs that it completes."""
+        admit = admit and (self._policy.continuous or not self.running)
+        tokens, pairs, prefilled = 0, 0.0, []
+        while (room := self._budget - self._decoders - tokens) > 0:
+            job = self._prefilling or (self._admit(now_s) if admit and self.waiting else None)
+            if job is None:
+                break
+            left = job.prompt_tokens + job.generated - job.computed
+            chunk = int(min(left, room))
+            tokens += chunk
+            pairs += attention_pairs(job.computed, chunk)
+            job.computed += chunk
+            self._prefilling = job if chunk < left else None
+            if chunk == left:
+                prefilled.append(job)
+        return tokens, pairs, prefilled
+
+    def _admit(self, now_s: float) -> Job | None:
+        job = self.waiting[0][1]
+        if len(self.running) >= self._slots or (computed := self.memory.admit(job, self._decoders)) is None:
+            return None
+        heappop(self.waiting)
+        self.running[job] = None
+        job.computed = computed
+        if not job.preemptions:
+            job.scheduled_s, job.cached_tokens = now_s, computed
+        return job
+
+    def _steady_steps(self, span_s: float) -> int:
+        """How many steps pass before a job ends, memory runs out or `span_s` is over."""
+        steps = self._endings[0][0] - self.steps
+        free_tokens = self.memory.capacity_tokens - self.memory.used_tokens
+        if steps * self._decoders > free_tokens:
+            steps = int(free_tokens // self._decoders)
+        if span_s < math.inf:
+            steps = min(steps, self._cost.steps_to_fill(span_s, self._decoders, self._context))
+        return steps
+
+    def _start_decoding(self, job: Job, now_s: float) -> None:
+        if not job.generated:
+            job.first_token_s = now_s
+        job.generated += 1
+        job.last_step = self.steps + job.output_tokens - job.generated
+        heappush(self._endings, (job.last_step, job.order, job))
+        self._decoders += 1
+        self._context += job.prompt_tokens + job.generated
+
+    def _finish(self, now_s: float) -> list[Job]:
+        finished = []
+        while self._endings and self._endings[0][0] <= self.steps:
+            last_step, _, job = heappop(self._endings)
+            if job.last_step == last_step:
+                job.finished_s = now_s
+                self._stop(job)
+                finished.append(job)
+        return finished
+
+    def _stop(self, job: Job, *, resumes: bool = False) -> None:
+        """Take a job out of the batch, and free its slot and memory."""
+        del self.running[job]
+        if job.last_step is None:
+            self._prefilling = None
+            self.memory.release(job, job.prompt_tokens + job.generated, job.computed, resumes=resumes)
+            return
+        job.generated, job.last_step = self.generated(job), None
+        context = job.prompt_tokens + job.generated
+        self._decoders -= 1
+        self._context -= context
+        self.memory.release(job, context - 1, context - 1, resumes=resumes)

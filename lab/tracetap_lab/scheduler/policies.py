@@ -1,0 +1,68 @@
+"""Scheduling policies: who is admitted next, and who is preempted first."""
+
+import runpy
+from typing import Any
+
+from tracetap_capture.errors import TracetapError
+from tracetap_lab.scheduler.job import Job
+
+
+class Policy:
+    """First come, first served, with continuous batching. Subclass it and override `rank`."""
+
+    knows_output_length = False
+    """Whether `rank` uses what no real scheduler has. Reports say so."""
+    continuous = True
+    """False: a batch is admitted together, and nothing joins until its last member ends."""
+
+    def rank(self, job: Job) -> Any:
+        """Asked on arrival. The lowest is admitted first, the highest preempted first; ties by arrival."""
+        return 0
+
+
+class Static(Policy):
+    continuous = False
+
+
+class ShortestFirst(Policy):
+    knows_output_length = True
+
+    def rank(self, job: Job) -> float:
+        return job.alone_s
+
+
+class ShortestPromptFirst(Policy):
+    def rank(self, job: Job) -> int:
+        return job.prompt_tokens
+
+
+class Priority(Policy):
+    """Waiting `ageing_s` is worth one level. All jobs age alike, so their order is known on arrival."""
+
+    def __init__(self, ageing_s: float = 10.0) -> None:
+        self.ageing_s = ageing_s
+
+    def rank(self, job: Job) -> float:
+        return job.arrival_s + job.priority * self.ageing_s
+
+
+POLICIES: dict[str, type[Policy]] = {
+    "static": Static,
+    "fcfs": Policy,
+    "sjf": ShortestFirst,
+    "sjf-prompt": ShortestPromptFirst,
+    "priority": Priority,
+}
+
+
+def load_policy(name: str) -> Policy:
+    """A built-in policy, or the user's own as `FILE.py:CLASS`."""
+    if name.lower() in POLICIES:
+        return POLICIES[name.lower()]()
+    path, _, class_name = name.rpartition(":")
+    if not path.endswith(".py"):
+        raise TracetapError(f"No policy '{name}'. Choose from {', '.join(POLICIES)}, or give FILE.py:CLASS.")
+    found = runpy.run_path(path).get(class_name)
+    if not (isinstance(found, type) and issubclass(found, Policy)):
+        raise TracetapError(f"{path} has no class {class_name} that derives from tracetap.Policy.")
+    return found()
