@@ -21,6 +21,7 @@ class Exchange:
     otel_trace_id: str | None = None  # 32 hex digits: the trace that those two spans are in
 
     path: str  # without the query
+    query: str = ""  # never stored: read only to hash a key and to keep it out of echoed errors
     request_headers: dict[str, str] = field(default_factory=dict)  # names in lower case
     request_body: bytes = b""  # as the client sent it, so perhaps compressed
     request_too_large: bool = False  # past the capture limit: the body was not kept

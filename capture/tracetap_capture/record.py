@@ -169,6 +169,8 @@ class Timing(TypedDict, total=False):
     """How long the engine was held back because the client read slowly."""
     send_lag_ms: Millis | None
     """In a replay: how long after its scheduled time the request left."""
+    turn_wait_ms: Millis | None
+    """In a replay: how long this turn was put off because the one before it was still running."""
 
 
 class Window(TypedDict, total=False):
@@ -261,6 +263,8 @@ class Record(TypedDict, total=False):
     key_id: str | None
     """Which secret keyed the hashes."""
     origin: Literal["captured", "imported", "synthetic"] | None
+    replay_of: str | None
+    """In a replay: the `request_id` of the record that was replayed."""
     timestamp: Required[Timestamp]
     """When the request's head arrived: UTC, ISO 8601 with milliseconds and `Z`."""
     arrival_order: Required[Count]

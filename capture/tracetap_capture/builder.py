@@ -1,0 +1,158 @@
+"""From an exchange to a record: parse, select, hash, then scrub. Nothing leaves here unscrubbed."""
+
+import logging
+import math
+import os
+from itertools import pairwise
+
+from tracetap_capture.client import describe_client
+from tracetap_capture.dialects import Reply, Request, parse_reply, parse_request
+from tracetap_capture.dialects.loose import string
+from tracetap_capture.echoes import without_echoes
+from tracetap_capture.engines import EngineInfo, apply_reply
+from tracetap_capture.errors import describe_bug
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.fields import add_flag, format_timestamp
+from tracetap_capture.keys import Keys
+from tracetap_capture.prefix import PrefixHasher
+from tracetap_capture.record import SCHEMA_VERSION, Record, ServerMetrics, Timing
+from tracetap_capture.routes import api_of
+from tracetap_capture.scenario import SCENARIOS, infer_scenario
+from tracetap_capture.scrub import Scrubber, drop_text
+from tracetap_capture.selection import LeftOut, Selection
+from tracetap_capture.sessions import SessionTracker
+from tracetap_capture.settings import Settings
+from tracetap_capture.tokenizer import load_tokenizer
+
+__all__ = ["LeftOut", "RecordBuilder"]
+
+log = logging.getLogger("tracetap.builder")
+
+MAX_ERROR_CHARS = 2000
+MAX_NAME_CHARS = 256  # Clients choose the model's name.
+
+# Every captured record has the core fields, null or not, so that they are columns in any reader.
+_UNKNOWN_METRICS: ServerMetrics = {
+    "scheduler": None,
+    "queue_delay_ms": None,
+    "prefill_dur_ms": None,
+    "decode_dur_ms": None,
+    "ttft_ms": None,
+    "cache_hit": None,
+    "kv_cache_hit_ratio": None,
+    "gpu_util": None,
+}
+
+
+class RecordBuilder:
+    def __init__(self, settings: Settings, keys: Keys, instance: str, *, keep_all: bool = False) -> None:
+        """With `keep_all`, as in a replay, neither noise rules nor sampling leave a request out."""
+        self._keys, self._instance, self._keep_all = keys, instance, keep_all
+        self.reconfigure(settings)
+        tokenizer = load_tokenizer(settings.tokenizer) if settings.tokenizer else None
+        self.tokenizer_name = tokenizer.name if tokenizer else None
+        self._hasher = PrefixHasher(keys, tokenizer)
+        self._sessions = SessionTracker(keys)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Take all of the new rules, or raise and keep all of the old. The tokenizer stays."""
+        selection, scrubber = Selection(settings, self._keys), Scrubber(self._keys, settings)
+        self._settings, self._selection, self._scrubber = settings, selection, scrubber
+
+    def build(self, exchange: Exchange, engine: EngineInfo | None = None) -> Record | LeftOut:
+        opt_out = self._selection.opt_out(exchange)
+        if opt_out == "record":
+            return LeftOut("opt_out")
+        request = parse_request(exchange, self._keys, self._settings.max_body_bytes)
+        reply = parse_reply(exchange, self._settings.max_body_bytes)
+        record = self._assemble(exchange, request, reply)
+        self._label(record, exchange, request, reply)
+        if not self._keep_all and (left_out := self._selection.left_out(record, exchange)):
+            return left_out
+        apply_reply(record, exchange, reply.extras, engine, self._settings)
+        record["server_metrics"] = _UNKNOWN_METRICS | (record.get("server_metrics") or {})
+        try:
+            self._hasher.annotate(record, request.cache_salt)
+        except Exception as error:  # The tokenizer is foreign code; the record is worth keeping without it.
+            log.warning("No prefix hashes for a record: %s", describe_bug(error))
+            add_flag(record, "prefix_failed")
+        # The reply to a request that could not be read may quote it, in a form that no rule expects.
+        if opt_out == "text" or request.messages is None or "too_large" in reply.flags:
+            drop_text(record)
+        self._scrubber.record(record)
+        _shorten(record)
+        return record
+
+    def _assemble(self, exchange: Exchange, request: Request, reply: Reply) -> Record:
+        if reply.error and (message := reply.error.get("message")):
+            reply.error["message"] = without_echoes(message, exchange, request, self._keys)
+        record: Record = {
+            "schema_version": SCHEMA_VERSION,
+            # Time first, so that ids sort by arrival.
+            "request_id": f"req_{int(exchange.arrived_at * 1000):012x}{os.urandom(8).hex()}",
+            "trace_id": exchange.trace_id,
+            "span_id": exchange.span_id,
+            "instance": self._instance,
+            "key_id": self._keys.key_id,
+            "origin": "captured",
+            "timestamp": format_timestamp(exchange.arrived_at),
+            "arrival_order": exchange.arrival_order,
+            "client": describe_client(exchange, request.user, self._keys, self._settings),
+            "model": request.model,
+            "endpoint": exchange.path,
+            "stream": reply.streamed or (exchange.status is None and request.stream),
+            "status": exchange.status,
+            "error": reply.error,
+            "sampling": request.sampling,
+            "messages": request.messages,
+            "tools": request.tools,
+            "completion": reply.completion,
+            "timing": _timing(exchange, reply.output_times_s),
+            "flags": list(dict.fromkeys(request.flags + reply.flags)),
+        }
+        if exchange.parent_span_id:
+            record["parent_span_id"] = exchange.parent_span_id
+        if exchange.otel_trace_id not in (None, exchange.trace_id.replace("-", "").lower()):
+            record["otel_trace_id"] = exchange.otel_trace_id
+        return record
+
+    def _label(self, record: Record, exchange: Exchange, request: Request, reply: Reply) -> None:
+        headers = exchange.request_headers
+        if session := headers.get(self._settings.session_header, "").strip():
+            record["session_id"] = self._keys.hash("session", session)
+        else:
+            reply_id = string(reply.extras.get("id")) if api_of(exchange.path) == "responses" else None
+            record["session_id"] = self._sessions.session_of(record, request.previous_id, reply_id)
+        asked = headers.get("x-scenario", "").strip().lower()
+        listed = (name for name in (*SCENARIOS, *self._settings.scenarios) if name.lower() == asked)
+        record["scenario"] = next(listed, None) or infer_scenario(record)
+
+
+def _ms(seconds: float) -> float:
+    return round(max(seconds, 0.0) * 1000, 3)
+
+
+def _timing(exchange: Exchange, output_times_s: list[float]) -> Timing:
+    gaps = sorted([later - earlier for earlier, later in pairwise(output_times_s)])
+
+    def gap(share: float) -> float | None:
+        return _ms(gaps[math.ceil(share * len(gaps)) - 1]) if gaps else None
+
+    timing: Timing = {
+        "ttft_ms": _ms(output_times_s[0]) if output_times_s else None,
+        "e2e_ms": _ms(exchange.ended_s),
+        "itl_p50_ms": gap(0.5),
+        "itl_p99_ms": gap(0.99),
+        "itl_max_ms": gap(1),
+    }
+    if exchange.client_stall_s is not None:
+        timing["client_stall_ms"] = _ms(exchange.client_stall_s)
+    return timing
+
+
+def _shorten(record: Record) -> None:
+    """Only after scrubbing: a cut could leave half a value that no rule would know."""
+    if (error := record.get("error")) and (message := error.get("message")):
+        error["message"] = message[:MAX_ERROR_CHARS]
+    if model := record.get("model"):
+        record["model"] = model[:MAX_NAME_CHARS]

@@ -1,0 +1,68 @@
+"""Who asked, from a request's headers. No header is ever stored as it is."""
+
+import re
+from urllib.parse import parse_qsl
+
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.keys import Keys
+from tracetap_capture.record import Client
+from tracetap_capture.settings.selection import SelectionSettings
+
+# What a User-Agent says before its version. Wrappers come first, since they also name what they wrap.
+_SDKS = {
+    "litellm": "litellm/",
+    "vercel-ai": "ai-sdk/[a-z-]+/",
+    "openai-python": "OpenAI/Python ",
+    "openai-node": "OpenAI/JS ",
+    "openai-go": "OpenAI/Go ",
+    "openai-java": "OpenAI[A-Za-z]*/Java ",
+    "anthropic-python": "Anthropic/Python ",
+    "anthropic-node": "Anthropic/JS ",
+    "anthropic-go": "Anthropic/Go ",
+    "claude-cli": "claude-cli/",
+    "ollama-python": "ollama-python/",
+    "ollama-js": "ollama-js/",
+    "python-requests": "python-requests/",
+    "python-httpx": "python-httpx2?/",
+    "python-aiohttp": "aiohttp/",
+    "python-urllib": "Python-urllib/",
+    "go-http": "Go-http-client/",
+    "okhttp": "okhttp/",
+    "axios": "axios/",
+    "curl": "curl/",
+}
+_SDK_PATTERNS = {
+    name: re.compile(start + r"v?(\d{1,3}(?:\.\d{1,3}){0,2})\b") for name, start in _SDKS.items()
+}
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_KEY_PARAMETERS = ("key", "api_key", "api-key", "apikey", "access_token")
+_REGION = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
+_MAX_AGENT_CHARS = 256
+
+
+def describe_client(exchange: Exchange, user: str | None, keys: Keys, settings: SelectionSettings) -> Client:
+    headers = exchange.request_headers
+    region = headers.get(settings.region_header or "", "").strip()
+    user = headers.get(settings.user_header or "", "").strip() or user
+    key = next(iter(api_keys(exchange)), None)
+    return {
+        "region": region if _REGION.fullmatch(region) else settings.region,
+        "sdk_version": sdk_version(headers.get("user-agent", "")[:_MAX_AGENT_CHARS]),
+        "api_key_hash": keys.hash("api_key", key) if key else None,
+        "user_hash": keys.hash("user", user) if user else None,
+    }
+
+
+def sdk_version(user_agent: str) -> str | None:
+    for name, pattern in _SDK_PATTERNS.items():
+        if found := pattern.search(user_agent):
+            return f"{name}-{found[1]}"
+    return None
+
+
+def api_keys(exchange: Exchange) -> list[str]:
+    """Every key that the request carries, without a scheme such as `Bearer`."""
+    values = [exchange.request_headers.get(name, "").strip().rpartition(" ")[2] for name in _KEY_HEADERS]
+    if exchange.query:
+        values += [value for name, value in parse_qsl(exchange.query) if name.lower() in _KEY_PARAMETERS]
+    return [value for value in values if value]

@@ -1,0 +1,45 @@
+"""What kind of work a request is, by rules on its text. A label for grouping, not a measurement."""
+
+import re
+
+from tracetap_capture.fields import choices, texts
+from tracetap_capture.record import Record
+from tracetap_capture.routes import api_of
+
+SCENARIOS = ("chat", "code", "summarization", "tool_call", "embedding")
+
+# An instruction stands before or after the material that it is about.
+_EDGE_CHARS = 300
+_LANGUAGES = r"(?:python|javascript|typescript|java|c\+\+|c#|rust|golang|sql|bash|php|kotlin)"
+_SUMMARY_WORDS = ("summariz", "summaris", "summary", "tl;dr", "tldr", "key points", "总结", "摘要", "概括")
+_SUMMARY_WORDS_RU = ("резюмир", "кратко перескаж", "краткое содержание", "краткое изложение", "суммариз")
+_CODE_WORDS = ("```", "traceback (most", "stack trace", "refactor", "unit test", "fim_prefix", "#include <")
+_CODE_WORDS_ZH_RU = ("代码", "函数", "脚本", "напиши код", "напиши функци", "скрипт")
+_CODE = re.compile(
+    rf"\b(?:(?:def|fn|func|function) \w+\(|class \w+[:(]|from [\w.]+ import |select [\w*, ]+ from \w+ where"
+    rf"|(?:in|using) {_LANGUAGES}(?!\w)|{_LANGUAGES} (?:function|script|code|class|program|query)"
+    r"|(?:write|implement|fix|debug) (?:a|the|this|my) (?:function|script|code|regex|bug)|coding assistant)"
+)
+
+
+def infer_scenario(record: Record) -> str | None:
+    """None when the record holds nothing to judge by."""
+    messages = record.get("messages") or []
+    if api_of(record.get("endpoint") or "") == "embeddings":
+        return "embedding"
+    if record.get("tools") or any(turn.get("tool_calls") for turn in (*messages, *choices(record))):
+        return "tool_call"
+    # The opening sets a conversation's purpose, so its label stays the same from turn to turn.
+    opening = []
+    for message in messages:
+        if message["role"] == "assistant":
+            break
+        opening += [text[:_EDGE_CHARS] + "\n" + text[-_EDGE_CHARS:] for text in texts(message)]
+    if not opening:
+        return None
+    text = "\n".join(opening[:8]).lower()
+    if any(word in text for word in _SUMMARY_WORDS + _SUMMARY_WORDS_RU):
+        return "summarization"
+    if any(word in text for word in _CODE_WORDS + _CODE_WORDS_ZH_RU) or _CODE.search(text):
+        return "code"
+    return "chat"

@@ -1,0 +1,47 @@
+"""What of a request is kept: the opt-out, the noise rules and the sampling rate."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tracetap_capture.client import api_keys
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.keys import Keys
+from tracetap_capture.noise import NoiseRules
+from tracetap_capture.record import Record
+from tracetap_capture.settings.selection import SelectionSettings
+
+_NOT_OPTING_OUT = ("", "0", "false", "no")
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """A request that gets no record, on purpose."""
+
+    reason: Literal["noise", "sampled_out", "opt_out"]
+    rule: str | None = None
+
+
+class Selection:
+    def __init__(self, settings: SelectionSettings, keys: Keys) -> None:
+        self._settings, self._keys = settings, keys
+        self._noise = NoiseRules(settings)
+        self._no_text = {key.get_secret_value() for key in settings.opt_out_text_keys}
+        self._no_record = {key.get_secret_value() for key in settings.opt_out_record_keys}
+
+    def opt_out(self, exchange: Exchange) -> Literal["text", "record"] | None:
+        """The most that the header or a list asks to leave out. A value that we do not know means all."""
+        asked = exchange.request_headers.get(self._settings.opt_out_header, "").strip().lower()
+        names: list[str] = []
+        if self._no_text or self._no_record:
+            names = [name for key in api_keys(exchange) for name in (key, self._keys.hash("api_key", key))]
+        if asked not in (*_NOT_OPTING_OUT, "text") or not self._no_record.isdisjoint(names):
+            return "record"
+        return "text" if asked == "text" or not self._no_text.isdisjoint(names) else None
+
+    def left_out(self, record: Record, exchange: Exchange) -> LeftOut | None:
+        if rule := self._noise.match(record, exchange.request_headers):
+            return LeftOut("noise", rule)
+        # A session id is a keyed hash, so this is a fair draw, and the same for each turn on each replica.
+        if int(record.get("session_id") or "0", 16) / 2**64 >= self._settings.sample_rate < 1:
+            return LeftOut("sampled_out")
+        return None
