@@ -1,0 +1,176 @@
+"""Reading DATA: a dataset's name, a capture folder or S3 prefix, a file of records, or a public trace."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import orjson
+from pydantic import BaseModel
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.fields import arrival_s
+from tracetap_capture.record import Record
+from tracetap_exporters.jsonl import read_records
+from tracetap_exporters.manifest import Manifest
+from tracetap_exporters.store import open_store
+from tracetap_hub.card import read_card
+from tracetap_hub.documents import read_document
+from tracetap_hub.folder import DEFAULT_HUB, RECORDS_FILE
+from tracetap_hub.importers import FORMATS, RECORDS
+from tracetap_hub.importers.cells import BadRow, NoRequest
+from tracetap_hub.importers.context import ImportOptions
+from tracetap_hub.inputs import Part, SegmentPart, is_dataset, locate, parse_line, parts_of, sortable_line
+from tracetap_hub.provenance import OWN, Source
+from tracetap_hub.sorting import sort_lines
+
+_RUN_FILE, _RUN_VERSION = "run.json", 1
+
+
+@dataclass(frozen=True, slots=True)
+class DataInfo:
+    name: str
+    content_hash: str
+    sources: list[Source]
+    manifests: list[Manifest] = field(default_factory=list)
+    engine_settings: dict[str, Any] = field(default_factory=dict)
+    sample_rate: float = 1.0
+
+    @property
+    def licence(self) -> str:
+        return " and ".join(sorted({source.licence for source in self.sources}))
+
+
+class _Run(BaseModel, defer_build=True):
+    """What the hub needs of the manifest that an experiment leaves with its results."""
+
+    data_sources: list[Source] = []
+    engine: dict[str, Any] = {}
+
+
+def read(data: str | Path, hub: str | Path = DEFAULT_HUB) -> Iterator[Record]:
+    """Yield DATA's records in order of arrival, each once, flagged ones included.
+
+    DATA is a dataset's name in the hub, a capture folder, an `s3://` prefix, a file of records or a public
+    trace. Nothing is cleaned or scrubbed here. Memory is bounded: what does not fit is sorted in TMPDIR.
+    """
+    place = locate(data, Path(hub))
+    parts = parts_of(place, ImportOptions())
+    if is_dataset(place):
+        read_card(Path(place))
+        return read_records(Path(place) / RECORDS_FILE)
+    records = _in_order(parts)
+    return records if any(part.format == RECORDS.name for part in parts) else _on_one_timeline(records)
+
+
+def describe(data: str | Path, hub: str | Path = DEFAULT_HUB) -> DataInfo:
+    place = locate(data, Path(hub))
+    return describe_parts(place, parts_of(place, ImportOptions()))
+
+
+def describe_parts(place: Path | str, parts: list[Part]) -> DataInfo:
+    if is_dataset(place):
+        card = read_card(Path(place))
+        return DataInfo(
+            card.name, card.content_hash or "", card.sources, [], card.engine_settings, card.sample_rate
+        )
+    digest, manifests = hashlib.sha256(), []
+    for part in parts:
+        checksum, manifest = _checksum(part)
+        digest.update(checksum.encode())
+        manifests += [manifest] if manifest else []
+    run = _run_of(place)
+    settings = [manifest.engine.settings for manifest in manifests if manifest.engine]
+    return DataInfo(
+        name=str(place),
+        content_hash=f"sha256:{digest.hexdigest()}",
+        sources=_sources(parts, run),
+        manifests=manifests,
+        engine_settings=agreed(settings) or (run and run.engine.get("settings")) or {},
+        sample_rate=min((m.sample_rate for m in manifests if m.records and m.sample_rate), default=1.0),
+    )
+
+
+def agreed(settings: list[dict[str, Any]]) -> dict[str, Any]:
+    """The settings on which no two engines differ."""
+    merged = {name: value for one in settings for name, value in one.items()}
+    return {
+        name: value for name, value in merged.items() if all(s.get(name, value) == value for s in settings)
+    }
+
+
+def _sortable_lines(part: Part) -> Iterator[bytes]:
+    for number, line in part.lines():
+        try:
+            record = parse_line(number, line)
+            yield sortable_line(record, record)
+        except NoRequest:
+            continue
+        except BadRow as fault:
+            raise TracetapError(f"{part.name}, line {number}: {fault}.") from None
+
+
+def _in_order(parts: list[Part]) -> Iterator[Record]:
+    previous = b""
+    for line in sort_lines(line for part in parts for line in _sortable_lines(part)):
+        key, _, body = line.partition(b"\t")
+        if key != previous:
+            yield orjson.loads(body)
+        previous = key
+
+
+def _on_one_timeline(records: Iterator[Record]) -> Iterator[Record]:
+    start_s = None
+    for order, record in enumerate(records):
+        at_s = arrival_s(record)
+        start_s = at_s if start_s is None else start_s
+        record["arrival_order"], record["offset_ms"] = order, round((at_s - start_s) * 1000)
+        yield record
+
+
+def _checksum(part: Part) -> tuple[str, Manifest | None]:
+    if isinstance(part, SegmentPart):
+        store = open_store(part.location)
+        if manifest := store.manifest(part.segment):
+            return manifest.sha256, manifest
+        file = store.open(part.segment)
+    else:
+        file = Path(part.name).open("rb")  # noqa: SIM115
+    with file:
+        return hashlib.file_digest(file, "sha256").hexdigest(), None  # type: ignore[arg-type]
+
+
+def _run_of(place: Path | str) -> _Run | None:
+    if isinstance(place, str):
+        return None
+    path = place / _RUN_FILE if place.is_dir() else place.with_name(f"{place.name}.{_RUN_FILE}")
+    return read_document(path, _Run, _RUN_VERSION) if path.is_file() else None
+
+
+def _sources(parts: list[Part], run: _Run | None) -> list[Source]:
+    sources = list(dict.fromkeys(map(_source, parts)))
+    if run and run.data_sources and any(source.origin != "synthetic" for source in sources):
+        return [source.model_copy(update={"is_run": True}) for source in run.data_sources]
+    return sources
+
+
+def _source(part: Part) -> Source:
+    """When in doubt, records count as captured: that is the origin which is never made public."""
+    form, origins = FORMATS[part.format], set()
+    for number, line in part.lines():
+        try:
+            record = parse_line(number, line)
+        except BadRow:
+            continue
+        origin = record.get("origin")
+        # Timings mean that some other load was played, and the record does not say whose.
+        was_played = origin == "synthetic" and (record.get("timing") or record.get("server_metrics"))
+        origins.add("captured" if was_played or origin not in ("imported", "synthetic") else origin)
+        if "captured" in origins or form is not RECORDS:
+            break
+    if "captured" in origins or not origins:
+        return Source(format=form.name, origin="captured", licence=OWN)
+    if origins == {"synthetic"}:
+        return Source(format=form.name, origin="synthetic", licence=OWN)
+    return Source(format=form.name, origin="imported", licence=form.licence, credit=form.credit)
