@@ -1,0 +1,62 @@
+"""Leaving service without failing a request."""
+
+import asyncio
+import time
+
+from mitmproxy import http
+
+from tracetap_addons.internals.server import ProxyServer
+
+# Kubernetes tells a pod to stop before every node has stopped sending it new connections.
+ACCEPT_AFTER_STOP_S = 5
+# Closing a connection right after a reply that did not announce it would race with the next request.
+IDLE_CLOSE_S = 1
+POLL_S = 0.05
+
+
+class Drain:
+    """An addon that, once `retiring`, has clients take their next request to a new connection."""
+
+    def __init__(self) -> None:
+        self.retiring = asyncio.Event()
+        self.stopping = asyncio.Event()
+        self._impatient = False
+
+    def stop(self) -> None:
+        """The second call ends the grace period."""
+        self._impatient = self.stopping.is_set()
+        self.retiring.set()
+        self.stopping.set()
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        if self.retiring.is_set() and flow.response and flow.response.status_code != 101:
+            flow.response.headers["connection"] = "close"
+
+    async def until_stopping(self, server: ProxyServer) -> None:
+        await self.retiring.wait()
+        while not self.stopping.is_set():
+            _close_idle(server)
+            await asyncio.sleep(POLL_S)
+
+    async def finish(self, server: ProxyServer, listener: asyncio.Server) -> int:
+        """Wait until nothing is in flight or the grace period is over. Returns how many requests were cut."""
+        started_s = time.monotonic()
+        while server.requests_in_flight() and not self._impatient:
+            waited_s = time.monotonic() - started_s
+            if waited_s >= server.settings.grace_seconds:
+                break
+            if waited_s >= ACCEPT_AFTER_STOP_S:
+                listener.close()
+            _close_idle(server)
+            await asyncio.sleep(POLL_S)
+        listener.close()
+        cut = server.requests_in_flight()
+        for connection in server.connections:
+            connection.cut("shutdown")
+        return cut
+
+
+def _close_idle(server: ProxyServer) -> None:
+    for connection in server.connections:
+        if not connection.in_flight() and connection.silent_s() > IDLE_CLOSE_S:
+            connection.close()

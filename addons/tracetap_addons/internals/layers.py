@@ -1,0 +1,155 @@
+"""mitmproxy's HTTP/1 layers, mended for the front of an inference server."""
+
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+import h11
+import orjson
+from h11._readers import ChunkedReader
+from h11._receivebuffer import ReceiveBuffer
+from mitmproxy import http
+from mitmproxy.connection import Server
+from mitmproxy.net.http.http1 import expected_http_body_size
+from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import CommandGenerator
+from mitmproxy.proxy.layers import http as core
+from mitmproxy.proxy.layers.http import _events, _http1
+
+from tracetap_addons.internals.relay import MAX_HEAD_BYTES
+from tracetap_addons.trace_ids import TRACE_HEADER
+
+if TYPE_CHECKING:
+    from tracetap_addons.internals.connection import Connection
+
+MAX_PIPELINED_BYTES = 8 * 2**20
+BAD_GATEWAY = {
+    "message": "tracetap got no reply from the inference server.",
+    "type": "server_error",
+    "param": None,
+    "code": "engine_unreachable",
+}
+
+
+class _ReaderWithoutTrailers(ChunkedReader):
+    def __call__(self, buf: ReceiveBuffer) -> h11.Data | h11.EndOfMessage | None:
+        event = super().__call__(buf)
+        return h11.EndOfMessage() if isinstance(event, h11.EndOfMessage) else event
+
+
+def drop_trailers() -> None:
+    """On a trailer mitmproxy raises NotImplementedError, and the client hangs."""
+    vars(_http1)["ChunkedReader"] = _ReaderWithoutTrailers
+
+
+class Front(_http1.Http1Server):
+    """The side that faces the client."""
+
+    def send(self, event: _events.HttpEvent) -> CommandGenerator[None]:
+        failed = isinstance(event, _events.ResponseProtocolError) and event.code.http_status_code() == 502
+        if failed and self.request and not self.response and self.conn.connected:
+            return self._send_bad_gateway(self.request)
+        return super().send(event)
+
+    def _send_bad_gateway(self, request: http.Request) -> CommandGenerator[None]:
+        """JSON instead of mitmproxy's HTML. The connection stays, so a client in mid-upload reads it too."""
+        body = orjson.dumps({"error": BAD_GATEWAY})
+        headers = {"content-type": "application/json", TRACE_HEADER: request.headers.get(TRACE_HEADER, "")}
+        yield from super().send(
+            _events.ResponseHeaders(self.stream_id, http.Response.make(502, body, headers))
+        )
+        if request.method != "HEAD":
+            yield from super().send(_events.ResponseData(self.stream_id, body))
+        yield from super().send(_events.ResponseEndOfMessage(self.stream_id))
+
+    def refuse_endless_input(self) -> CommandGenerator[None]:
+        """mitmproxy buffers a head, or whatever is sent ahead of a reply, without limit."""
+        if len(self.buf) > (MAX_PIPELINED_BYTES if self.request else MAX_HEAD_BYTES):
+            if not self.request:
+                yield commands.SendData(self.conn, _http1.make_error_response(431))
+            yield commands.CloseConnection(self.conn)
+
+
+class Stream(core.HttpStream):
+    """One request and its reply. It tells the gate on the engine's connection where they stand."""
+
+    def __init__(self, context: Context, stream_id: int, connection: "Connection") -> None:
+        super().__init__(context, stream_id)
+        self._connection = connection
+
+    def make_server_connection(self) -> CommandGenerator[bool]:
+        connected = yield from super().make_server_connection()
+        if connected:
+            self._connection.gates[self.context.server].expect_reply()
+        return connected
+
+    def state_wait_for_response_headers(self, event: _events.ResponseHeaders) -> CommandGenerator[None]:
+        gate = self._connection.gates[self.context.server]
+        chunked = not event.end_stream and expected_http_body_size(self.flow.request, event.response) is None
+        yield from super().state_wait_for_response_headers(event)
+        # Commands are carried out as they are yielded, so by now the head is on its way to the client.
+        streaming = self.server_state == self.state_stream_response_body
+        callback = event.response.stream
+        gate.release(chunked and streaming, callback if callable(callback) else None)
+
+    def send_response(self, already_streamed: bool = False) -> CommandGenerator[None]:
+        """To mitmproxy a reset is a clean end, if the reply is one that ends with its connection."""
+        gate = self._connection.gates.get(self.context.server)
+        if gate and gate.was_reset and expected_http_body_size(self.flow.request, self.flow.response) == -1:
+            code = _events.ErrorCode.GENERIC_SERVER_ERROR
+            self._connection.reset_on_close()
+            yield from self.handle_protocol_error(
+                _events.ResponseProtocolError(self.stream_id, "reset", code)
+            )
+        else:
+            yield from super().send_response(already_streamed)
+
+    def flow_done(self) -> CommandGenerator[None]:
+        self.flow.request.raw_content = None  # A finished flow waits for the cycle collector.
+        return super().flow_done()
+
+
+class Layer(core.HttpLayer):
+    """The top layer of a client's connection."""
+
+    def __init__(self, context: Context, connection: "Connection") -> None:
+        super().__init__(context, core.HTTPMode.transparent)
+        self._connection = connection
+        self.front = self.connections[context.client] = Front(context.fork())
+
+    def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        """Hooks run in place. As tasks, each would wait a turn of the loop behind every open stream."""
+        pending = deque([event])
+        while pending:
+            hooks: list[Any] = []
+            for command in super()._handle_event(pending.popleft()):  # type: ignore[no-untyped-call]
+                if isinstance(command, commands.StartHook):
+                    hooks.append(command)
+                else:
+                    yield command
+            for hook in hooks:
+                self._connection.run_hook(hook.name, hook.flow)
+                pending.append(events.HookCompleted(hook))
+        yield from self.front.refuse_endless_input()
+
+    def make_stream(self, stream_id: int) -> CommandGenerator[None]:
+        stream = Stream(self.context.fork(), stream_id, self._connection)
+        self.streams = {stream_id: stream}  # HTTP/1 has one at a time.
+        return self.event_to_child(stream, events.Start())
+
+    def get_connection(self, event: core.GetHttpConnection, *, reuse: bool = True) -> CommandGenerator[None]:
+        """Reuse only a connection that the engine is not about to close, and forget the dead ones.
+
+        A request that meets a closing connection cannot be sent again, since the engine may have it.
+        mitmproxy would remember each old connection for good, and answer 502 ever after a failed one.
+        """
+        oldest_s = time.monotonic() - self._connection.settings.upstream_idle_seconds
+        for server in [known for known in self.connections if isinstance(known, Server)]:
+            gate = self._connection.gates.get(server)
+            if server.timestamp_end or server.error:
+                del self.connections[server]
+                self._connection.forget(server)
+            elif gate and server.connected and (gate.closed or gate.last_read_s < oldest_s):
+                yield commands.CloseConnection(server)
+        yield from super().get_connection(event, reuse=reuse)

@@ -1,0 +1,24 @@
+"""The addon that addresses every request to the upstream, whatever host the client named."""
+
+from urllib.parse import urlsplit
+
+from mitmproxy import http
+
+
+class Routing:
+    def __init__(self, upstream: str) -> None:
+        parts = urlsplit(upstream)
+        self._host, self._prefix = parts.netloc, parts.path
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        # The socket goes to the upstream anyway, but a gateway there would route by these two.
+        request.authority = ""
+        request.headers["Host"] = self._host
+        if self._prefix and request.path.startswith("/"):
+            request.path = self._prefix + request.path
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        """mitmproxy would keep every message for as long as the socket lives."""
+        assert flow.websocket
+        del flow.websocket.messages[:-1]

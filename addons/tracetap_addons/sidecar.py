@@ -1,0 +1,73 @@
+"""The proxy process of `tracetap run`, from start to exit."""
+
+import asyncio
+import gc
+import resource
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tracetap_addons.link import RecorderLink
+from tracetap_addons.logs import log, log_loop_error, log_to_stderr
+from tracetap_capture.settings import Settings
+
+FILES_PER_STREAM = 2
+FEW_STREAMS = 2000
+
+
+def run_sidecar(settings: Settings, config: Path | None, flags: dict[str, Any]) -> None:
+    """Serve until SIGTERM or Ctrl-C. The recorder reads `config` and `flags` again on a reload."""
+    log_to_stderr()
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Until there is a handler, it would kill the process.
+    asyncio.run(_run(settings, RecorderLink(settings, config, flags)))
+
+
+async def _run(settings: Settings, link: RecorderLink) -> None:
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
+    await link.start()
+    try:
+        await _serve(settings, link)
+    finally:
+        await link.close()
+
+
+async def _serve(settings: Settings, link: RecorderLink) -> None:
+    # Imported only now, so that mitmproxy loads while the recorder's process is starting.
+    from tracetap_addons.drain import Drain
+    from tracetap_addons.internals.server import ProxyServer
+    from tracetap_addons.routing import Routing
+    from tracetap_addons.tap import Tap
+
+    drain, loop = Drain(), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, drain.stop)
+    loop.add_signal_handler(signal.SIGINT, drain.stop)
+    loop.add_signal_handler(signal.SIGUSR1, drain.retiring.set)
+    server = ProxyServer(settings, [Tap(settings, link), Routing(settings.upstream), drain])
+    link.requests_in_flight = server.requests_in_flight
+    listener = await server.listen()
+    await link.started()
+    _raise_file_limit()
+    gc.freeze()  # A full collection stalls every stream. This takes all that was imported out of it.
+    link.ready = True
+    host, port = listener.sockets[0].getsockname()[:2]
+    url = f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    log.info(
+        "Send clients to %s. It leads to %s, and records go to %s.", url, settings.upstream, settings.out
+    )
+
+    await drain.until_stopping(server)
+    link.ready = False
+    if in_flight := server.requests_in_flight():
+        log.info("Stopping once %d requests have finished. Signal again to cut them.", in_flight)
+    if cut := await drain.finish(server, listener):
+        log.warning("Cut %d requests that had not finished.", cut)
+
+
+def _raise_file_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS reports no hard limit, and then refuses that value.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < (streams := files // FILES_PER_STREAM) < FEW_STREAMS:
+        log.warning("The limit of %d open files allows under %d streams. Raise ulimit -Hn.", files, streams)

@@ -1,0 +1,92 @@
+"""Asking an engine for a stream's usage, and hiding the answer from a client that did not ask.
+
+This is the one place where the proxy changes a body. Whatever is unusual is left as it is: the cost of
+not asking is a null in a record, and the cost of a wrong edit is a user's request.
+"""
+
+import re
+
+import orjson
+
+# Asking means holding the request and parsing it on the event loop, where every stream waits meanwhile.
+MAX_ASK_BYTES = 4 * 2**20  # about a million tokens of text
+MAX_ASK_COMMAS = 200_000  # parsing time follows the number of values, and this bounds it
+MAX_USAGE_EVENT_BYTES = 64 * 2**10
+
+_STREAM = re.compile(rb'"stream"\s*:\s*true')
+_OPTIONS = re.compile(rb'"stream_options"\s*:\s*(null|\{[^{}]*\})')
+_NO_CHOICES = re.compile(rb'"choices"\s*:\s*\[\s*\]')  # Generated text cannot match: its quotes are escaped.
+_EVENT_END = re.compile(rb"\n\r?\n|\r\r")
+
+
+def can_ask(path: str) -> bool:
+    """Only OpenAI's chat and text completions leave usage out of a stream unless asked."""
+    return path.rstrip("/").endswith("/completions")
+
+
+def with_usage_asked(body: bytes) -> bytes | None:
+    """The body with `include_usage` spliced in, or None if it should go as it is."""
+    if not _STREAM.search(body) or body.count(b",") > MAX_ASK_COMMAS:
+        return None
+    try:
+        request = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return None
+    if not isinstance(request, dict) or request.get("stream") is not True:
+        return None
+    if "stream_options" in request:
+        return _with_options_extended(body, request["stream_options"])
+    end = body.rindex(b"}")
+    return _splice(body, end, end, b',"stream_options":{"include_usage":true}')
+
+
+def _with_options_extended(body: bytes, options: object) -> bytes | None:
+    wanted = {} if options is None else options
+    if not isinstance(wanted, dict) or wanted.get("include_usage") not in (None, False):
+        return None
+    if wanted.get("continuous_usage_stats"):  # Asking would switch it on, and change every event.
+        return None
+    found = _OPTIONS.search(body)
+    if not found or body.count(b'"stream_options"') > 1:  # A tool's schema may use the name too.
+        return None
+    return _splice(body, *found.span(1), orjson.dumps(wanted | {"include_usage": True}))
+
+
+def _splice(body: bytes, start: int, end: int, new: bytes) -> bytes:
+    view = memoryview(body)
+    return b"".join((view[:start], new, view[end:]))
+
+
+class UsageHider:
+    """Takes the usage event out of an event stream that arrives cut anywhere.
+
+    An event goes on as soon as it is whole, which is when a client could first act on it.
+    """
+
+    def __init__(self) -> None:
+        self.held = b""  # the start of an unfinished event
+
+    def feed(self, data: bytes) -> bytes:
+        if not self.held and data.endswith(b"\n\n") and not _NO_CHOICES.search(data):
+            return data
+        buffer, kept, start = self.held + data, [], 0
+        for end in _EVENT_END.finditer(buffer, max(len(self.held) - 2, 0)):
+            event, start = buffer[start : end.end()], end.end()
+            if not _is_usage(event):
+                kept.append(event)
+        self.held = buffer[start:]
+        if len(self.held) > MAX_USAGE_EVENT_BYTES:
+            kept.append(self.held[:-2])  # The last two bytes may begin the blank line.
+            self.held = self.held[-2:]
+        return b"".join(kept)
+
+
+def _is_usage(event: bytes) -> bool:
+    """Empty `choices` alone prove nothing: SGLang and Azure send other news that way."""
+    if not _NO_CHOICES.search(event):
+        return False
+    try:
+        data = orjson.loads(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")))
+    except orjson.JSONDecodeError:
+        return False
+    return isinstance(data, dict) and data.get("choices") == [] and bool(data.get("usage"))
