@@ -1,8 +1,9 @@
 """Settings of the scrubber."""
 
+from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ByteSize, Field
 
 from tracetap_capture.settings.section import Section
 
@@ -12,4 +13,16 @@ class ScrubSettings(Section):
 
     content: Literal["scrubbed", "none"] = Field(
         "scrubbed", description="Store scrubbed text, or no text at all."
+    )
+    scrub_patterns: dict[str, str] = Field(
+        default_factory=dict,
+        description="Your own patterns in RE2's syntax, each under the name that its placeholder gets.",
+    )
+    scrub_terms: list[str] = Field(
+        default_factory=list,
+        description="Words and phrases to remove, in any letter case.",
+    )
+    scrub_terms_file: Path | None = Field(None, description="A UTF-8 file of more such terms, one a line.")
+    scrub_cache: ByteSize = Field(
+        ByteSize(64 * 2**20), description="Memory for messages already scrubbed, which return as history."
     )

@@ -1,0 +1,62 @@
+"""The operator's own patterns and terms."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.scrub.scanner import Search
+from tracetap_capture.scrub.spans import Span
+from tracetap_capture.scrub.spelling import fold
+from tracetap_capture.scrub.words import Terms
+from tracetap_capture.settings.scrub import ScrubSettings
+
+MAX_TERMS_BYTES = 64 * 2**20
+_PATTERN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ -]{0,39}")
+
+
+def custom_searches(settings: ScrubSettings) -> list[Search]:
+    searches = [_pattern_search(name, pattern) for name, pattern in settings.scrub_patterns.items()]
+    lines = settings.scrub_terms + (_read_terms(path) if (path := settings.scrub_terms_file) else [])
+    if terms := {" ".join(fold(line).split()): "term" for line in lines if line.strip()}:
+        searches.append(Terms(terms, any_case=True).find)
+    return searches
+
+
+def _pattern_search(name: str, pattern: str) -> Search:
+    import re2  # Unlike `re`, it runs any pattern in linear time. Most sidecars never load it.
+
+    fault = f"Bad pattern '{name}' in scrub_patterns"
+    if not _PATTERN_NAME.fullmatch(name):
+        raise TracetapError(f"{fault}: its name should be up to 40 letters, digits and _, like employee_id.")
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        compiled = re2.compile(pattern, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise TracetapError(f"{fault}: {reason}. Use RE2's syntax, which has no lookaround.") from None
+    if compiled.search(""):
+        raise TracetapError(f"{fault}: it matches an empty text. Make it need at least one character.")
+    kind, group = re.sub("[ -]", "_", name.lower()), compiled.groupindex.get("value", 0)
+
+    def search(text: str) -> Iterator[Span]:
+        for found in compiled.finditer(text if text.isascii() else text.encode(errors="replace").decode()):
+            start, end = found.span(group)
+            if start < end:
+                yield Span(start, end, kind, cued=bool(group))
+
+    return search
+
+
+def _read_terms(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size > MAX_TERMS_BYTES:
+            raise TracetapError(
+                f"The scrub_terms_file {path} is over {MAX_TERMS_BYTES >> 20} MB. Shorten it."
+            )
+        return path.read_text(encoding="utf-8-sig").splitlines()
+    except OSError as error:
+        raise TracetapError(f"Cannot read the scrub_terms_file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise TracetapError(f"The scrub_terms_file {path} is not UTF-8. Save it as UTF-8.") from None

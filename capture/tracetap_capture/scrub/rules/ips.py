@@ -1,0 +1,75 @@
+"""IP addresses. Those that are the same on every network stay, since they point at nobody."""
+
+import re
+from collections.abc import Iterator
+from ipaddress import AddressValueError, IPv6Address
+
+from tracetap_capture.scrub.spans import Rule, Span, run_start
+from tracetap_capture.scrub.words import Cues
+
+CUE_REACH = 48
+
+_OCTET = r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"
+_IPV4 = re.compile(rf"(?<![0-9])(?<![0-9]\.){_OCTET}(?:(?:\.|\[\.\]){_OCTET}){{3}}(?![0-9]|\.[0-9])")
+_IMPERSONAL = re.compile(
+    r"""
+      (?:0|127|22[4-9]|23[0-9]|255)\..*             # this host, multicast and masks
+    | .*\.0\.0 | (?:10|172|192)\..*\.(?:0|255)      # whole networks
+    | (?:192\.168\.[01]|10\.0\.0|172\.1[67]\.0)\.1  # the default gateways
+    | 169\.254\.169\.254 | 8\.8\.8\.8 | 8\.8\.4\.4 | 1\.1\.1\.1 | 9\.9\.9\.9 | 114\.114\.114\.114 | 223\.5\.5\.5
+    """,
+    re.VERBOSE,
+)
+_CUES = Cues(
+    {
+        "ip": """ip, ipv4, addr*, host*, server, client, gateway, proxy, dns, ssh, ping, http*, login,
+            connect*,
+            地址, 服务器, 主机, 网关, 登录,
+            адрес*, сервер*, хост*, айпи""",
+        "version": """version*, ver, v, build, release*, firmware, upgrad*, downgrad*, updat*, patch*,
+            driver, assembly, kernel, sdk, chrome, section, clause, chapter, paragraph, rfc, oid,
+            版本, 固件, 升级, 更新, 驱动, 章节, 条款,
+            верси*, сборк*, прошивк*, обнов*, драйвер*, пункт*, раздел*""",
+    }
+)
+_IPV6_CHARACTERS = "0123456789abcdefABCDEF:"
+_IPV6 = re.compile(r"(?:[0-9a-fA-F]{1,4}::?){1,7}(?:[0-9a-fA-F]{1,4}|(?<=::))(?![0-9A-Za-z_])")
+
+
+def _find_ipv4(text: str, at: int) -> Iterator[Span]:
+    found = _IPV4.search(text, run_start(text, at, "0123456789.[]", 24), at + 4)
+    if found and not _IMPERSONAL.fullmatch(found[0]) and not _is_version(text, found):
+        yield Span(*found.span(), "ip")
+
+
+def _is_version(text: str, found: re.Match[str]) -> bool:
+    """`7.1.5.54` could be either. The nearest cue decides, and else how small the numbers are."""
+    first, second, *rest = map(int, re.findall("[0-9]+", found[0]))
+    if cues := _CUES.before(text, found.start(), CUE_REACH):
+        is_next = len(cues[0].gap) <= 2
+        return cues[0].kind == "version" and (is_next or (first < 40 and second < 40))
+    if text.endswith(("==", ">=", "<=", "~="), 0, found.start()):
+        return True
+    return first < 10 and second < 20 and rest[0] < 20 and text[found.end() : found.end() + 1] != ":"
+
+
+def _find_ipv6(text: str, at: int) -> Iterator[Span]:
+    start = run_start(text, at, _IPV6_CHARACTERS, 45)
+    if start and text[start - 1].isascii() and text[start - 1].isalpha():  # The run began inside `addr:`.
+        start = text.find(":", start) + 1
+    if not (found := _IPV6.search(text, start, start + 48)):
+        return
+    try:
+        address = IPv6Address(found[0])
+    except AddressValueError:
+        return
+    # `a::b` is also a slice or a C++ name, and a real address starts with four digits.
+    if len(found[0].partition(":")[0]) == 4 and not address.is_reserved and int(address) % 2**112 > 1:
+        yield Span(*found.span(), "ip")
+
+
+RULES = (
+    Rule(r"[0-9]\[?\.\]?[0-9]{1,3}\[?\.\]?[0-9]{1,3}\[?\.\]?[0-9]", _find_ipv4),
+    Rule(r"[23f][0-9a-f]{3}:(?:[0-9a-f]{1,4}:[0-9a-f]{0,4}:|:[0-9a-f])", _find_ipv6),
+)
+# ruff: noqa: E501

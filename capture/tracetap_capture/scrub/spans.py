@@ -1,0 +1,81 @@
+"""What a rule is, and what it finds.
+
+A rule has two halves. Its trigger is a small Hyperscan pattern: all triggers run together, in one pass over
+the text. Its finder is Python, and is called only where the trigger ended. So that time stays linear, a
+finder either looks a bounded way around that place, or yields a span over all that it has read: triggers
+inside a span that their own rule has yielded are skipped.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+PLACEHOLDER = re.compile(r"<(?P<kind>[A-Z][A-Z0-9_]{0,39})_(?P<hash>[0-9a-f]{8})>")
+MASK = "\ufffc"  # How a placeholder looks to the rules, so that its letters are neither a cue nor a value.
+CLEAN = ""  # The kind of a span that was read and holds nothing to remove.
+HAN = "\u4e00-\u9fff"
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    cued: bool = False
+    """Known by the words around it, not by its shape. Its repetitions are then removed too."""
+
+
+type Finder = Callable[[str, int], Iterable[Span]]
+type Check = Callable[[str], object]
+
+
+class Rule(NamedTuple):
+    trigger: str
+    """Ignores letter case, and sees a line break before and after the text."""
+    find: Finder
+
+
+def following(pattern: str, kind: str, check: Check = bool) -> Finder:
+    """A finder for a value that comes after its cue: the group `value`, matched where the trigger ends."""
+    compiled = re.compile(pattern)
+
+    def find(text: str, at: int) -> Iterator[Span]:
+        if (found := compiled.match(text, at)) and check(found["value"]):
+            yield Span(*found.span("value"), kind, cued=True)
+
+    return find
+
+
+def around(pattern: str, kind: str, before: int, after: int, check: Check = bool) -> Finder:
+    """A finder for a shape that the trigger is part of: the group `value` if there is one, else all."""
+    compiled = re.compile(pattern)
+    group = "value" if "value" in compiled.groupindex else 0
+
+    def find(text: str, at: int) -> Iterator[Span]:
+        for found in compiled.finditer(text, max(0, at - before), at + after):
+            if found.start() < at <= found.end() + 1 and check(found[group]):
+                yield Span(*found.span(group), kind, cued=bool(group))
+
+    return find
+
+
+def run_start(text: str, at: int, characters: str, limit: int) -> int:
+    """Where the run of these characters that reaches `at` begins, at most `limit` back."""
+    floor = max(0, at - limit)
+    return floor + len(text[floor:at].rstrip(characters))
+
+
+def any_of(words: str) -> str:
+    """A pattern for the entries of a table, which white space separates. Write `\\s` for a space."""
+    return f"(?:{'|'.join(words.split())})"
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with overlapping spans joined under the kind of the longer, or of the one with a shape."""
+    result: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, span.cued)):
+        if result and span.start < (last := result[-1]).end:
+            longer = span if span.end - span.start > last.end - last.start else last
+            result[-1] = longer._replace(start=last.start, end=max(last.end, span.end))
+        else:
+            result.append(span)
+    return result

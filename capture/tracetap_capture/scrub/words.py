@@ -1,0 +1,92 @@
+"""Finding any of many words at once: cues near a value, and terms anywhere."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
+
+from tracetap_capture.scrub.spans import HAN, MASK, Span
+
+_FIRST_UNSPACED = "\u0e00"  # Thai, Chinese, Japanese and Korean come from here on; their words touch.
+_HAN_CHARACTER = re.compile(f"[{HAN}]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def lower(text: str) -> str:
+    """In lower case, with every offset kept."""
+    if text.isascii():
+        return text.lower()
+    return _SURROGATE.sub("?", text).replace("İ", "i").lower().replace("ё", "е").replace("ς", "σ")
+
+
+def is_word_edge(text: str, at: int) -> bool:
+    """Whether a word can start or end here. So it can inside `camelCase`, and next to a digit."""
+    if not 0 < at < len(text):
+        return True
+    left, right = text[at - 1], text[at]
+    if max(left, right) >= _FIRST_UNSPACED:
+        return True
+    if left.isalpha() and right.isalpha():
+        return right.isupper() and (left.islower() or text[at + 1 : at + 2].islower())
+    return not (left.isdigit() and right.isdigit())
+
+
+class Terms:
+    """Whole words and phrases, each with the kind that it is removed as."""
+
+    def __init__(self, kinds: Mapping[str, str], *, any_case: bool) -> None:
+        self._kinds, self._any_case = list(kinds.values()), any_case
+        # A DFA of 100,000 terms would take most of a gigabyte.
+        self._automaton = AhoCorasick(map(self._spelled, kinds), implementation=Implementation.ContiguousNFA)
+
+    def _spelled(self, text: str) -> str:
+        return (lower(text) if self._any_case else _SURROGATE.sub("?", text)).replace("\n", " ")
+
+    def find(self, text: str) -> Iterator[Span]:
+        for number, start, end in self._automaton.find_matches_as_indexes(self._spelled(text), True):
+            if is_word_edge(text, start) and is_word_edge(text, end):
+                yield Span(start, end, self._kinds[number], cued=True)
+
+
+class Cue(NamedTuple):
+    kind: str
+    gap: str
+    """What stands between the cue and the value."""
+
+    @property
+    def distance(self) -> int:
+        """In letters. A Chinese character says as much as three."""
+        return len(self.gap) + (0 if self.gap.isascii() else 2 * len(_HAN_CHARACTER.findall(self.gap)))
+
+
+class Cues:
+    """Words that tell what a value near them is.
+
+    A table gives each kind its words, separated by commas. A `*` stands for any ending, a plural `s` is
+    understood, and a space also matches `_` and `-`. Where two words overlap, the longer one holds.
+    """
+
+    def __init__(self, table: Mapping[str, str]) -> None:
+        entries = [(word.strip(), kind) for kind, words in table.items() for word in words.split(",")]
+        self._entries = [(kind, word.endswith("*")) for word, kind in entries]
+        words = (lower(word.rstrip("*")) for word, _ in entries)
+        self._automaton = AhoCorasick(words, MatchKind.LeftmostLongest, None, Implementation.ContiguousNFA)
+
+    def before(self, text: str, at: int, reach: int) -> list[Cue]:
+        """The cues before a place, nearest first. One beyond a placeholder has been used up."""
+        floor = max(0, at - reach)
+        floor = max(floor, text.rfind(MASK, floor, at))
+        return [Cue(kind, text[end:at]) for kind, _, end in self._within(text, floor, at)][::-1]
+
+    def after(self, text: str, at: int, reach: int) -> list[Cue]:
+        end = at + len(text[at : at + reach].partition(MASK)[0])
+        return [Cue(kind, text[at:start]) for kind, start, _ in self._within(text, at, end)]
+
+    def _within(self, text: str, start: int, end: int) -> Iterator[tuple[str, int, int]]:
+        window = lower(text[start:end]).replace("_", " ").replace("-", " ")
+        for number, first, last in self._automaton.find_matches_as_indexes(window):
+            kind, any_ending = self._entries[number]
+            last += window[last : last + 1] == "s"
+            if is_word_edge(text, start + first) and (any_ending or is_word_edge(text, start + last)):
+                yield kind, start + first, start + last
