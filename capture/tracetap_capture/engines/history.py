@@ -1,0 +1,120 @@
+"""Recent scrapes and GPU readings, and what they say about one request's lifetime.
+
+One thread adds and another asks, so the lists are only ever appended to or replaced whole.
+"""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from operator import attrgetter
+from statistics import fmean
+
+from tracetap_capture.engines.figures import put
+from tracetap_capture.engines.series import PHASES, Reading, Values
+from tracetap_capture.fields import arrival_s, timing
+from tracetap_capture.record import Record, Window
+
+HISTORY_S = 900
+MAX_LOAD_AGE_S = 3.5  # An older scrape says little about the load at arrival.
+SETTLE_S = 0.05  # An engine counts a request a moment after it has answered.
+_at_s = attrgetter("at_s")
+
+
+@dataclass(frozen=True, slots=True)
+class Scrape:
+    asked_s: float
+    at_s: float  # when the answer came
+    reading: Reading
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSample:
+    at_s: float
+    utilisation: float
+
+
+def end_s(record: Record) -> float:
+    return arrival_s(record) + (timing(record).get("e2e_ms") or 0) / 1000
+
+
+def _trimmed[T: (Scrape, GpuSample)](items: list[T]) -> list[T]:
+    """Old items go a minute's worth at a time, since each trim copies the list."""
+    oldest_s = items[-1].at_s - HISTORY_S
+    return items[bisect_left(items, oldest_s, key=_at_s) :] if items[0].at_s < oldest_s - 60 else items
+
+
+class LoadHistory:
+    """Scrapes of one run of one engine, so that any two of them can be subtracted."""
+
+    def __init__(self) -> None:
+        self._scrapes: list[Scrape] = []
+
+    def add(self, scrape: Scrape) -> None:
+        self._scrapes.append(scrape)
+        self._scrapes = _trimmed(self._scrapes)
+
+    def awaits_scrape(self, record: Record) -> bool:
+        """Whether the record's window lacks the scrape that closes it."""
+        if not self._scrapes:
+            return False
+        last = self._scrapes[-1]
+        has_windows = "queue_delay_ms:count" in last.reading.of(record.get("model"))
+        return has_windows and last.asked_s < end_s(record) + SETTLE_S
+
+    def annotate(self, record: Record) -> None:
+        """The window runs from the last scrape before the request to the first after it."""
+        scrapes, model, arrived_s = self._scrapes, record.get("model"), arrival_s(record)
+        if not scrapes:
+            return
+        first = scrapes[max(0, bisect_right(scrapes, arrived_s, key=_at_s) - 1)]
+        closing = bisect_left(scrapes, end_s(record) + SETTLE_S, key=attrgetter("asked_s"))
+        last = scrapes[min(closing, len(scrapes) - 1)]
+        before = first.reading.of(model)
+        is_fresh = arrived_s - first.at_s <= MAX_LOAD_AGE_S
+        if is_fresh and first.at_s <= arrived_s:
+            usage = before.get("kv_cache_usage", 2)
+            counts = {name: round(before[name]) for name in ("running", "waiting") if name in before}
+            put(record, "scrape", **counts, kv_cache_usage=round(usage, 6) if usage <= 1 else None)
+        if is_fresh and first.at_s <= end_s(record):
+            put(record, "scrape", window=_window(before, last.reading.of(model)))
+
+
+def _window(before: Values, after: Values) -> Window | None:
+    # A series that appears in between was zero before: engines create them at first use.
+    grown = {role: value - before.get(role, 0) for role, value in after.items()}
+    window: Window = {"requests": round(grown.get("queue_delay_ms:count", 0))}
+    if not window["requests"]:
+        return None
+    for phase in PHASES:
+        count, total_s = grown.get(f"{phase}:count", 0), grown.get(f"{phase}:sum")
+        mean_ms = round(1000 * total_s / count, 3) if count >= 1 and total_s is not None else None
+        window[phase] = mean_ms  # type: ignore[literal-required]
+    cached, asked = grown.get("cached_tokens"), grown.get("prompt_tokens")
+    is_ratio = cached is not None and asked and cached <= asked
+    window["kv_cache_hit_ratio"] = (
+        round(grown["cached_tokens"] / grown["prompt_tokens"], 6) if is_ratio else None
+    )
+    return window
+
+
+class GpuHistory:
+    def __init__(self, source: str, max_age_s: float) -> None:
+        self._source, self._max_age_s = source, max_age_s
+        self._samples: list[GpuSample] = []
+
+    def add(self, sample: GpuSample) -> None:
+        self._samples.append(sample)
+        self._samples = _trimmed(self._samples)
+
+    def annotate(self, record: Record) -> None:
+        """A request that falls between two readings gets the one before it, if that is recent."""
+        samples, ended_s = self._samples, end_s(record)
+        stop = bisect_right(samples, ended_s, key=_at_s)
+        start = min(bisect_left(samples, arrival_s(record), key=_at_s), stop - 1)
+        if stop and (age_s := ended_s - samples[stop - 1].at_s) <= self._max_age_s:
+            put(
+                record,
+                self._source,
+                gpu_util=round(fmean([sample.utilisation for sample in samples[start:stop]]), 4),
+                gpu_samples=stop - start,
+                gpu_age_ms=round(age_s * 1000, 1),
+            )

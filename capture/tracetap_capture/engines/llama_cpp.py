@@ -1,0 +1,62 @@
+"""llama.cpp's server: prefill, decode and cached tokens in the reply's `timings`, and no queue time."""
+
+import re
+from collections.abc import Mapping
+from typing import ClassVar
+
+from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
+from tracetap_capture.engines.series import Series
+from tracetap_capture.engines.values import count, dig, known, label, millis
+
+_BUILD = re.compile(r"b\d+-(?:[0-9a-f]{7,40}|unknown)")
+
+
+class LlamaCpp(Adapter):
+    name = "llama.cpp"
+    # No ask_usage: its timings come anyway, and would move onto the event that we hide.
+    series = Series(
+        {
+            "running": ["llamacpp:requests_processing"],
+            "waiting": ["llamacpp:requests_deferred"],
+            # It counts no requests, so it has no window. This counter serves to notice restarts.
+            "output_tokens": ["llamacpp:tokens_predicted_total"],
+        }
+    )
+    cures: ClassVar[Mapping[str, str]] = {"load": "Start llama-server with --metrics."}
+
+    def probe(self, get: Get) -> EngineInfo | None:
+        if not (models := served_models(get, "llamacpp")):
+            return None
+        props = get("/props")
+        file_name = label(re.split(r"[/\\]", str(dig(props, "model_path") or ""))[-1])
+        return self.info(
+            label(dig(props, "build_info")),
+            settings=known(
+                slots=count(dig(props, "total_slots")),
+                context_tokens=count(dig(props, "default_generation_settings", "n_ctx")),
+            ),
+            # A router lists several models, and its /props describes none of them.
+            models={model["id"]: file_name if len(models) == 1 else None for model in models},
+        )
+
+    def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
+        return self.info(fingerprint) if _BUILD.fullmatch(fingerprint) else None
+
+    def wrote(self, answer: Answer) -> bool:
+        return dig(answer.extras, "timings", "prompt_ms") is not None
+
+    def read_reply(self, answer: Answer) -> Figures:
+        timings = answer.extras.get("timings")
+        prefill_ms, decode_ms = millis(dig(timings, "prompt_ms")), millis(dig(timings, "predicted_ms"))
+        cached, computed = count(dig(timings, "cache_n")), count(dig(timings, "prompt_n"))
+        total_ms = answer.exchange.ended_s * 1000 - answer.sent_ms
+        return Figures(
+            queue_delay_ms=answer.wait_ms(prefill_ms, decode_ms, total_ms),
+            prefill_dur_ms=prefill_ms,
+            decode_dur_ms=decode_ms,
+            derived=("queue_delay_ms",),
+            # `prompt_n` leaves out the cached tokens, so without `cache_n` the prompt's size is unknown.
+            prompt_tokens=None if cached is None or computed is None else cached + computed,
+            completion_tokens=count(dig(timings, "predicted_n")),
+            cached_tokens=cached,
+        )

@@ -1,0 +1,52 @@
+"""Ollama: durations in nanoseconds on its native routes, and none on `/v1`."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get
+from tracetap_capture.engines.values import count, dig, label, millis
+
+_DIGEST_CHARS = 12  # as `ollama list` prints it
+_MS_PER_NS = 1e-6
+
+
+class Ollama(Adapter):
+    name = "ollama"
+    ask_usage = True
+    counts_cached = False
+    cures: ClassVar[Mapping[str, str]] = {
+        "timings": "Have clients use /api/chat or /api/generate: Ollama's /v1 routes carry no timings."
+    }
+
+    def probe(self, get: Get) -> EngineInfo | None:
+        version = label(dig(get("/api/version"), "version"))
+        listing = dig(get("/api/tags"), "models") if version else None
+        if not isinstance(listing, list):
+            return None
+        models: dict[str, str | None] = {}
+        for entry in listing:
+            if isinstance(name := dig(entry, "name"), str):
+                digest = (label(dig(entry, "digest")) or "").removeprefix("sha256:")[:_DIGEST_CHARS]
+                models[name.removesuffix(":latest")] = models[name] = digest or None
+        return self.info(version, models=models)
+
+    def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
+        return self.info() if fingerprint == "fp_ollama" else None
+
+    def wrote(self, answer: Answer) -> bool:
+        return "total_duration" in answer.extras
+
+    def read_reply(self, answer: Answer) -> Figures:
+        total_ms, prefill_ms, decode_ms = (
+            millis(answer.extras.get(key), _MS_PER_NS)
+            for key in ("total_duration", "prompt_eval_duration", "eval_duration")
+        )
+        return Figures(
+            # The wait for a slot and the loading of the model both come before the first scheduling.
+            queue_delay_ms=answer.wait_ms(prefill_ms, decode_ms, total_ms),
+            prefill_dur_ms=prefill_ms,
+            decode_dur_ms=decode_ms,
+            derived=("queue_delay_ms",),
+            prompt_tokens=count(answer.extras.get("prompt_eval_count")),
+            completion_tokens=count(answer.extras.get("eval_count")),
+        )

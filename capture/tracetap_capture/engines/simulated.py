@@ -1,0 +1,25 @@
+"""`tracetap engine`, which speaks like vLLM. Its figures come from a model, and its records say so."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from tracetap_capture.engines.adapter import Answer, EngineInfo
+from tracetap_capture.engines.vllm import Vllm
+
+_FINGERPRINT = "tracetap-sim"
+
+
+class Simulated(Vllm):
+    name = "simulated"
+    owner = "tracetap"
+    source = "simulated"
+    cures: ClassVar[Mapping[str, str]] = {
+        "timings": "Start tracetap engine without --no-reply-metrics.",
+        "spans": "start tracetap engine with --otlp-endpoint http://{otlp}/v1/traces",
+    }
+
+    def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
+        return self.info() if fingerprint.startswith(_FINGERPRINT) else None
+
+    def wrote(self, answer: Answer) -> bool:
+        return False  # By shape alone it is vLLM.

@@ -1,0 +1,59 @@
+"""Finding a request's own timings among spans, by trace id and parent span id."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from tracetap_capture.engines.adapter import Adapter, Figures
+from tracetap_capture.engines.figures import apply_figures, has_several_sequences
+from tracetap_capture.engines.spans import Span
+from tracetap_capture.engines.table import ADAPTERS
+from tracetap_capture.record import Record
+
+type SpanKey = tuple[str, str]  # trace id, span id
+type Children = Mapping[SpanKey, Mapping[str, Span]]  # from a parent to its children by their ids
+
+MAX_DEPTH = 2  # below a request's span: threads, then stages
+_SENDERS = [adapter for adapter in ADAPTERS.values() if adapter.sends_spans]
+
+
+def span_key(record: Record) -> SpanKey | None:
+    """The parent that the engine's span for this request names."""
+    trace_id = record.get("otel_trace_id") or (record.get("trace_id") or "").replace("-", "").lower()
+    span_id = record.get("span_id")
+    return (trace_id, span_id) if trace_id and span_id else None
+
+
+def sender_of(span: Span) -> Adapter | None:
+    """The engine that makes such a span for a whole request."""
+    return next((adapter for adapter in _SENDERS if adapter.is_request_span(span)), None)
+
+
+def is_needed(span: Span) -> bool:
+    return any(adapter.is_request_span(span) or adapter.is_inner_span(span) for adapter in _SENDERS)
+
+
+def figures_under(key: SpanKey, children: Children) -> Figures | None:
+    """None without a span, and also with several that disagree, as after a gateway's retry."""
+    found = {
+        sender.read_spans(span, _below(span, children, MAX_DEPTH))
+        for span in children.get(key, {}).values()
+        if (sender := sender_of(span))
+    }
+    return found.pop() if len(found) == 1 else None
+
+
+def timings_from_spans(record: Record, spans: Iterable[Span]) -> bool:
+    """Fill what the record lacks from the spans of its trace, and say whether one of them was its own."""
+    children: dict[SpanKey, dict[str, Span]] = defaultdict(dict)
+    for span in spans:
+        children[span.trace_id, span.parent_span_id][span.span_id] = span
+    key = span_key(record)
+    figures = figures_under(key, children) if key and not has_several_sequences(record) else None
+    if figures:
+        apply_figures(record, figures, "span")
+    return figures is not None
+
+
+def _below(parent: Span, children: Children, depth: int) -> list[Span]:
+    spans = list(children.get((parent.trace_id, parent.span_id), {}).values())
+    return spans + [deeper for span in spans if depth > 1 for deeper in _below(span, children, depth - 1)]

@@ -1,0 +1,20 @@
+"""The engines that tracetap knows. A new one is a file, a line here and its name in the settings."""
+
+from tracetap_capture.engines.adapter import Adapter, EngineInfo
+from tracetap_capture.engines.llama_cpp import LlamaCpp
+from tracetap_capture.engines.ollama import Ollama
+from tracetap_capture.engines.sglang import Sglang
+from tracetap_capture.engines.simulated import Simulated
+from tracetap_capture.engines.vllm import Vllm
+
+ADAPTERS = {adapter.name: adapter for adapter in (Vllm(), Simulated(), Sglang(), LlamaCpp(), Ollama())}
+_UNKNOWN = Adapter()
+
+
+def adapter_for(name: str | None) -> Adapter:
+    return ADAPTERS.get(name or "", _UNKNOWN)
+
+
+def from_fingerprint(fingerprint: str | None) -> EngineInfo | None:
+    found = (adapter.from_fingerprint(fingerprint) for adapter in ADAPTERS.values() if fingerprint)
+    return next(filter(None, found), None)

@@ -1,0 +1,116 @@
+"""Which engine is behind the upstream address, by GET requests and by the replies that pass."""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tracetap_capture.engines import EngineInfo
+from tracetap_capture.engines.series import read_metrics
+from tracetap_capture.engines.table import ADAPTERS, adapter_for, from_fingerprint
+from tracetap_capture.fields import lookup
+from tracetap_capture.record import Record
+from tracetap_capture.recorder.fetch import fetch
+from tracetap_capture.recorder.periodic import Periodic
+
+FIRST_RETRY_S = 0.5
+RECHECK_S = 15
+MIXED_ENGINES_S = 60  # Replies of two engines within this time mean a gateway, with no one engine behind it.
+
+
+def probe(
+    url: str, api_key: str | None = None, name: str = "auto", ca_file: Path | None = None
+) -> EngineInfo | None:
+    """Ask the engine's info routes. Raises OSError if it does not answer."""
+    answers: dict[str, Any] = {}
+
+    def get(path: str) -> Any:
+        if path not in answers:
+            try:
+                page = fetch(url + path, api_key, ca_file)
+                answers[path] = orjson.loads(page.body) if page.status == 200 else None
+            except (OSError, orjson.JSONDecodeError) as error:
+                if isinstance(error, OSError) and (not answers or isinstance(error, TimeoutError)):
+                    raise
+                answers[path] = None
+        return answers[path]
+
+    adapters = ADAPTERS.values() if name == "auto" else [ADAPTERS[name]]
+    return next(filter(None, (adapter.probe(get) for adapter in adapters)), None)
+
+
+def discover(url: str, api_key: str | None = None) -> EngineInfo | None:
+    """One look at an engine, the settings in its metrics included. None if it is down or unknown."""
+    url, engine = url.rstrip("/").removesuffix("/v1"), None
+    with suppress(OSError, ValueError):
+        engine = probe(url, api_key)
+        if engine and (series := adapter_for(engine.name).series) and series.config:
+            page = fetch(f"{url}/metrics", api_key)
+            if reading := read_metrics(page.body.decode(errors="replace"), series):
+                engine = replace(engine, settings=reading.settings | engine.settings)
+    return engine
+
+
+class EngineFinder:
+    """Keeps the answer current while engines start, stop and replace each other."""
+
+    def __init__(self, url: str, api_key: str | None, name: str, ca_file: Path | None) -> None:
+        self._target = (url, api_key, name, ca_file)
+        self._declared = None if name == "auto" else ADAPTERS[name].info()
+        self._probed: EngineInfo | None = None
+        self._heard: dict[str, tuple[float, EngineInfo]] = {}  # by name: when a reply last showed it
+        self._is_down = False
+        self._retry_s = FIRST_RETRY_S
+        self.first_look = threading.Event()
+        self.job = Periodic("engine discovery", self._look)
+
+    @property
+    def engine(self) -> EngineInfo | None:
+        heard = self._one_heard()
+        asked = self._probed or self._declared
+        if asked and heard and heard.name == asked.name:
+            version, settings = asked.version or heard.version, heard.settings | asked.settings
+            return replace(asked, version=version, settings=settings)
+        return asked or heard
+
+    def hear(self, record: Record, assumed: str | None) -> None:
+        """Learn from a record. One that merely repeats the `assumed` engine's name is no evidence."""
+        name = lookup(record, "engine.name")
+        shown = from_fingerprint(lookup(record, "engine.fingerprint"))
+        if not shown and name and name != assumed:
+            shown = adapter_for(name).info()
+        if shown and shown.name:
+            is_news = shown != self._heard.get(shown.name, (0, None))[1]
+            self._heard = self._heard | {shown.name: (time.monotonic(), shown)}
+            if is_news:
+                self.job.hurry()
+        elif lookup(record, "error.kind") in ("engine_unreachable", "engine_broke") and not self._is_down:
+            self._is_down = True
+            self.job.hurry()
+
+    def _one_heard(self) -> EngineInfo | None:
+        latest = sorted(self._heard.values(), key=lambda entry: entry[0], reverse=True)
+        is_mixed = len(latest) > 1 and time.monotonic() - latest[1][0] < MIXED_ENGINES_S
+        return latest[0][1] if latest and not is_mixed else None
+
+    def _look(self) -> float:
+        try:
+            probed = probe(*self._target)
+        except TimeoutError:  # Busy, and so still the same engine.
+            return RECHECK_S
+        except OSError:
+            self._is_down, self._retry_s, self._heard = True, FIRST_RETRY_S, {}
+            return FIRST_RETRY_S
+        else:
+            if self._probed and (not probed or probed.name != self._probed.name):
+                self._heard = {}
+            self._probed, self._is_down = probed, False
+            # An engine that is loading its model answers, but not yet as itself.
+            self._retry_s = FIRST_RETRY_S if probed else min(self._retry_s * 2, RECHECK_S)
+            return RECHECK_S if probed else self._retry_s
+        finally:
+            self.first_look.set()
