@@ -1,8 +1,9 @@
 """Settings of the recorder, the admin port and the destinations of records."""
 
 from pathlib import Path
+from typing import Literal, Self
 
-from pydantic import Field, SecretStr
+from pydantic import ByteSize, Field, SecretStr, field_validator, model_validator
 
 from tracetap_capture.settings.section import Address, Section
 
@@ -16,3 +17,51 @@ class RecorderSettings(Section):
         None, description="Bearer token for /tail. Without one, /tail works only on a loopback admin address."
     )
     capture: bool = Field(True, description="Whether to capture at all. Traffic passes either way.")
+    buffer_bytes: ByteSize = Field(
+        ByteSize(256 * 2**20),
+        gt=0,
+        description="Memory for captures in flight or waiting for the recorder. Past it, captures are lost.",
+    )
+    segment_bytes: ByteSize = Field(
+        ByteSize(32 * 2**20), gt=0, le=2**30, description="Seal a segment at this compressed size."
+    )
+    segment_seconds: float = Field(300, gt=0, description="Seal a segment at this age.")
+    disk_quota_bytes: ByteSize | None = Field(
+        None, gt=0, description="The most that segments in the folder may take. No limit by default."
+    )
+    over_quota: Literal["pause", "delete_oldest"] = Field(
+        "pause", description="At the quota: count new records as lost, or delete the oldest segments."
+    )
+    retention_days: float | None = Field(
+        None, gt=0, description="Delete local and uploaded segments this long after their last request."
+    )
+    s3_url: str | None = Field(
+        None,
+        description="Move sealed segments to s3://BUCKET/PREFIX. The AWS_* variables say how to connect.",
+    )
+    s3_shutdown_seconds: float = Field(
+        20, ge=0, description="At shutdown, how long to keep trying to upload what remains."
+    )
+    otlp_text: bool = Field(
+        False, description="Put scrubbed messages into the spans that go to OTEL_EXPORTER_OTLP_ENDPOINT."
+    )
+
+    @field_validator("out")
+    @classmethod
+    def _is_local(cls, out: Path) -> Path:
+        if out.parts[:1] == ("s3:",):
+            raise ValueError("should be a local folder; name the bucket in --s3-url")
+        return out.expanduser()
+
+    @field_validator("s3_url")
+    @classmethod
+    def _names_a_bucket(cls, url: str | None) -> str | None:
+        if url is not None and not (url.startswith("s3://") and url[5:].partition("/")[0]):
+            raise ValueError("should be s3://BUCKET/PREFIX; another host goes in AWS_ENDPOINT_URL")
+        return url
+
+    @model_validator(mode="after")
+    def _quota_is_set(self) -> Self:
+        if self.over_quota == "delete_oldest" and self.disk_quota_bytes is None:
+            raise ValueError("over_quota: delete_oldest needs disk_quota_bytes")
+        return self

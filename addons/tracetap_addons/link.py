@@ -1,0 +1,117 @@
+"""The proxy's one door to everything that records. No call that is not a coroutine ever waits."""
+
+import logging
+import re
+import secrets
+import socket
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tracetap_addons.admin import AdminServer
+from tracetap_addons.supervision.health import HealthMetrics
+from tracetap_addons.supervision.outbox import Outbox
+from tracetap_addons.supervision.supervisor import Supervisor
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.recorder.ledger import ProxyLedger
+from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class RecorderLink:
+    """Each `begin` must be followed by exactly one of `submit`, `lose` and `leave_out`."""
+
+    def __init__(
+        self, settings: Settings, config_path: Path | None = None, flags: dict[str, Any] | None = None
+    ) -> None:
+        self.ready = False  # What /readyz answers.
+        self.requests_in_flight: Callable[[], int] = lambda: 0  # On every route; the proxy supplies it.
+        self.instance = _new_instance()
+        self.ledger = ProxyLedger()
+        self.outbox = Outbox(self.ledger, settings.buffer_bytes)
+        self.reserve, self.release = self.outbox.reserve, self.outbox.release
+        given = {name: value for name, value in (flags or {}).items() if value is not None}
+        self.supervisor = Supervisor(settings, config_path, given, self.instance, self.ledger, self.outbox)
+        self._health = HealthMetrics(self)
+        self._admin = AdminServer(settings.admin, lambda: self.ready, self._metrics, self._hand_over)
+        self._losses = QuietLog(log)
+
+    @property
+    def capturing(self) -> bool:
+        return self.supervisor.settings.capture
+
+    @property
+    def ask_usage(self) -> bool:
+        """Whether the engine reports usage in a stream only on request."""
+        return self.supervisor.ask_usage
+
+    @property
+    def admin_address(self) -> str:
+        """HOST:PORT as bound, which tells the port where the setting said 0."""
+        return self._admin.address
+
+    async def start(self) -> None:
+        """Open the admin port and spawn the recorder, without waiting for it."""
+        _check_folder(self.supervisor.settings.out)
+        self._admin.start()
+        await self.supervisor.start()
+
+    async def started(self) -> None:
+        """Wait until the recorder has accepted the settings, or raise TracetapError with its reason."""
+        await self.supervisor.started()
+
+    async def close(self) -> None:
+        """Return once all is written and sealed. Safe when repeated, or when the start failed."""
+        await self.supervisor.close()
+        await self._admin.close()
+
+    def begin(self) -> int:
+        """Count a request as seen, and return its arrival order."""
+        self.ledger.seen += 1
+        return self.ledger.seen - 1
+
+    def submit(self, exchange: Exchange, reserved_bytes: int) -> None:
+        """Queue a finished capture. Its reservation is released once the recorder has it."""
+        if not self.outbox.put(exchange, reserved_bytes):
+            self.lose("buffer_full")
+
+    def lose(self, reason: str) -> None:
+        self.ledger.count("lost", reason)
+        self.outbox.wake()
+        self._losses.error(reason, "Losing captures: %s. Traffic is not affected.", reason)
+
+    def leave_out(self, reason: str) -> None:
+        self.ledger.count("left_out", reason)
+        self.outbox.wake()
+
+    def count_bug(self, place: str) -> None:
+        self.ledger.count("bug", place)
+
+    async def _metrics(self) -> bytes:
+        # Ours first: then the recorder's figures cover at least the records that ours count as written.
+        ours, recorder = self._health.text(), self.supervisor.process
+        return ours + (await recorder.metrics() if recorder and self.supervisor.is_up else b"")
+
+    def _hand_over(self, connection: socket.socket, head: bytes) -> bool:
+        recorder = self.supervisor.process
+        return recorder is not None and recorder.hand_over(connection, head)
+
+
+def _new_instance() -> str:
+    host = re.sub(r"[^A-Za-z0-9-]", "-", socket.gethostname().partition(".")[0])
+    return f"{host}-{secrets.token_hex(3)}"
+
+
+def _check_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise TracetapError(
+            f"Cannot write to the folder {folder} ({cause}). Name another with --out."
+        ) from None

@@ -1,0 +1,74 @@
+"""The metrics that the proxy process keeps itself, so that they are there when the recorder is not."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tracetap_capture.recorder.ledger import LEFT_OUT_REASONS, LOSS_REASONS, by_reason, settled
+
+if TYPE_CHECKING:
+    from tracetap_addons.link import RecorderLink
+
+
+class HealthMetrics(Collector):
+    def __init__(self, link: "RecorderLink") -> None:
+        self._link = link
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(namespace="tracetap_proxy", registry=self._registry)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        link, recorder = self._link, self._link.supervisor
+        seen, totals = link.ledger.seen, link.ledger.totals
+        yield CounterMetricFamily("tracetap_requests_seen", "Requests on the captured routes.", seen)
+        yield CounterMetricFamily("tracetap_records_written", "Records on disk.", totals["written", ""])
+        yield _counters(
+            "requests_left_out",
+            "Left out on purpose.",
+            "reason",
+            by_reason(totals, "left_out"),
+            LEFT_OUT_REASONS,
+        )
+        yield _counters(
+            "requests_lost", "Served but not recorded.", "reason", by_reason(totals, "lost"), LOSS_REASONS
+        )
+        yield _counters("noise", "Requests left out as noise.", "rule", by_reason(totals, "noise"), ())
+        yield _counters("bugs", "Exceptions in our own code.", "place", by_reason(totals, "bug"), ["builder"])
+        yield _counters(
+            "config_reloads",
+            "Edits of the config.",
+            "result",
+            by_reason(totals, "reload"),
+            ["applied", "rejected"],
+        )
+        yield _counters(
+            "recorder_restarts", "Restarts of the recorder.", "cause", recorder.restarts, ["died", "hung"]
+        )
+        yield CounterMetricFamily("tracetap_segments_sealed", "Segments sealed.", link.ledger.segments_sealed)
+        gauges = {
+            "requests_in_flight": ("Open requests, on every route.", link.requests_in_flight()),
+            "requests_pending": ("Requests in flight or on their way to the disk.", seen - settled(totals)),
+            "channel_depth": ("Captures waiting for the recorder.", len(link.outbox)),
+            "buffer_bytes": ("Bytes of captures in flight or waiting.", link.outbox.reserved_bytes),
+            "buffer_limit_bytes": ("Past this, captures are lost.", link.outbox.limit_bytes),
+            "recorder_up": ("1 while the recorder takes captures.", recorder.is_up),
+            "capturing": ("0 while the off switch is thrown.", link.capturing),
+            "storing_text": ("0 under content: none.", recorder.settings.content != "none"),
+            "sample_rate": ("The share of conversations kept.", recorder.settings.sample_rate),
+        }
+        for name, (meaning, value) in gauges.items():
+            yield GaugeMetricFamily(f"tracetap_{name}", meaning, value)
+
+
+def _counters(name: str, meaning: str, label: str, counts: Mapping[str, int], known: Iterable[str]) -> Metric:
+    """Known label values start at zero, or `increase()` would miss the first loss."""
+    family = CounterMetricFamily(f"tracetap_{name}", meaning, labels=[label])
+    for value, count in {**dict.fromkeys(known, 0), **counts}.items():
+        family.add_metric([value], count)
+    return family

@@ -1,0 +1,86 @@
+"""One run of the recorder process, as the proxy sees it."""
+
+import asyncio
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+from tracetap_capture.recorder.channel import METRICS_REQUEST, Order, Report, encode, read_report
+
+MODULE = "tracetap_addons.recorder_main"
+# A terminal and systemd signal every process of the sidecar, but the recorder must outlast the last stream.
+PARENTS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+JOIN_BELOW_BYTES = 128 * 2**10  # An order below this size goes out in one write.
+METRICS_TIMEOUT_S = 0.8
+REAP_POLL_S, REAP_POLLS = 0.01, 100
+
+
+class RecorderProcess:
+    def __init__(self) -> None:
+        self._orders, their_orders = socket.socketpair()
+        self._reports, their_reports = socket.socketpair()
+        self._last_metrics = b""
+        descriptors = (their_orders.fileno(), their_reports.fileno())
+        # The child inherits the mask, so it is deaf to these from its first instruction.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, PARENTS_SIGNALS)
+        try:
+            with their_orders, their_reports:
+                command = [sys.executable, "-P", "-m", MODULE, *map(str, descriptors)]
+                self._child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self.pid = self._child.pid
+
+    async def connect(self) -> None:
+        _, self._order_writer = await asyncio.open_unix_connection(sock=self._orders)
+        self._report_reader, self._report_writer = await asyncio.open_unix_connection(sock=self._reports)
+        self._order_writer.transport.set_write_buffer_limits(0)  # Sent means that the proxy holds none of it.
+
+    async def send(self, order: Order) -> None:
+        """Raises ConnectionError once the recorder has gone."""
+        pieces = encode(order)
+        for piece in [b"".join(pieces)] if sum(map(len, pieces)) < JOIN_BELOW_BYTES else pieces:
+            self._order_writer.write(memoryview(piece))
+            await self._order_writer.drain()
+
+    async def report(self) -> Report | None:
+        return await read_report(self._report_reader)
+
+    def hand_over(self, connection: socket.socket, head: bytes) -> bool:
+        """Give the recorder its own descriptor of a connection, and say whether that worked."""
+        try:
+            socket.send_fds(self._reports, [head], [connection.fileno()])
+        except OSError:
+            return False
+        return True
+
+    async def metrics(self) -> bytes:
+        """The recorder's metrics as text: fresh ones, or the last if it is slow to answer."""
+        loop, pieces = asyncio.get_running_loop(), []
+        ours, theirs = socket.socketpair()
+        with ours, suppress(TimeoutError, ConnectionError):
+            with theirs:
+                self.hand_over(theirs, METRICS_REQUEST)
+            ours.setblocking(False)
+            async with asyncio.timeout(METRICS_TIMEOUT_S):
+                while piece := await loop.sock_recv(ours, JOIN_BELOW_BYTES):
+                    pieces.append(piece)
+            if pieces and pieces[-1].endswith(b"\0"):  # Else it died in mid-answer.
+                self._last_metrics = b"".join(pieces)[:-1]
+        return self._last_metrics
+
+    def kill(self) -> None:
+        self._child.kill()
+
+    async def reap(self) -> int | None:
+        """End the process, wait for its locks and ports to come free, and return its exit status."""
+        self._order_writer.transport.abort()
+        self._report_writer.transport.abort()
+        self.kill()
+        for _ in range(REAP_POLLS):
+            if self._child.poll() is not None:
+                break
+            await asyncio.sleep(REAP_POLL_S)
+        return self._child.returncode

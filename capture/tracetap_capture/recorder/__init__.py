@@ -1,0 +1,1 @@
+"""The recorder process: the only part of this package that does I/O."""

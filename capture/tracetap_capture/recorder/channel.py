@@ -1,0 +1,162 @@
+"""The messages between the proxy and its recorder, and their bytes.
+
+Both ends are ours and are joined by socket pairs that have no name, so pickle is safe here. It also
+passes a large body on without copying it, which keeps a 30 MB prompt from stalling the proxy's loop.
+"""
+
+import asyncio
+import pickle
+import socket
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.recorder.ledger import Counted, Sealed
+from tracetap_capture.settings import Settings
+
+SLICE_BYTES = 2**20  # What the proxy encodes in one turn of its loop.
+MAX_HEAD_BYTES = 16 * 2**10  # Of a request to the admin port, which travels with its connection.
+METRICS_REQUEST = b"metrics"  # In place of such a head: write the recorder's metrics here, and close.
+_LENGTH = struct.Struct("!Q")
+
+
+@dataclass(frozen=True, repr=False)
+class Start:
+    settings: Settings
+    config_path: Path | None
+    flags: dict[str, Any]
+    instance: str
+    first_segment: int
+
+
+@dataclass(frozen=True, repr=False)
+class Chunks:
+    """A slice of a long reply, sent ahead of its exchange."""
+
+    chunks: list[bytes]
+    times_s: list[float]
+
+
+@dataclass(frozen=True)
+class Stop:
+    """From either side: nothing follows, and every count has been sent."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The recorder cannot start."""
+
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class Configured:
+    """The settings in force. The first of these means that the recorder is ready."""
+
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Beat:
+    """The recorder's loop is turning, and may need `busy_s` more than usual before it says so again."""
+
+    ask_usage: bool
+    busy_s: float = 0.0
+
+
+type Order = Start | Exchange | Chunks | Counted | Stop
+type Report = Refused | Configured | Beat | Counted | Sealed | Stop
+
+
+class _Pieces(list[bytes]):
+    write = list.append
+
+
+def encode(order: Order) -> list[bytes]:
+    """The bytes to send. A large body is among them as the very same object."""
+    pieces = _Pieces()
+    pickler = pickle.Pickler(pieces, pickle.HIGHEST_PROTOCOL)
+    pickler.fast = isinstance(order, Exchange | Chunks)  # They hold no cycles, and the memo triples the cost.
+    pickler.dump(order)
+    return [_LENGTH.pack(sum(map(len, pieces))), *pieces]
+
+
+def slices(exchange: Exchange, size: int) -> Iterator[Chunks | Exchange]:
+    """Cut an exchange of about `size` bytes into orders that are each quick to encode."""
+    count = len(exchange.chunks)
+    step = max(1, count * SLICE_BYTES // max(size, 1))
+    if count <= step:
+        yield exchange
+        return
+    for at in range(0, count, step):
+        yield Chunks(exchange.chunks[at : at + step], exchange.chunk_times_s[at : at + step])
+    yield replace(exchange, chunks=[], chunk_times_s=[])
+
+
+async def read_report(reader: asyncio.StreamReader) -> Report | None:
+    """None once the recorder has gone."""
+    try:
+        (size,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
+        report: Report = pickle.loads(await reader.readexactly(size))
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
+    return report
+
+
+class RecorderEnd:
+    """The recorder's end: orders come over one socket, and reports leave over another."""
+
+    def __init__(self, orders: socket.socket, reports: socket.socket) -> None:
+        self._orders, self._reports = orders, reports
+        self._sending = threading.Lock()
+        self._ahead = Chunks([], [])
+
+    def receive(self, timeout_s: float | None = None) -> Order | None:
+        """The next order, or None if none is whole in time. Raises EOFError once the proxy has gone."""
+        self._orders.settimeout(timeout_s)
+        try:
+            first = self._orders.recv(_LENGTH.size)
+        except TimeoutError:
+            return None
+        self._orders.settimeout(None)
+        (size,) = _LENGTH.unpack(first + self._read(_LENGTH.size - len(first)))
+        order: Order = pickle.loads(self._read(size))
+        if isinstance(order, Chunks):
+            self._ahead.chunks.extend(order.chunks)
+            self._ahead.times_s.extend(order.times_s)
+            return None
+        if isinstance(order, Exchange) and self._ahead.chunks:
+            order.chunks, order.chunk_times_s = self._ahead.chunks, self._ahead.times_s
+            self._ahead = Chunks([], [])
+        return order
+
+    def send(self, report: Report) -> None:
+        data = pickle.dumps(report)
+        with self._sending, suppress(ConnectionError):  # `receive` notices that the proxy has gone.
+            self._reports.sendall(_LENGTH.pack(len(data)) + data)
+
+    def connections(self) -> Iterator[tuple[socket.socket, bytes]]:
+        """Connections that the admin port hands over, each with what it has read. Ends with the proxy."""
+        with suppress(ConnectionError):
+            while True:
+                head, descriptors, _, _ = socket.recv_fds(self._reports, MAX_HEAD_BYTES, 1)
+                if not head:
+                    return
+                for descriptor in descriptors:
+                    connection = socket.socket(fileno=descriptor)
+                    connection.setblocking(True)
+                    yield connection, head
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            if not (count := self._orders.recv_into(rest)):
+                raise EOFError
+            rest = rest[count:]
+        return data

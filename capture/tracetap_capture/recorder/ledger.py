@@ -1,0 +1,130 @@
+"""What became of each request: seen = written + left out + lost + pending.
+
+The proxy keeps the totals, because it outlives the recorder. A record counts as written only after it
+has reached the file, so a crash can count a written record as lost, and never the reverse.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+# The first three are fates: each request meets exactly one. The others only describe.
+type Kind = Literal["written", "left_out", "lost", "noise", "bug", "reload"]
+type Tally = Counter[tuple[Kind, str]]
+
+FATES = ("written", "left_out", "lost")
+LEFT_OUT_REASONS = ("noise", "sampled_out", "opt_out", "capture_off")
+LOSS_REASONS = ("buffer_full", "recorder_down", "bug", "disk_full", "disk_slow", "disk_error", "over_quota")
+_CARRIED = ("left_out", "lost", "noise")  # A manifest learns these from others; its own lines it can count.
+
+
+@dataclass(frozen=True)
+class Counted:
+    """New counts, which the other process has not heard of."""
+
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A segment was sealed, and these counts are safe in its manifest."""
+
+    tally: Tally
+
+
+def by_reason(tally: Tally, kind: Kind) -> dict[str, int]:
+    return {reason: count for (its_kind, reason), count in sorted(tally.items()) if its_kind == kind}
+
+
+def settled(tally: Tally) -> int:
+    """How many requests met their fate."""
+    return sum(count for (kind, _), count in tally.items() if kind in FATES)
+
+
+def _carried(tally: Tally) -> Tally:
+    return Counter({key: count for key, count in tally.items() if key[0] in _CARRIED})
+
+
+class ProxyLedger:
+    """The totals since the sidecar started. Used on the proxy's loop only."""
+
+    def __init__(self) -> None:
+        self.seen = 0
+        self.totals: Tally = Counter()
+        self.segments_sealed = 0
+        self._with_recorder = 0
+        self._unsealed: Tally = Counter()  # in no manifest yet
+        self._unsent: Tally = Counter()  # the part of that which the recorder does not know
+
+    def count(self, kind: Kind, reason: str, number: int = 1) -> None:
+        self.totals[kind, reason] += number
+        if kind in _CARRIED:
+            self._unsealed[kind, reason] += number
+            self._unsent[kind, reason] += number
+
+    def handed_over(self) -> None:
+        self._with_recorder += 1
+
+    def hear(self, report: Counted | Sealed) -> None:
+        if isinstance(report, Sealed):
+            self._unsealed -= report.tally
+            self.segments_sealed += 1
+        else:
+            self.totals += report.tally
+            self._unsealed += _carried(report.tally)
+            self._with_recorder -= settled(report.tally)
+
+    def recorder_ended(self) -> int:
+        """Count and return what it took with it. Its successor is told all that no manifest holds."""
+        lost, self._with_recorder = self._with_recorder, 0
+        if lost:
+            self.count("lost", "recorder_down", lost)
+        self._unsent = self._unsealed.copy()
+        return lost
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
+
+    def take_unsent(self) -> Tally:
+        unsent, self._unsent = self._unsent, Counter()
+        return unsent
+
+
+class RecorderLedger:
+    """The recorder's counts, on their way to the proxy and to the next manifest. Safe across threads."""
+
+    def __init__(self, send: Callable[[Counted | Sealed], None]) -> None:
+        self._send = send
+        self._lock = threading.RLock()
+        self._unreported: Tally = Counter()
+        self._unsealed: Tally = Counter()
+
+    def count(self, kind: Kind, reason: str = "", number: int = 1) -> None:
+        with self._lock:
+            self._unreported[kind, reason] += number
+            if kind in _CARRIED:
+                self._unsealed[kind, reason] += number
+
+    def carry(self, tally: Tally) -> None:
+        """Take the proxy's own counts for the next manifest."""
+        with self._lock:
+            self._unsealed += tally
+
+    def report(self) -> None:
+        with self._lock:
+            if self._unreported:
+                self._send(Counted(self._unreported))
+                self._unreported = Counter()
+
+    def unsealed(self) -> Tally:
+        with self._lock:
+            return self._unsealed.copy()
+
+    def sealed(self, tally: Tally) -> None:
+        with self._lock:
+            self.report()  # The proxy must hear of a count before it hears that it is sealed.
+            self._unsealed -= tally
+            self._send(Sealed(tally))

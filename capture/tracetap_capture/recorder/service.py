@@ -1,0 +1,177 @@
+"""The recorder's loop: exchanges in, final records out. After the start, no input ends it."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import orjson
+
+from tracetap_capture.builder import LeftOut, RecordBuilder
+from tracetap_capture.engines import EngineInfo
+from tracetap_capture.errors import TracetapError, describe_bug
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.record import Record
+from tracetap_capture.recorder.channel import Beat, Configured, RecorderEnd, Stop
+from tracetap_capture.recorder.exporter import Exporter
+from tracetap_capture.recorder.ledger import Counted, RecorderLedger
+from tracetap_capture.recorder.observer import EngineObserver
+from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.reload import ConfigWatcher
+from tracetap_capture.scrub import drop_text
+from tracetap_capture.settings import Settings
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.05  # Between looks for records whose join has finished.
+BEAT_S = 0.2
+LARGE_BYTES = 64 * 2**10  # Before an exchange of this size, the watchdog is asked for more time:
+BUSY_S_PER_BYTE = 5 / 2**20  # several times what the slowest step, a tokenizer, needs.
+RELOAD_S = 60.0  # Compiling a long list of rules is slow too.
+
+
+class Recorder:
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        channel: RecorderEnd,
+        ledger: RecorderLedger,
+        builder: RecordBuilder,
+        observer: EngineObserver,
+        watcher: ConfigWatcher | None,
+        exporters: Sequence[Exporter],
+        on_change: Callable[[Settings, EngineInfo | None], None],
+    ) -> None:
+        """`on_change` hears of the settings and the engine before the first record that is made with them."""
+        self._settings, self._channel, self._ledger = settings, channel, ledger
+        self._builder, self._observer, self._watcher = builder, observer, watcher
+        self._exporters, self._on_change = exporters, on_change
+        self._engine = observer.engine
+        self._joining: dict[
+            str, bool
+        ] = {}  # Ids of the records with the observer, and whether they hold text.
+        self._next_beat = 0.0
+        self._bugs = QuietLog(log)
+
+    def run(self) -> bool:
+        """Record until the proxy ends. Return whether it stopped in good order, with every count sent."""
+        self._on_change(self._settings, self._engine)
+        self._beat()
+        self._channel.send(Configured(self._settings))
+        try:
+            while self._turn():
+                pass
+        except (EOFError, ConnectionError):
+            return False
+        return True
+
+    def flush(self) -> None:
+        """Export the records that are still waiting for the engine's figures."""
+        with self._guard("observer"):
+            self._export(self._observer.close())
+        if self._joining:
+            self._ledger.count("lost", "bug", len(self._joining))
+
+    def _turn(self) -> bool:
+        order = self._channel.receive(POLL_S if self._joining else BEAT_S)
+        if self._watcher and self._watcher.edited:
+            with self._guard("reload"):
+                self._reload(self._watcher)
+            self._beat()
+        if self._observer.engine != self._engine:
+            self._engine = self._observer.engine
+            self._on_change(self._settings, self._engine)
+            self._beat()
+        if isinstance(order, Exchange):
+            self._record(order)
+        elif isinstance(order, Counted):
+            self._ledger.carry(order.tally)
+        with self._guard("observer"):
+            self._export(self._observer.ready())
+        if time.monotonic() >= self._next_beat:
+            self._beat()
+        return not isinstance(order, Stop)
+
+    def _record(self, exchange: Exchange) -> None:
+        if not self._settings.capture:
+            self._ledger.count("left_out", "capture_off")
+            return
+        if (size := self._work_bytes(exchange)) > LARGE_BYTES:
+            self._beat(busy_s=size * BUSY_S_PER_BYTE)
+        try:
+            built = self._builder.build(exchange, self._engine)
+        except Exception as error:
+            self._note_bug("builder", error)
+            self._ledger.count("lost", "bug")
+            return
+        if isinstance(built, LeftOut):
+            self._ledger.count("left_out", built.reason)
+            if built.reason == "noise" and built.rule:
+                self._ledger.count("noise", built.rule)
+            return
+        self._joining[built["request_id"]] = self._settings.content != "none"
+        try:
+            self._observer.offer(built)
+        except Exception as error:
+            self._note_bug("observer", error)
+            self._export([built])  # It is scrubbed and whole, but for the engine's load.
+
+    def _work_bytes(self, exchange: Exchange) -> int:
+        if "content-encoding" in exchange.request_headers or "content-encoding" in exchange.reply_headers:
+            return self._settings.max_body_bytes  # It may inflate to that.
+        return len(exchange.request_body) + sum(map(len, exchange.chunks))
+
+    def _export(self, records: list[Record]) -> None:
+        for record in records:
+            if (has_text := self._joining.pop(record["request_id"], None)) is None:
+                continue  # Exported already, when the observer failed.
+            try:
+                if has_text and self._settings.content == "none":
+                    drop_text(record)  # The switch was thrown while the record waited.
+                line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+            except Exception as error:
+                self._note_bug("encoder", error)
+                self._ledger.count("lost", "bug")
+                continue
+            for exporter in self._exporters:
+                with self._guard(exporter.name):
+                    exporter.export(record, line)
+
+    def _reload(self, watcher: ConfigWatcher) -> None:
+        self._beat(busy_s=RELOAD_S)
+        try:
+            if (settings := watcher.take_edit(self._settings)) is None:
+                return
+            self._builder.reconfigure(settings)
+        except TracetapError as error:
+            log.error("Keeping the old settings. %s", error)
+            self._ledger.count("reload", "rejected")
+            return
+        self._settings = settings
+        self._on_change(settings, self._engine)
+        self._channel.send(Configured(settings))
+        self._ledger.count("reload", "applied")
+        log.info(
+            "Reloaded the config: capture %s, content %s, sample_rate %g.",
+            "on" if settings.capture else "off",
+            settings.content,
+            settings.sample_rate,
+        )
+
+    def _beat(self, busy_s: float = 0.0) -> None:
+        self._ledger.report()
+        self._channel.send(Beat(bool(self._engine and self._engine.ask_usage), busy_s))
+        # A plea for time is taken back as soon as the work is done.
+        self._next_beat = 0.0 if busy_s else time.monotonic() + BEAT_S
+
+    @contextmanager
+    def _guard(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._note_bug(place, error)
+
+    def _note_bug(self, place: str, error: Exception) -> None:
+        self._ledger.count("bug", place)
+        self._bugs.error(place, "A bug in the %s: %s.", place, describe_bug(error))

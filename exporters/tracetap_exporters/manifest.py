@@ -1,0 +1,75 @@
+"""The manifest that stands beside each sealed segment."""
+
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tracetap_capture.errors import TracetapError
+
+MANIFEST_VERSION = 1
+
+
+class UnreadableManifest(TracetapError):
+    """It is damaged, or from a later release."""
+
+
+class _Open(BaseModel):
+    """Fields from a later release are kept."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+class Counts(_Open):
+    """The requests whose fate was settled while the segment was open: seen = written + left out + lost."""
+
+    seen: int = 0
+    written: int = 0
+    left_out: dict[str, int] = Field(default_factory=dict)
+    lost: dict[str, int] = Field(default_factory=dict)
+    noise: dict[str, int] = Field(default_factory=dict)  # The `noise` of `left_out`, by rule.
+    erased: int = 0  # Of `written`, removed since.
+
+
+class EngineFacts(_Open):
+    name: str | None = None
+    version: str | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+class Manifest(_Open):
+    version: int = MANIFEST_VERSION
+    segment: str = ""  # The file's name, without folders.
+    instance: str | None = None
+    records: int = 0  # Lines in the file now.
+    size_bytes: int = 0
+    sha256: str = ""
+    first_timestamp: str | None = None  # The earliest and latest arrival; null without records.
+    last_timestamp: str | None = None
+    complete: bool = True  # False after a crash: requests may be missing from the counts.
+    counts: Counts = Field(default_factory=Counts)
+    # What the records were made with; null in a segment that was recovered after a crash.
+    content: str | None = None
+    sample_rate: float | None = None
+    key_id: str | None = None
+    tokenizer: str | None = None
+    scrub_rules_version: int | str | None = None
+    engine: EngineFacts | None = None
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+
+def parse_manifest(data: bytes, name: str) -> Manifest:
+    try:
+        fields = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
+        version = fields.get("version") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > MANIFEST_VERSION:
+            raise UnreadableManifest(
+                f"{name} has version {version}; this tracetap reads version {MANIFEST_VERSION}. Upgrade it."
+            )
+        return Manifest.model_validate(fields)
+    except (orjson.JSONDecodeError, ValidationError):
+        raise UnreadableManifest(
+            f"{name} is damaged. Delete it: its segment can be read without it."
+        ) from None

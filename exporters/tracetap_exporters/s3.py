@@ -1,0 +1,110 @@
+"""The exporter that moves sealed segments to S3.
+
+The folder is its queue: whatever is sealed there has not been confirmed yet. An object has its file's
+name, so an upload that is repeated after an outage or a restart overwrites and never doubles.
+"""
+
+import logging
+import random
+import threading
+import time
+from contextlib import suppress
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.record import Record
+from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.settings.recorder import RecorderSettings
+from tracetap_exporters.retention import Retention
+from tracetap_exporters.s3_store import S3Store
+from tracetap_exporters.segment_format import MANIFEST, started_at_s
+from tracetap_exporters.store import FolderStore, Segment, locked
+
+log = logging.getLogger(__name__)
+
+PAUSE_S = 1.0
+MAX_PAUSE_S = 15.0  # The pause doubles with each failure, up to this.
+
+
+class S3Uploader:
+    name = "s3"
+
+    def __init__(
+        self, settings: RecorderSettings, url: str, registry: CollectorRegistry, deleted: Counter
+    ) -> None:
+        self._folder, self._bucket = FolderStore(settings.out), S3Store(url)
+        self._retention = (
+            Retention(self._bucket, settings.retention_days) if settings.retention_days else None
+        )
+        self._shutdown_s, self._deleted = settings.s3_shutdown_seconds, deleted
+        self._uploads = Counter("tracetap_s3_uploads", "Uploads of segments.", ["result"], registry=registry)
+        for result in ("ok", "failed"):
+            self._uploads.labels(result)
+        self._backlog = Gauge("tracetap_s3_backlog_segments", "Sealed but not uploaded.", registry=registry)
+        self._failures = QuietLog(log)
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
+        self._thread.start()
+
+    def export(self, record: Record, line: bytes) -> None:
+        """Records reach this exporter through the folder."""
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(self._shutdown_s)
+        if left := len(self._waiting()):
+            log.error(
+                "Segments not uploaded: %d. They stay in %s for the next start.", left, self._folder.folder
+            )
+
+    def _run(self) -> None:
+        pause_s = PAUSE_S
+        while not self._closing.is_set():
+            if self._upload_all():
+                pause_s = PAUSE_S
+                self._expire()
+            else:
+                pause_s = min(2 * pause_s, MAX_PAUSE_S)
+            self._closing.wait(pause_s * random.uniform(0.5, 1))
+        while not self._upload_all():
+            time.sleep(PAUSE_S)
+
+    def _waiting(self) -> list[Segment]:
+        return [s for s in self._folder.segments() if not s.is_open and started_at_s(s.name)]
+
+    def _upload_all(self) -> bool:
+        """Whether all went well. A file that cannot be read does not hold up those behind it."""
+        waiting, all_well = self._waiting(), True
+        self._backlog.set(len(waiting))
+        for segment in waiting:
+            try:
+                self._upload(segment)
+            except (TracetapError, OSError) as error:
+                self._uploads.labels("failed").inc()
+                self._failures.error("upload", "An upload failed and will be tried again. %s", error)
+                if isinstance(error, TracetapError):
+                    return False
+                all_well = False
+        return all_well
+
+    def _upload(self, segment: Segment) -> None:
+        # Taken or gone: a sidecar that shares the folder has it, or `erase`.
+        with (
+            suppress(BlockingIOError, FileNotFoundError),
+            locked(self._folder.folder / segment.name, wait=False) as file,
+        ):
+            manifest = self._folder.manifest_path(segment)
+            if manifest.exists():  # First, so that in the bucket too a segment always has its manifest.
+                self._bucket.put(segment.stem + MANIFEST, manifest.read_bytes())
+            self._bucket.put(segment.name, file.read())
+            self._folder.unlink(segment)
+            self._uploads.labels("ok").inc()
+            self._backlog.dec()
+
+    def _expire(self) -> None:
+        try:
+            if self._retention:
+                self._deleted.labels("retention").inc(self._retention.expire())
+        except (TracetapError, OSError) as error:
+            self._failures.error("expire", "Cannot expire old uploads. %s", error)
