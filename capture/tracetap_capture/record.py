@@ -47,6 +47,8 @@ class Engine(TypedDict, total=False):
     """As the engine reports it."""
     replica: str | None
     """Which of several engines answered."""
+    fingerprint: str | None
+    """The reply's `system_fingerprint`, which changes with the engine's configuration."""
 
 
 class Failure(TypedDict, total=False):

@@ -17,7 +17,7 @@ MAX_LINE_BYTES = 256 * 2**20  # Four times what the largest request and reply th
 _BOM = b"\xef\xbb\xbf"
 
 
-class _Inflater(io.RawIOBase):
+class Inflater(io.RawIOBase):
     """zstd's own reader ends silently where a file was cut; this one knows whether the frame ended."""
 
     def __init__(self, source: IO[bytes], *, may_be_open: bool) -> None:
@@ -45,12 +45,17 @@ class _Inflater(io.RawIOBase):
         return size
 
 
+def decoded(source: IO[bytes], name: str, *, may_be_open: bool) -> IO[bytes]:
+    """The file's own bytes. After their end, reading again gives what has been flushed since."""
+    if name.lower().endswith((".zst", ".open")):
+        return io.BufferedReader(Inflater(source, may_be_open=may_be_open), 2**20)
+    return source
+
+
 def read_lines(source: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
     """The numbered lines that are not blank. A segment that is still open ends at its last whole line."""
     is_open = name.endswith(".open")
-    if is_open or name.lower().endswith(".zst"):
-        source = io.BufferedReader(_Inflater(source, may_be_open=is_open), 2**20)
-    number = 0
+    source, number = decoded(source, name, may_be_open=is_open), 0
     try:
         while line := source.readline(MAX_LINE_BYTES):
             number += 1

@@ -1,0 +1,32 @@
+from typing import Annotated
+
+import typer
+
+from tracetap.output import remark
+from tracetap.source_flags import SourcesArgument, WhereFlag
+
+
+def tail(
+    sources: SourcesArgument,
+    json: Annotated[bool, typer.Option("--json", help="Print whole records, one a line.")] = False,
+    where: WhereFlag = None,
+    text: Annotated[bool, typer.Option("--text", help="Also show the last message and the answer.")] = False,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with what is there.")] = False,
+    no_follow: Annotated[bool, typer.Option("--no-follow", help="Print what is there, and end.")] = False,
+) -> None:
+    """Follow captures, one line a request.
+
+    A sidecar that asks for a token gets the one in TRACETAP_TAIL_TOKEN.
+    """
+    from tracetap.views.stream import RecordPrinter
+    from tracetap_capture.where import compile_where
+    from tracetap_exporters.follow import Notice, follow
+    from tracetap_exporters.sources import read_source
+
+    matches, printer = compile_where(where or "true"), RecordPrinter(json=json, text=text)
+    stored = (record for source in sources for record in read_source(source))
+    for item in stored if no_follow else follow(sources, from_start=from_start):
+        if isinstance(item, Notice):
+            remark(item.text, "yellow" if item.missed else "dim")
+        elif item is not None and matches(item):
+            printer.show(item)

@@ -1,0 +1,41 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracetap.output import JsonFlag, print_json, printable
+
+
+def validate(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files of records, or folders.")],
+    json: JsonFlag = False,
+) -> None:
+    """Check records against the schema, and segments against their manifests.
+
+    Each fault is named by file, line and field. Exits 1 if there is one; unknown fields only warn.
+    """
+    from tracetap_exporters.validation import Validation
+
+    validation, findings = Validation(), []
+    faults = warnings = 0
+    for finding in (finding for path in paths for finding in validation.check(path)):
+        warnings += finding.is_warning
+        faults += not finding.is_warning
+        if json:
+            findings.append(asdict(finding))
+            continue
+        place = finding.file if finding.line is None else f"{finding.file}:{finding.line}"
+        parts = (place, "warning" if finding.is_warning else None, finding.field, finding.problem)
+        print(printable(": ".join(part for part in parts if part)))
+    counts = {
+        "records": validation.records,
+        "files": validation.files,
+        "faults": faults,
+        "warnings": warnings,
+    }
+    if json:
+        print_json({**counts, "findings": findings})
+    else:
+        print(", ".join(f"{n:,} {noun.removesuffix('s') if n == 1 else noun}" for noun, n in counts.items()))
+    raise typer.Exit(1 if faults else 0)

@@ -1,0 +1,89 @@
+"""One readable line a request."""
+
+from rich.text import Text
+
+from tracetap.output import printable
+from tracetap_capture import fields
+from tracetap_capture.record import Record
+from tracetap_capture.scrub import PLACEHOLDER
+from tracetap_capture.transcript import turn_text
+
+BAR_CELLS = 12
+# Each phase has a character of its own, so that the bar reads without colour too.
+PHASES = {
+    "queue_delay_ms": ("queue", "░", "yellow"),
+    "prefill_dur_ms": ("prefill", "▓", "magenta"),
+    "decode_dur_ms": ("decode", "█", "cyan"),
+}
+_COLUMNS = "{:<12} {:<8} {:<14} {:>6} {:>5} {:>5} {:>6} {:>6} "
+_TEXT_CHARS = 2000
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return "-"
+    return f"{ms:.0f}ms" if ms < 999.5 else f"{ms / 1000:.2f}s" if ms < 9995 else f"{ms / 1000:.0f}s"
+
+
+def percent(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.0%}"
+
+
+def heading() -> Text:
+    text = Text(_COLUMNS.format("time (UTC)", "trace", "model", "in", "out", "cache", "ttft", "total"), "dim")
+    for name, mark, colour in PHASES.values():
+        text.append(f"{mark}{name} ", colour)
+    return text
+
+
+def request_line(record: Record) -> Text:
+    counts = (fields.prompt_tokens(record), fields.completion_tokens(record))
+    model = printable(record.get("model") or "-")
+    line = Text(
+        _COLUMNS.format(
+            printable(record["timestamp"][11:23]),
+            printable((record.get("trace_id") or "-")[:8]),
+            model if len(model) <= 14 else "…" + model[-13:],
+            *("-" if count is None else count for count in counts),
+            percent(fields.server_metrics(record).get("kv_cache_hit_ratio")),
+            duration(fields.ttft_ms(record)),
+            duration(fields.timing(record).get("e2e_ms")),
+        )
+    )
+    line.stylize("dim", 0, 21)
+    return line + _bar(record) + " " + _outcome(record)
+
+
+def _bar(record: Record) -> Text:
+    """The engine's phases as shares of their sum; blank where the engine gave none."""
+    spans = [fields.lookup(record, f"server_metrics.{field}") or 0 for field in PHASES]
+    bar, elapsed = Text(), 0.0
+    for span, (_, mark, colour) in zip(spans, PHASES.values(), strict=True):
+        elapsed += span
+        if span:
+            bar.append(mark * (round(BAR_CELLS * elapsed / sum(spans)) - len(bar)), colour)
+    bar.pad_right(BAR_CELLS - len(bar))
+    return bar
+
+
+def _outcome(record: Record) -> Text:
+    reason, status = fields.finish_reason(record), record.get("status")
+    words = [reason or ("ok" if status == 200 else "-")]
+    if status not in (None, 200):
+        words.append(str(status))
+    words += [flag for flag in record.get("flags") or () if flag in fields.FAULT_FLAGS and flag != reason]
+    colour = "bold red" if fields.is_failure(record) else "yellow" if fields.is_flagged(record) else "green"
+    return Text(printable(" ".join(words)), colour)
+
+
+def text_lines(record: Record) -> list[Text]:
+    """The last message and the answer, with placeholders picked out."""
+    asked = [turn_text(message) for message in (record.get("messages") or [])[-1:]]
+    answered = (record.get("error") or {}).get("message") or turn_text(record.get("completion") or {})
+    lines = []
+    for arrow, said in (("›", "".join(asked)), ("‹", answered)):
+        if said:
+            line = Text(printable(" ".join(said[:_TEXT_CHARS].split())))
+            line.highlight_regex(PLACEHOLDER, "bold green")
+            lines.append(Text.assemble((f"  {arrow} ", "dim"), line))
+    return lines
