@@ -1,0 +1,18 @@
+# Written by helm/generate.py.
+- capture
+- content
+- noise_rules
+- noise_rules_off
+- opt_out_header
+- opt_out_record_keys
+- opt_out_text_keys
+- region
+- region_header
+- sample_rate
+- scenarios
+- scrub_cache
+- scrub_patterns
+- scrub_terms
+- scrub_terms_file
+- session_header
+- user_header

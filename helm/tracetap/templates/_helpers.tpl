@@ -1,0 +1,96 @@
+{{/* A StatefulSet's name may have 52 characters, and "-admin" must fit too. */}}
+{{- define "tracetap.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-tracetap" .Release.Name) (contains "tracetap" .Release.Name) }}
+{{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 52 | trimSuffix "-" }}
+{{- end }}
+
+{{/* One label of our own, since a patched pod already has its owner's app.kubernetes.io labels. */}}
+{{- define "tracetap.selector" -}}
+tracetap: {{ include "tracetap.name" . | quote }}
+{{- end }}
+
+{{/* Nothing here changes with the version: a StatefulSet's claim template cannot be edited. */}}
+{{- define "tracetap.stableLabels" -}}
+app.kubernetes.io/name: tracetap
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "tracetap.labels" -}}
+{{ include "tracetap.stableLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* Takes (list . NAME_SUFFIX) and optionally more labels. */}}
+{{- define "tracetap.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "tracetap.name" $root }}{{ index . 1 }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- $more := index (append . dict) 2 }}
+  {{- merge (include "tracetap.labels" $root | fromYaml) $more | toYaml | nindent 2 }}
+{{- end }}
+
+{{- define "tracetap.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "tracetap.secretName" -}}
+{{ .Values.existingSecret | default (include "tracetap.name" .) }}
+{{- end }}
+
+{{- define "tracetap.replicas" -}}
+{{ kindIs "invalid" .Values.replicas | ternary (.Values.engine.kind | empty | ternary 2 1) .Values.replicas | int }}
+{{- end }}
+
+{{- define "tracetap.workloadKind" -}}
+{{ and .Values.persistence.enabled (not .Values.persistence.existingClaim) | ternary "StatefulSet" "Deployment" }}
+{{- end }}
+
+{{- define "tracetap.trafficPort" -}}
+{{ .Values.patch.target | empty | ternary 8800 .Values.patch.port | int }}
+{{- end }}
+
+{{- define "tracetap.adminPort" -}} 8801 {{- end }}
+{{- define "tracetap.spanPort" -}} 8802 {{- end }}
+
+{{- define "tracetap.enginePort" -}}
+{{ .Values.patch.target | empty | ternary .Values.engine.port .Values.patch.enginePort | int }}
+{{- end }}
+
+{{- define "tracetap.upstream" -}}
+{{ .Values.upstream | default (printf "http://127.0.0.1:%s" (include "tracetap.enginePort" .)) }}
+{{- end }}
+
+{{/* The sidecar's config file. Nothing in it is also a flag or a variable, since those would outrank it. */}}
+{{- define "tracetap.config" -}}
+{{- $own := dict
+  "upstream" (include "tracetap.upstream" .)
+  "listen" (printf "0.0.0.0:%s" (include "tracetap.trafficPort" .))
+  "admin" (printf "0.0.0.0:%s" (include "tracetap.adminPort" .))
+  "out" "/var/lib/tracetap/captures"
+  "grace_seconds" .Values.shutdown.drainSeconds
+}}
+{{- with .Values.s3.url }}{{ $_ := set $own "s3_url" . }}{{ end }}
+{{- if eq .Values.engine.kind "sglang" }}
+{{- $_ := set $own "otlp_listen" (printf "127.0.0.1:%s" (include "tracetap.spanPort" .)) }}
+{{- end }}
+{{- $defaults := dict }}
+{{- /* Behind a Service, each scrape may reach another replica than the request did. */}}
+{{- if .Values.upstream }}{{ $_ := set $defaults "scrape" false }}{{ end }}
+{{- /* A node whose disk fills up evicts pods. */}}
+{{- if not .Values.persistence.enabled }}{{ $_ := set $defaults "disk_quota_bytes" (print .Values.persistence.size "B") }}{{ end }}
+{{- mergeOverwrite $defaults .Values.config $own | toYaml }}
+{{- end }}
+
+{{/* Changes, and so replaces the pods, only with the settings that a running sidecar cannot take up. */}}
+{{- define "tracetap.podAnnotations" -}}
+{{- $fixed := include "tracetap.config" . | fromYaml }}
+{{- range .Files.Get "files/reloadable.yaml" | fromYamlArray }}{{ $_ := unset $fixed . }}{{ end }}
+{{- merge (dict "checksum/tracetap" ($fixed | toJson | sha256sum)) .Values.podAnnotations | toYaml }}
+{{- end }}
+
+{{- define "tracetap.graceSeconds" -}}
+{{ with .Values.shutdown }}{{ add .delaySeconds .drainSeconds .flushSeconds }}{{ end }}
+{{- end }}

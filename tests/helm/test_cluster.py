@@ -1,0 +1,111 @@
+"""The chart against a real API server. Pods are admitted, under the restricted level, and never run."""
+
+import pytest
+
+from tests.support.foreign_pods import production_stack_deployment
+from tests.support.kubernetes import CHART, control_plane, example, helm_template
+from tests.support.processes import wait_for
+
+OURS = ["--selector", "tracetap=tap-tracetap"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def namespace(cluster):
+    return cluster.restricted_namespace()
+
+
+def admitted_pods(namespace, count):
+    wait_for(lambda: len(namespace.get("pods", *OURS)) == count, f"{count} pods", timeout=120)
+    return namespace.get("pods", *OURS)
+
+
+def uids(objects):
+    return {item["metadata"]["uid"] for item in objects}
+
+
+@pytest.mark.parametrize(("name", "pods"), [("gateway-s3", 2), ("vllm", 1), ("sglang", 1), ("llamacpp", 1)])
+def test_each_example_installs_upgrades_and_uninstalls(namespace, name, pods):
+    assert "PodSecurity" not in namespace.helm("install", "tap", CHART, *example(name)).stderr
+    admitted_pods(namespace, pods)
+    namespace.helm("upgrade", "tap", CHART, "--reuse-values", "--set", "image.tag=next")
+    namespace.helm("uninstall", "tap")
+    admitted_pods(namespace, 0)
+
+
+def test_the_namespace_does_refuse_a_pod_that_may_gain_privileges(namespace):
+    flags = ["--set", "securityContext.allowPrivilegeEscalation=true"]
+    namespace.helm("install", "tap", CHART, *example("gateway"), *flags)
+    wait_for(lambda: any("violates PodSecurity" in event["message"] for event in namespace.get("events")))
+    assert not namespace.get("pods")
+
+
+def test_the_secret_and_volumes_survive_upgrades_and_uninstalling(namespace):
+    namespace.helm("install", "tap", CHART, *example("gateway"))
+    admitted_pods(namespace, 2)
+    secret, claims = namespace.get("secret/tap-tracetap")["data"], uids(namespace.get("pvc"))
+    assert len(claims) == len(set(secret.values())) == 2
+
+    namespace.helm("upgrade", "tap", CHART, *example("gateway"), "--set", "image.tag=next,replicas=1")
+    assert namespace.get("secret/tap-tracetap")["data"] == secret
+    namespace.helm("uninstall", "tap")
+    admitted_pods(namespace, 0)
+    namespace.helm("install", "tap", CHART, *example("gateway"))
+    admitted_pods(namespace, 2)
+    assert namespace.get("secret/tap-tracetap")["data"] == secret
+    assert uids(namespace.get("pvc")) == claims
+
+    namespace.helm("uninstall", "tap")
+    namespace.kubectl("delete", "pvc,secret,pod", "--wait=false", "-l", "app.kubernetes.io/instance=tap")
+    assert not namespace.get("secrets")
+    assert all("deletionTimestamp" in claim["metadata"] for claim in namespace.get("pvc"))
+
+
+def test_the_off_switch_changes_the_config_map_and_no_pod(namespace):
+    namespace.helm("install", "tap", CHART, *example("gateway"))
+    namespace.helm("upgrade", "tap", CHART, "--reuse-values", "--set", "config.capture=false")
+    assert "capture: false" in namespace.get("configmap/tap-tracetap")["data"]["config.yaml"]
+    assert namespace.get("statefulset/tap-tracetap")["metadata"]["generation"] == 1
+
+
+def test_a_rotated_secret_is_not_undone_by_an_upgrade(namespace):
+    namespace.helm("install", "tap", CHART, *example("gateway"))
+    namespace.kubectl("patch", "secret/tap-tracetap", "--patch", '{"stringData": {"secret": "new"}}')
+    namespace.helm("upgrade", "tap", CHART, "--reuse-values")
+    assert namespace.get("secret/tap-tracetap")["data"]["secret"] == "bmV3"
+
+
+def test_the_longest_release_name_and_the_test_pod_are_accepted(namespace):
+    release = "a.long-" + "name" * 11 + "-x"
+    manifests = helm_template(*example("gateway"), "--namespace", namespace.name, release=release).stdout
+    namespace.kubectl("apply", "--validate=strict", "--filename", "-", input=manifests)
+    wait_for(lambda: len(namespace.get("pods")) == 3, "two replicas and the test's pod")
+
+
+def test_the_patch_takes_over_the_port_of_a_production_stack_pod_and_can_be_undone(namespace):
+    deployment = production_stack_deployment()
+    target = f"deployment/{deployment['metadata']['name']}"
+    namespace.apply(deployment)
+    original = namespace.get(target)["spec"]["template"]
+    notes = namespace.helm("install", "tap", CHART, *example("patch-production-stack")).stdout
+    namespace.shell(notes.split("\n\n")[1])
+
+    (pod,) = admitted_pods(namespace, 1)
+    (sidecar,), (engine,) = pod["spec"]["initContainers"], pod["spec"]["containers"]
+    assert sidecar["restartPolicy"] == "Always"
+    assert " ".join(engine["command"] + engine["args"]).count("--port 8000 --port 8001") == 1
+    assert engine["ports"][0]["containerPort"] == 8000  # what the owner's Service resolves its name to
+    assert (engine["livenessProbe"]["httpGet"]["port"], engine["livenessProbe"]["failureThreshold"]) == (
+        8001,
+        60,
+    )
+    assert pod["metadata"]["labels"]["app.kubernetes.io/name"] == "llama3"
+    assert "shm" in [volume["name"] for volume in pod["spec"]["volumes"]]
+
+    namespace.kubectl("rollout", "undo", target)
+    assert namespace.get(target)["spec"]["template"] == original
