@@ -25,10 +25,13 @@ class Capture:
         self._reply_bytes = 0
         self._reserved_bytes = 0
         self._spare_bytes = 0
-        self._pay(sum(len(name) + len(value) for name, value in exchange.request_headers.items()))
 
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started_s
+
+    def add_head(self, query: str, headers: dict[str, str]) -> None:
+        if self._pay(len(query) + sum(len(name) + len(value) for name, value in headers.items())):
+            self.exchange.query, self.exchange.request_headers = query, headers
 
     def add_request(self, data: bytes) -> None:
         if not self.is_open or self.exchange.request_too_large:

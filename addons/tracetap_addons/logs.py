@@ -2,15 +2,13 @@
 
 import asyncio
 import logging
-import time
 from typing import Any
 
 from tracetap_capture.errors import describe_bug
-
-REPEAT_AFTER_S = 60
+from tracetap_capture.recorder.quiet_log import QuietLog
 
 log = logging.getLogger("tracetap")
-_last_said_s: dict[str, float] = {}
+_quiet_log = QuietLog(log)
 
 
 def log_to_stderr() -> None:
@@ -26,15 +24,12 @@ def log_to_stderr() -> None:
 def log_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """The loop's own handler prints the arguments of the failed call, which may be a user's text."""
     error = context.get("exception")
-    warn_now_and_then(f"In the event loop: {describe_bug(error) if error else context['message']}")
+    complain(f"In the event loop: {describe_bug(error) if error else context['message']}")
 
 
-def warn_now_and_then(message: str) -> None:
+def complain(message: str) -> None:
     """For a fault that may strike every request. Messages must come from a small set."""
-    now = time.monotonic()
-    if message not in _last_said_s or now - _last_said_s[message] > REPEAT_AFTER_S:
-        _last_said_s[message] = now
-        log.warning(message)
+    _quiet_log.error(message, "%s", message)
 
 
 def _without_exception_text(entry: logging.LogRecord) -> bool:

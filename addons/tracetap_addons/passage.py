@@ -15,7 +15,7 @@ CLIENT_STALL = "tracetap.client_stall_s"
 type Forward = bytes | list[bytes]
 
 
-def header_dict(headers: http.Headers) -> dict[str, str]:
+def _header_dict(headers: http.Headers) -> dict[str, str]:
     return {
         name.decode("latin-1").lower(): value.decode("utf-8", "replace") for name, value in headers.fields
     }
@@ -37,7 +37,9 @@ class Passage:
 
     def request_began(self, request: http.Request, limit_bytes: int) -> None:
         """A modest body is taken whole, so that it can be edited, and is recorded if the engine is down."""
-        length = request.headers.get("content-length", "")
+        headers = _header_dict(request.headers)
+        self.capture.add_head(request.path.partition("?")[2], headers)
+        length = headers.get("content-length", "")
         if not length.isdecimal():
             self._held = bytearray() if self._may_ask else None
         elif int(length) > limit_bytes:
@@ -59,7 +61,7 @@ class Passage:
     def reply_began(self, request: http.Request, reply: http.Response) -> None:
         exchange = self.capture.exchange
         exchange.status, exchange.head_s = reply.status_code, self.capture.elapsed_s()
-        exchange.reply_headers = headers = header_dict(reply.headers)
+        exchange.reply_headers = headers = _header_dict(reply.headers)
         if "text/event-stream" not in headers.get("content-type", "").lower():
             self._hider = None
         elif self._hider and headers.get("content-encoding", "identity").lower() != "identity":
@@ -76,6 +78,8 @@ class Passage:
             exchange.sent_s = None
         elif exchange.sent_s is not None:  # A body that was taken whole waited for the connection.
             exchange.sent_s = max(exchange.sent_s, connected_at - exchange.arrived_at)
+        if ending == "engine_unreachable":
+            exchange.status = 502  # what the client gets
         exchange.client_stall_s = flow.metadata.get(CLIENT_STALL)
         self.capture.submit(ending)
 

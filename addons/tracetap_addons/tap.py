@@ -10,8 +10,8 @@ from mitmproxy import http
 
 from tracetap_addons.capture import Capture
 from tracetap_addons.link import RecorderLink
-from tracetap_addons.logs import warn_now_and_then
-from tracetap_addons.passage import Passage, header_dict
+from tracetap_addons.logs import complain
+from tracetap_addons.passage import Passage
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
 from tracetap_addons.usage import can_ask
 from tracetap_capture.errors import describe_bug
@@ -77,7 +77,7 @@ class Tap:
             passage.reply_began(flow.request, flow.response)
             if passage.usage_leaked:
                 self._ask_usage = False
-                warn_now_and_then("The upstream compresses event streams: no longer asking it for usage.")
+                complain("The upstream compresses event streams: no longer asking it for usage.")
 
     def response(self, flow: http.HTTPFlow) -> None:
         self._end(flow)
@@ -92,7 +92,7 @@ class Tap:
 
     def report_bug(self, place: str, error: Exception) -> None:
         self._link.count_bug(place)
-        warn_now_and_then(f"A bug in {place}, which traffic survived: {describe_bug(error)}")
+        complain(f"A bug in {place}, which traffic survived: {describe_bug(error)}")
 
     def _begin(self, flow: http.HTTPFlow, path: str, trace: Trace) -> None:
         request, limit_bytes = flow.request, self._settings.max_body_bytes
@@ -103,7 +103,6 @@ class Tap:
             parent_span_id=trace.parent_span_id,
             span_id=new_span_id() if self._settings.otlp_listen else None,
             path=path,
-            request_headers=header_dict(request.headers),
             arrival_order=self._link.begin(),
         )
         may_ask = self._ask_usage and self._link.ask_usage and can_ask(path)

@@ -46,10 +46,14 @@ def _with_options_extended(body: bytes, options: object) -> bytes | None:
         return None
     if wanted.get("continuous_usage_stats"):  # Asking would switch it on, and change every event.
         return None
-    found = _OPTIONS.search(body)
-    if not found or body.count(b'"stream_options"') > 1:  # A tool's schema may use the name too.
+    if not (found := _OPTIONS.search(body)):
         return None
-    return _splice(body, *found.span(1), orjson.dumps(wanted | {"include_usage": True}))
+    wanted = wanted | {"include_usage": True}
+    asking = _splice(body, *found.span(1), orjson.dumps(wanted))
+    try:  # What was found may belong to something else, such as a tool's schema.
+        return asking if orjson.loads(asking)["stream_options"] == wanted else None
+    except orjson.JSONDecodeError:
+        return None
 
 
 def _splice(body: bytes, start: int, end: int, new: bytes) -> bytes:

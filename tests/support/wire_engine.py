@@ -110,19 +110,19 @@ class WireEngine(socketserver.ThreadingTCPServer):
     def __init__(self, port, tls):
         super().__init__(("127.0.0.1", port), Visit)
         self.url = f"{'https://localhost' if tls else 'http://127.0.0.1'}:{self.server_address[1]}"
-        self._calls = {}
+        self.calls = {}
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
 
     def expect(self, script=None):
         """`script` is the reply's bytes, or a function that takes the `Visit`."""
         call = Call(reply(answer()) if script is None else script)
-        self._calls[call.trace_id] = call
+        self.calls[call.trace_id] = call
         return call
 
     def answer(self, visit):
         """A request that tests trace ids names its call in `x-call`."""
-        call = self._calls.get(visit.headers.get("x-call") or visit.headers.get("x-trace-id"))
+        call = self.calls.get(visit.headers.get("x-call") or visit.headers.get("x-trace-id"))
         if not call:
             return visit.send(reply(b"{}", "404 Not Found"))
         call.line, call.headers, call.body = visit.line, visit.headers, visit.body

@@ -14,7 +14,7 @@ from mitmproxy.proxy.server import LiveConnectionHandler
 
 from tracetap_addons.internals.layers import Layer
 from tracetap_addons.internals.relay import Gate
-from tracetap_addons.logs import warn_now_and_then
+from tracetap_addons.logs import complain
 from tracetap_addons.passage import CLIENT_STALL
 from tracetap_addons.tap import CUT_BY
 from tracetap_capture.exchange import Ending
@@ -129,7 +129,7 @@ class Connection(LiveConnectionHandler):
             if not (error := hook.data.server.error):
                 await self._prepare(hook.data.server)
             elif self.client.connected:
-                warn_now_and_then(f"Cannot connect to {self.settings.upstream}: {error}")
+                complain(f"Cannot connect to {self.settings.upstream}: {error}")
 
     async def _prepare(self, server: Server) -> None:
         io, settings = self.transports[server], self.settings
@@ -142,9 +142,10 @@ class Connection(LiveConnectionHandler):
                     ssl_handshake_timeout=settings.upstream_connect_seconds,
                 )
             except OSError as error:
-                warn_now_and_then(f"No TLS with {settings.upstream}: {error}. See --upstream-ca.")
+                complain(f"No TLS with {settings.upstream}: {error}. See --upstream-ca.")
                 io.writer.transport.abort()  # Nothing is written to it now, and the flow ends in a 502.
                 cast(asyncio.StreamReader, io.reader).feed_eof()
+                return
         self.gates[server] = Gate(cast(asyncio.Transport, io.writer.transport), self)
 
     def _flows(self) -> list[http.HTTPFlow]:

@@ -80,8 +80,8 @@ class Stream(core.HttpStream):
 
     def make_server_connection(self) -> CommandGenerator[bool]:
         connected = yield from super().make_server_connection()
-        if connected:
-            self._connection.gates[self.context.server].expect_reply()
+        if connected and (gate := self._connection.gates.get(self.context.server)):
+            gate.expect_reply()
         return connected
 
     def state_wait_for_response_headers(self, event: _events.ResponseHeaders) -> CommandGenerator[None]:

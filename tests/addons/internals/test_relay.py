@@ -1,0 +1,115 @@
+"""Replies cut at any byte, on every path. After an upgrade of mitmproxy, this is the alarm."""
+
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.cutting import chunked, pieces_of
+from tests.support.proxies import mitmdump_with_tap, tls_sidecar
+from tests.support.wire_engine import (
+    COUNTS,
+    DONE,
+    STOP,
+    STREAM_HEAD,
+    UNFRAMED_HEAD,
+    USAGE,
+    Client,
+    answer,
+    chat,
+    event,
+    reply,
+    stream,
+)
+
+TEXTS = st.lists(st.sampled_from(["你好", " word", "0\r\n\r\n", '"choices":[]', "data: [DONE]"]), max_size=6)
+PAUSE_S = 0.001  # Pieces that are sent back to back would be read as one.
+
+
+@pytest.fixture(scope="module", params=["relay", "callback", "tls", "mitmdump"])
+def route(request, tmp_path_factory):
+    """An engine, a proxy, a way to connect to it, and whether replies are chunked."""
+    if request.param == "tls":
+        with tls_sidecar(tmp_path_factory.mktemp("tls")) as (engine, proxy, trust):
+            yield engine, proxy, lambda: Client(proxy.url, trust), True
+    elif request.param == "mitmdump":
+        engine = request.getfixturevalue("engine")
+        with mitmdump_with_tap(tmp_path_factory.mktemp("mitmdump"), engine.url) as proxy:
+            yield engine, proxy, lambda: Client(proxy.url), "without trailers"
+    else:
+        engine, proxy = request.getfixturevalue("engine"), request.getfixturevalue("proxy")
+        yield engine, proxy, lambda: Client(proxy.url), request.param == "relay"
+
+
+def sends(pieces, hang_up):
+    def script(visit):
+        for piece in pieces:
+            visit.send(piece)
+            time.sleep(PAUSE_S)
+        if hang_up:
+            visit.hang_up()
+
+    return script
+
+
+def test_the_client_and_the_record_get_the_same_wherever_the_cuts_fall(route):
+    engine, proxy, connect, framed = route
+    expected_texts = {}
+
+    @settings(max_examples=60)
+    @given(st.lists(st.tuples(TEXTS, st.booleans()), min_size=1, max_size=3 if framed else 1), st.data())
+    def one_connection(replies, data):
+        with connect() as client:
+            for texts, client_asks in replies:
+                newline = data.draw(st.sampled_from([b"\n", b"\r\n"]))
+                events = [sent.replace(b"\n", newline) for sent in (*map(event, texts), STOP, USAGE, DONE)]
+                body = b"".join(events)
+                wire = STREAM_HEAD + data.draw(chunked(body)) if framed else UNFRAMED_HEAD + body
+                if framed == "without trailers":
+                    wire = wire.replace(b"Checksum: 1\r\n", b"")
+                call = engine.expect(sends(data.draw(pieces_of(wire)), hang_up=not framed))
+                got = client.ask(call, chat(stream=True, stream_options={"include_usage": client_asks}))
+                assert got.read() == (body if client_asks else body.replace(events[-2], b""))
+                expected_texts[call.trace_id] = "".join(texts)
+
+    before = len(proxy.records())
+    one_connection()
+    records = {record["trace_id"]: record for record in proxy.records(before + len(expected_texts))}
+    for trace_id, text in expected_texts.items():
+        completion = (records.get(trace_id) or engine.calls[trace_id].record(proxy))["completion"]
+        assert (completion.get("content") or "", completion["finish_reason"]) == (text, "stop")
+        assert COUNTS.items() <= completion["usage"].items()
+
+
+@pytest.mark.parametrize("size", [1, 3000], ids=["small", "larger than the buffers"])
+@pytest.mark.parametrize("framed", [True, False], ids=["chunked", "content-length"])
+def test_a_reply_and_the_end_of_its_connection_may_come_together(route, framed, size):
+    engine, _, connect, _ = route
+    body = event("word " * 100) * size
+    call = engine.expect(sends([stream(body) if framed else reply(body)], hang_up=True))
+    with connect() as client:
+        assert client.ask(call, path="/not/captured").read() == body
+
+
+def test_a_chunked_head_without_a_body_does_not_hold_the_connection(engine, client):
+    got = client.ask(engine.expect(STREAM_HEAD), path="/", method="HEAD")
+    assert got.status == 200
+    got.close()
+    assert client.ask(engine.expect()).read() == answer()
+
+
+def test_the_word_chunked_in_another_header_changes_nothing(engine, client):
+    assert (
+        client.ask(engine.expect(reply(b"0\r\n\r\nmore", headers="Note: chunked\r\n"))).read()
+        == b"0\r\n\r\nmore"
+    )
+
+
+def test_an_interim_reply_is_not_taken_for_the_final_one(engine, client):
+    got = client.ask(engine.expect(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + stream(STOP)))
+    assert (got.status, got.read()) == (200, STOP)
+
+
+def test_an_endless_reply_head_gives_502(engine, client):
+    assert client.ask(engine.expect(b"HTTP/1.1 200 OK\r\nLong: " + b"a" * 2**18)).status == 502

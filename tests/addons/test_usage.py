@@ -1,0 +1,110 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.cutting import pieces_of
+from tests.support.tools import ROOT
+from tests.support.wire_engine import DONE, USAGE, event
+from tracetap_addons.chunked import Dechunker
+from tracetap_addons.usage import MAX_ASK_COMMAS, MAX_USAGE_EVENT_BYTES, UsageHider, with_usage_asked
+
+
+@pytest.mark.parametrize(
+    ("sent", "forwarded"),
+    [
+        (
+            b'{ "t": 1.50, "s":"\\u00e9",\n"stream" : true }\n',
+            b'{ "t": 1.50, "s":"\\u00e9",\n"stream" : true ,"stream_options":{"include_usage":true}}\n',
+        ),
+        (
+            b'{"stream_options": null, "stream":true}',
+            b'{"stream_options": {"include_usage":true}, "stream":true}',
+        ),
+        (
+            b'{"stream":true,"stream_options":{"include_usage": false, "x": 1},"t":1.50}',
+            b'{"stream":true,"stream_options":{"include_usage":true,"x":1},"t":1.50}',
+        ),
+    ],
+)
+def test_the_option_is_spliced_in_and_no_other_byte_changes(sent, forwarded):
+    assert with_usage_asked(sent) == forwarded
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"stream":false}',
+        b'{"metadata":{"stream":true}}',
+        b'{"prompt":"\\"stream\\":true"}',
+        b'[{"stream":true}]',
+        b'{"stream":true,}',
+        b'{"stream":true,"stream_options":{"include_usage":true}}',
+        b'{"stream":true,"stream_options":{"include_usage":"yes"}}',
+        b'{"stream":true,"stream_options":{"continuous_usage_stats":true}}',
+        b'{"stream":true,"stream_options":[]}',
+        b'{"tools":[{"stream_options":{}}],"stream":true,"stream_options":{}}',
+        b'{"tools":[{"stream_options":{}}],"stream":true,"stream_\\u006fptions":{}}',
+        b'{"stream":true,"deep":%b}' % (b"[" * 5000 + b"]" * 5000),
+        b'{"stream":true,"wide":[%b0]}' % (b"0," * MAX_ASK_COMMAS),
+    ],
+    ids=lambda body: body[:70].decode(),
+)
+def test_what_needs_no_asking_or_is_unusual_is_left_alone(body):
+    assert with_usage_asked(body) is None
+
+
+WORDS = st.sampled_from(["stream", "stream_options", "include_usage", '"stream":true', "}", "é"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | WORDS, lambda inner: st.dictionaries(WORDS, inner), max_leaves=6
+)
+
+
+@given(st.dictionaries(WORDS, VALUES), st.sampled_from([None, 1]))
+def test_asking_changes_the_meaning_of_nothing_else(fields, indent):
+    request = fields | {"stream": True}
+    asking = with_usage_asked(json.dumps(request, indent=indent).encode())
+    if asking is None:
+        assert "stream_options" in request
+    else:
+        options = (request.get("stream_options") or {}) | {"include_usage": True}
+        assert json.loads(asking) == request | {"stream_options": options}
+
+
+KEPT = [
+    event("你好"),
+    event('{"choices":[],"usage":{"a":1}}'),
+    b": keep-alive\n\n",
+    b'data: {"choices":[],"sglext":{"cached":1},"usage":null}\n\n',
+    b'data:{"choices":[{"delta":{}}],"usage":{"total_tokens":1},"x":{"choices":[]}}\n\n',
+    b'data: {"choices":[],"usage":\n\n',
+    DONE,
+]
+
+
+def hide(pieces):
+    hider = UsageHider()
+    return b"".join(map(hider.feed, pieces)) + hider.held
+
+
+@given(st.lists(st.sampled_from([*KEPT, USAGE])), st.sampled_from([b"\n", b"\r\n", b"\r"]), st.data())
+def test_only_the_usage_event_goes_wherever_the_cuts_fall(events, newline, data):
+    wire = b"".join([*events, b"data: unfinished"]).replace(b"\n", newline)
+    expected = wire.replace(USAGE.replace(b"\n", newline), b"")
+    assert hide(data.draw(pieces_of(wire))) == hide(wire[at : at + 1] for at in range(len(wire))) == expected
+
+
+def test_a_huge_event_is_not_held_back():
+    hider, huge = UsageHider(), event("a" * 2 * MAX_USAGE_EVENT_BYTES)
+    early = hider.feed(huge[:-1])
+    assert len(early) > len(huge) - 10
+    assert early + hider.feed(b"\n" + USAGE + DONE) == huge + DONE
+
+
+def test_vllms_recorded_stream_loses_its_usage_event_alone():
+    recorded = (ROOT / "tests/wire/vllm/chat_stream_usage.response.http").read_bytes()
+    body = Dechunker().feed(recorded.partition(b"\r\n\r\n")[2])
+    *events, usage, done, _ = body.split(b"\n\n")
+    assert b'"usage"' in usage
+    assert hide([body]) == b"\n\n".join([*events, done, b""])
