@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
-from tracetap_exporters.live import LiveTail
 
 from tracetap_addons.logs import log, log_to_stderr
 from tracetap_capture.builder import RecordBuilder
@@ -28,6 +27,7 @@ from tracetap_capture.recorder.service import Recorder
 from tracetap_capture.scrub import RULES_VERSION
 from tracetap_capture.settings import Settings
 from tracetap_exporters.housekeeping import Housekeeper
+from tracetap_exporters.live import LiveTail
 from tracetap_exporters.manifest import EngineFacts, Manifest
 from tracetap_exporters.prometheus import PrometheusExporter
 from tracetap_exporters.segments import SegmentWriter
@@ -46,7 +46,7 @@ class Assembly:
         self._ledger = RecorderLedger(channel.send)
         self._registry = CollectorRegistry()
         ProcessCollector(namespace="tracetap_recorder", registry=self._registry)
-        watcher = ConfigWatcher(start.config_path, start.flags) if start.config_path else None
+        watcher = ConfigWatcher(start.config_path, start.flags, start.settings) if start.config_path else None
         settings = start.settings
         self._close_s = CLOSE_S + settings.s3_shutdown_seconds
 
@@ -56,8 +56,7 @@ class Assembly:
         self._housekeeper = Housekeeper(settings, self._registry)
         self._housekeeper.start()
         self._keys = load_keys(settings.secret.get_secret_value() if settings.secret else None)
-        self._builder = RecordBuilder(settings, self._keys, start.instance)
-        settings = self._catch_up(start)
+        self._builder, settings = self._new_builder(start)
 
         self._writer = SegmentWriter(settings, self._ledger, self._housekeeper, start.first_segment)
         self._live = LiveTail(settings, start.instance)
@@ -94,19 +93,18 @@ class Assembly:
         self._ledger.report()
         self._channel.send(Stop())
 
-    def _catch_up(self, start: Start) -> Settings:
-        """Apply what was edited while no recorder was watching, before the first capture is taken."""
-        if not start.config_path:
-            return start.settings
+    def _new_builder(self, start: Start) -> tuple[RecordBuilder, Settings]:
+        """An edit from when no recorder was watching applies before the first capture is taken."""
         try:
-            settings = reloaded(start.settings, start.config_path, start.flags)
-            if settings != start.settings:
-                self._builder.reconfigure(settings)
+            settings = start.settings
+            if start.config_path:
+                settings = reloaded(settings, start.config_path, start.flags)
+            return RecordBuilder(settings, self._keys, start.instance), settings
         except TracetapError as error:
+            if start.first_segment == 0:  # The sidecar's own start, which a bad setting must stop.
+                raise
             log.error("Keeping the old settings. %s", error)
-            self._ledger.count("reload", "rejected")
-            return start.settings
-        return settings
+            return RecordBuilder(start.settings, self._keys, start.instance), start.settings
 
     def _optional_exporters(self, settings: Settings) -> list[Exporter]:
         """Their libraries cost time and memory, so they are imported only when they are wanted."""
@@ -122,6 +120,11 @@ class Assembly:
         return exporters
 
     def _describe(self, settings: Settings, engine: EngineInfo | None) -> None:
+        facts = (
+            EngineFacts(name=engine.name, version=engine.version, settings=engine.settings)
+            if engine
+            else None
+        )
         self._writer.describe(
             Manifest(
                 instance=self._instance,
@@ -130,8 +133,7 @@ class Assembly:
                 key_id=self._keys.key_id,
                 tokenizer=self._builder.tokenizer_name,
                 scrub_rules_version=RULES_VERSION,
-                engine=engine
-                and EngineFacts(name=engine.name, version=engine.version, settings=engine.settings),
+                engine=facts,
             )
         )
 

@@ -105,7 +105,7 @@ def seal_orphan(store: FolderStore, segment: Segment) -> bool:
     path = store.folder / segment.name
     with suppress(BlockingIOError, FileNotFoundError), locked(path, wait=False) as orphan:
         manifest = store.manifest(segment)
-        if not (manifest and manifest.sha256 == hashlib.file_digest(orphan, "sha256").hexdigest()):  # type: ignore[arg-type]
+        if not (manifest and manifest.sha256 == hashlib.file_digest(orphan, "sha256").hexdigest()):
             orphan.seek(0)
             manifest = Manifest(instance=instance_of(segment.name), complete=False)
             with replacing(path) as file:

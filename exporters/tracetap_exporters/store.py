@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from io import BufferedRandom
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -65,7 +66,7 @@ def after_rewrite(manifest: Manifest, contents: Contents) -> Manifest:
 
 
 @contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[IO[bytes]]:
+def locked(path: Path, *, wait: bool = True) -> Iterator[BufferedRandom]:
     """Hold the lock that writers, uploaders and erasers of a segment share.
 
     Raises FileNotFoundError if the file has gone, and without `wait` BlockingIOError if it is taken.

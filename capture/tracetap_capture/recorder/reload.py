@@ -2,10 +2,12 @@
 
 import logging
 import queue
+import re
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings import MAX_CONFIG_BYTES, Settings, load_settings, read_config
@@ -19,6 +21,12 @@ SETTLE_S = 0.7  # Half a file is often valid YAML, so an edit counts only once i
 RELOADED = {"capture", *ScrubSettings.model_fields, *SelectionSettings.model_fields} - {"secret", "tokenizer"}
 # For these the value that captures less wins, wherever it was set. Each sorts with that value first.
 RESTRAINTS = ("capture", "content", "sample_rate")
+_SETTING_LINE = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
+
+
+class _Look(NamedTuple):
+    config: bytes | None
+    terms: tuple[int, int, int] | None
 
 
 def reloaded(current: Settings, path: Path, flags: dict[str, Any]) -> Settings:
@@ -47,12 +55,12 @@ def reloaded(current: Settings, path: Path, flags: dict[str, Any]) -> Settings:
 
 
 class ConfigWatcher:
-    """Compares the file's bytes, which also sees a ConfigMap's swap of symbolic links."""
+    """Polls the config and the terms file that it names. Polling also sees a ConfigMap's swap of links."""
 
-    def __init__(self, path: Path, flags: dict[str, Any]) -> None:
-        self._path, self._flags = path, flags
-        self._settled = self._read()
-        self._edits: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    def __init__(self, path: Path, flags: dict[str, Any], settings: Settings) -> None:
+        self._path, self._flags, self._terms_path = path, flags, settings.scrub_terms_file
+        self._at_start = self._look()
+        self._edits: queue.SimpleQueue[_Look] = queue.SimpleQueue()
 
     def start(self) -> None:
         threading.Thread(target=self._watch, name="config", daemon=True).start()
@@ -62,31 +70,38 @@ class ConfigWatcher:
         return not self._edits.empty()
 
     def take_edit(self, current: Settings) -> Settings | None:
-        """The settings after the next edit, or None if the file has changed again since."""
-        content = self._edits.get()
+        """The settings after the next edit, or None if a file has changed again since."""
+        edit = self._edits.get()
         try:
-            if not read_config(self._path) and not (content or b"").strip():
-                raise TracetapError(f"{self._path} is empty. For the defaults, write `version: 1`.")
             settings = reloaded(current, self._path, self._flags)
+            # An editor empties the file before it writes, and the defaults would capture everything.
+            if not _SETTING_LINE.search(edit.config or b""):
+                raise TracetapError(f"{self._path} is empty. For the defaults, write `version: 1`.")
         except TracetapError:
-            if self._read() == content:
+            if self._look() == edit:
                 raise
             return None
-        return settings if self._read() == content else None
+        if self._look() != edit:
+            return None
+        self._terms_path = settings.scrub_terms_file
+        return settings
 
     def _watch(self) -> None:
-        latest, since, offered = self._settled, 0.0, True
+        latest, since, offered = self._at_start, 0.0, True
         while True:
             time.sleep(POLL_S)
-            if (content := self._read()) != latest:
-                latest, since, offered = content, time.monotonic(), False
+            if (look := self._look()) != latest:
+                latest, since, offered = look, time.monotonic(), False
             elif not offered and time.monotonic() - since >= SETTLE_S:
                 offered = True
-                self._edits.put(content)
+                self._edits.put(look)
 
-    def _read(self) -> bytes | None:
-        try:
-            with self._path.open("rb") as file:
-                return file.read(min(self._path.stat().st_size, MAX_CONFIG_BYTES) + 1)
-        except OSError:
-            return None
+    def _look(self) -> _Look:
+        config = terms = None
+        with suppress(OSError), self._path.open("rb") as file:
+            config = file.read(min(self._path.stat().st_size, MAX_CONFIG_BYTES) + 1)
+        with suppress(OSError):
+            if self._terms_path:
+                status = self._terms_path.stat()
+                terms = (status.st_ino, status.st_size, status.st_mtime_ns)
+        return _Look(config, terms)
