@@ -40,6 +40,7 @@ class Statistics(_Part):
     flagged: int = 0
     with_text: int = 0
     with_server_metrics: int = 0
+    block_tokens: int | None = None  # of most prefix hashes
     origins: dict[str, int] = {}
     scenarios: dict[str, int] = {}
     flags: dict[str, int] = {}
@@ -60,6 +61,7 @@ class Card(_Part):
     scrubbing_notes: str | None = None
     usage_limits: str | None = None
 
+    mixed_model_versions: bool = False
     length_unit: str | None = None
     tokenizer: str | None = None
     seeds: dict[str, int] = {}
@@ -67,7 +69,7 @@ class Card(_Part):
     sources: list[Source] = []
     content_hash: str | None = None  # SHA-256 of the records, decompressed
     filtered: bool = False
-    thresholds: dict[str, float] = {}
+    thresholds: dict[str, int] = {}
     cleaning: dict[str, int] = {}
     engine_settings: dict[str, Any] = {}
     sample_rate: float = 1

@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from pydantic import BaseModel
@@ -21,7 +22,7 @@ from tracetap_hub.folder import DEFAULT_HUB, RECORDS_FILE
 from tracetap_hub.importers import FORMATS, RECORDS
 from tracetap_hub.importers.cells import BadRow, NoRequest
 from tracetap_hub.importers.context import ImportOptions
-from tracetap_hub.inputs import Part, SegmentPart, is_dataset, locate, parse_line, parts_of, sortable_line
+from tracetap_hub.inputs import Part, SegmentPart, is_dataset, locate, parse_line, parts_of, sort_key
 from tracetap_hub.provenance import OWN, Source
 from tracetap_hub.sorting import sort_lines
 
@@ -104,10 +105,10 @@ def _sortable_lines(part: Part) -> Iterator[bytes]:
     for number, line in part.lines():
         try:
             record = parse_line(number, line)
-            yield sortable_line(record, record)
+            yield b"%b\t%b\n" % (sort_key(record), orjson.dumps(record))
         except NoRequest:
             continue
-        except BadRow as fault:
+        except (BadRow, orjson.JSONEncodeError) as fault:
             raise TracetapError(f"{part.name}, line {number}: {fault}.") from None
 
 
@@ -138,7 +139,7 @@ def _checksum(part: Part) -> tuple[str, Manifest | None]:
     else:
         file = Path(part.name).open("rb")  # noqa: SIM115
     with file:
-        return hashlib.file_digest(file, "sha256").hexdigest(), None  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest(), None
 
 
 def _run_of(place: Path | str) -> _Run | None:
@@ -158,7 +159,7 @@ def _sources(parts: list[Part], run: _Run | None) -> list[Source]:
 def _source(part: Part) -> Source:
     """When in doubt, records count as captured: that is the origin which is never made public."""
     form, origins = FORMATS[part.format], set()
-    for number, line in part.lines():
+    for number, line in () if isinstance(part, SegmentPart) else part.lines():
         try:
             record = parse_line(number, line)
         except BadRow:

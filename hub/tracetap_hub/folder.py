@@ -22,6 +22,7 @@ KINDS = ("flows", "samples", "logs")
 RECORDS_FILE = "records.jsonl.zst"
 CARD_FILE = "card.json"
 INDEX_FILE = "index.sqlite"
+COPIES_FILE = "copies.json"
 _WORK_FOLDER = ".work"
 _NAME_PART = re.compile(r"\w[\w.+-]{0,63}")
 
@@ -45,6 +46,25 @@ class HubFolder:
         self.root = root
         self._work = root / _WORK_FOLDER
         self._is_locked = False
+
+    def exists(self) -> bool:
+        return (self.root / INDEX_FILE).exists() or bool(self.names())
+
+    def require(self) -> None:
+        if not self.exists():
+            raise TracetapError(
+                f"No hub at {self.root}. Name it with --hub, or start one with: tracetap hub add"
+            )
+
+    def refuse_inside(self, path: Path) -> None:
+        """Nothing else may be written where the hub keeps its own files."""
+        root, path = self.root.resolve(), path.resolve()
+        if path == root or any(path.is_relative_to(root / own) for own in (*KINDS, INDEX_FILE, COPIES_FILE)):
+            raise TracetapError(f"{path} belongs to the hub. Choose another --out.")
+
+    def drafts(self) -> list[Path]:
+        """With the lock held, these are the ones whose writers are still at work."""
+        return sorted(self._work.glob("*"))
 
     def place(self, name: str) -> Path:
         """Where a dataset of this name is or would be."""
@@ -102,7 +122,7 @@ class HubFolder:
         with self.locked():
             self.place(name)
             (draft.parent / "name").write_text(name, "utf-8")
-            for path in (*draft.parent.rglob("*"), draft.parent):
+            for path in (*draft.iterdir(), draft, draft.parent / "name", draft.parent):
                 _sync(path)
             draft.parent.rename(draft.parent.with_suffix(".ready"))
             self._settle()

@@ -57,7 +57,11 @@ class FilePart:
                     lines, is_open = json_lines(file, self.path), self.path.suffix == ".open"
                     yield from (line for line in lines if line[1].endswith(b"\n") or not is_open)
                     return
-        yield from import_file(self.path, FORMATS[self.format], self.options)
+        for number, record in import_file(self.path, FORMATS[self.format], self.options):
+            yield (
+                number,
+                record if isinstance(record, BadRow) or "messages" not in record else _encoded(record),
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +140,14 @@ def _folder(folder: Path, options: ImportOptions) -> list[Part]:
     return [*captures, *(_file(path, options) for path in others if _holds_something(path))]
 
 
+def _encoded(record: Record) -> bytes | BadRow:
+    """A conversation's records share their messages, which scrubbing changes in place."""
+    try:
+        return orjson.dumps(record)
+    except orjson.JSONEncodeError as error:
+        return BadRow(f"cannot be stored ({error})")
+
+
 def _holds_something(path: Path) -> bool:
     with opened(path) as file:
         return bool(file.peek(1))
@@ -159,15 +171,7 @@ def parse_line(number: int, line: bytes | Record | BadRow) -> Record:
     return record
 
 
-def sortable_line(record: Record, payload: object) -> bytes:
-    """A key, a tab and the payload as JSON. Such lines sort by arrival; copies of a record share a key."""
-    key = (
-        record["timestamp"],
-        record.get("instance") or "",
-        f"{record['arrival_order']:020}",
-        record["request_id"],
-    )
-    try:
-        return b"%b\t%b\n" % (orjson.dumps(key), orjson.dumps(payload))
-    except orjson.JSONEncodeError as error:
-        raise BadRow(f"cannot be stored ({error})") from None
+def sort_key(record: Record) -> bytes:
+    """Sorts as bytes into order of arrival, and holds no tab or newline. Copies of a record share it."""
+    order = f"{record['arrival_order']:020}"
+    return orjson.dumps((record["timestamp"], record.get("instance") or "", order, record["request_id"]))

@@ -67,6 +67,8 @@ FORMATS = {
             "Apache-2.0",
             "Qwen-Bailian (alibaba-edu/qwen-bailian-usagetraces-anon); Wang et al., ATC 2025",
         ),
+        # Our own exports say where each row came from, so that they cannot pass for the public trace.
+        Format("exported", ("timestamp,input_length,output_length,origin",), traces.mooncake),
         Format(
             "mooncake",
             ("timestamp,input_length,output_length,hash_ids",),

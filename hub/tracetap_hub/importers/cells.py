@@ -41,7 +41,8 @@ class Row:
 
     def __init__(self, line: int, given: Mapping[str, Any] | BadRow, separator: str = ",") -> None:
         self.line, self._separator = line, separator
-        self._fault, self._given = (given, {}) if isinstance(given, BadRow) else (None, given)
+        self._fault = given if isinstance(given, BadRow) else None
+        self._given: Mapping[str, Any] = {} if isinstance(given, BadRow) else given
         self._cells = {column_key(name): value for name, value in self._given.items()}
 
     def keys(self) -> set[str]:
@@ -139,7 +140,7 @@ class DateReader:
         day_first = self._is_day_first(name, text)
         try:
             with warnings.catch_warnings(action="error"):  # It only warns of a zone that it does not know.
-                moment = parser.parse(text[:100], default=datetime.min, dayfirst=day_first)
+                moment: datetime = parser.parse(text[:100], default=datetime.min, dayfirst=day_first)
         except (ValueError, OverflowError, Warning):
             moment = datetime.min
         if moment.year == datetime.min.year or text.replace(".", "", 1).isdecimal():

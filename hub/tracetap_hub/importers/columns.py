@@ -10,11 +10,12 @@ from tracetap_hub.importers.cells import BadRow, Row, column_key
 from tracetap_hub.importers.context import SECONDS_PER_UNIT, Context, ImportOptions, arrival
 
 ENGINE_DURATIONS = ("queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "ttft_ms")
+_MOMENTS = ("queued_ts", "scheduled_ts", "first_token_ts", "last_token_ts")
 _COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 _LABELS = ("model", "model_version", "scenario", "trace_id", "span_id")
 FIELDS = (
     *("timestamp", *_COUNTS, "prompt", "completion", "status", "session_id", "user", "api_key"),
-    *(*_LABELS, "e2e_ms", *ENGINE_DURATIONS),
+    *(*_LABELS, "e2e_ms", *ENGINE_DURATIONS, *_MOMENTS),
 )
 _UNIX_2001_S, _UNIX_2286_S = 1e9, 1e10
 
@@ -91,35 +92,62 @@ class MappedRow:
         return (value := self.label(name)) and self._context.keys.hash(purpose, value)
 
     def millis(self, name: str) -> float | None:
-        if not (column := self._present(name)):
-            return None
-        unit = _column(name, self._context.options)[1] or "ms"
-        return round(self._row.number(column) * SECONDS_PER_UNIT[unit] * 1000, 3)
+        """A column's name can carry its unit: `e2e_s` serves for `e2e_ms`."""
+        column, unit = _column(name, self._context.options)
+        spellings = (
+            [f"{name.removesuffix('ms')}{u}" for u in SECONDS_PER_UNIT] if column == name else [column]
+        )
+        for column in (spelling for spelling in spellings if self._row.get(spelling) is not None):
+            unit = unit or _unit_in(column) or "ms"
+            return round(self._row.number(column) * SECONDS_PER_UNIT[unit] * 1000, 3)
+        return None
 
     def engine_durations(self) -> dict[str, float]:
-        return {name: value for name in ENGINE_DURATIONS if (value := self.millis(name)) is not None}
+        """As the row gives them, else between the moments that it gives."""
+        durations = {name: value for name in ENGINE_DURATIONS if (value := self.millis(name)) is not None}
+        moments = [self._moment_s(name) for name in _MOMENTS]
+        for name, start, end in zip(ENGINE_DURATIONS, moments, moments[1:], strict=False):
+            if start is not None and end is not None:
+                if end < start:
+                    raise BadRow(f"its times are not in the order {', '.join(_MOMENTS)}")
+                durations.setdefault(name, round((end - start) * 1000, 3))
+        return durations
+
+    def _moment_s(self, name: str) -> float | None:
+        return self._time_s(name) if self._present(name) else None
 
     def arrival(self) -> tuple[float, list[str]]:
         """Unix time, and the flags that qualify it."""
-        column, unit = _column("timestamp", self._context.options)
+        column = _column("timestamp", self._context.options)[0]
         if column_key(column) not in self._row.keys() | self._context.head[0].keys():
             return self._context.next_conversation_s(), ["simulated_arrival", "relative_time"]
+        at_s = self._time_s("timestamp")
+        return at_s, ["relative_time"] if at_s < _UNIX_2001_S else []
+
+    def _time_s(self, name: str) -> float:
+        column, unit = _column(name, self._context.options)
         try:
             number = self._row.number(column)
         except BadRow:
-            return self._context.unix_s(column, self._row.need(column)), []
+            return self._context.unix_s(column, self._row.need(column))
         # Unix time shows its unit by its size. Time from a start does not.
         fitting = (u for u, size in SECONDS_PER_UNIT.items() if _UNIX_2001_S <= number * size < _UNIX_2286_S)
-        if not (unit := unit or self._context.options.time_unit or next(fitting, None)):
+        if not (unit := unit or _unit_in(column) or next(fitting, self._context.options.time_unit)):
             raise BadRow(f"{column} is a number of unknown unit: give hub add --time-unit s, ms, us or ns")
-        at_s = number * SECONDS_PER_UNIT[unit]
-        return at_s, ["relative_time"] if at_s < _UNIX_2001_S else []
+        return number * SECONDS_PER_UNIT[unit]
 
 
 def _column(name: str, options: ImportOptions) -> tuple[str, str | None]:
     given = options.columns.get(name, name)
     column, _, unit = given.rpartition(":")
     return (column, unit) if column and unit in SECONDS_PER_UNIT else (given, None)
+
+
+def _unit_in(column: str) -> str | None:
+    """From a name such as `latency_ms` or `Latency (s)`."""
+    *words, last = re.split(r"[\W_]+", column.lower().rstrip(")] "))
+    last = "s" if last in ("sec", "secs", "seconds") else last
+    return last if words and last in SECONDS_PER_UNIT else None
 
 
 def _known(values: dict[str, Any]) -> dict[str, Any] | None:

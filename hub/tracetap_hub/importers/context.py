@@ -8,6 +8,7 @@ from datetime import UTC, tzinfo
 from functools import cached_property
 from typing import Any, cast
 
+from tracetap_capture.errors import TracetapError
 from tracetap_capture.fields import format_timestamp
 from tracetap_capture.keys import Keys, load_keys
 from tracetap_capture.record import Record, Usage
@@ -28,6 +29,12 @@ class ImportOptions:
     seed: int = 0
     conversations_per_s: float = 1.0  # for sets without times
     secret: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.time_unit not in (None, *SECONDS_PER_UNIT):
+            raise TracetapError(
+                f"No time unit '{self.time_unit}'. Choose from: {', '.join(SECONDS_PER_UNIT)}."
+            )
 
 
 class Context:

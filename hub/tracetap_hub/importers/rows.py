@@ -16,7 +16,7 @@ import orjson
 import zstandard
 
 from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_exporters.jsonl import MAX_LINE_BYTES, _Inflater, read_lines
+from tracetap_exporters.jsonl import MAX_LINE_BYTES, Inflater, read_lines
 from tracetap_hub.importers.cells import BadRow, Row, column_key
 
 MAX_TITLE_LINES = 50
@@ -59,7 +59,7 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
         if magic.startswith(b"\x1f\x8b"):
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=raw))
         elif magic.startswith(zstandard.FRAME_HEADER) or magic[1:4] == b"\x2a\x4d\x18":  # a skippable frame
-            stream = cast(IO[bytes], _Inflater(raw, may_be_open=path.suffix == ".open"))
+            stream = cast(IO[bytes], Inflater(raw, may_be_open=path.suffix == ".open"))
         try:
             yield io.BufferedReader(cast(io.RawIOBase, stream), _PEEK_BYTES)
         except (zstandard.ZstdError, gzip.BadGzipFile, zlib.error, EOFError) as error:

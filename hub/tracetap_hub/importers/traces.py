@@ -42,13 +42,14 @@ def burstgpt(row: Row, context: Context) -> Iterator[Record]:
 def mooncake(row: Row, context: Context) -> Iterator[Record]:
     """Also what AIPerf reads, and GuideLLM, whose times are seconds."""
     time, unit = row.number("timestamp"), context.options.time_unit
+    if row.get("origin") and isinstance(row.raw("timestamp"), float):  # our export for GuideLLM
+        unit = unit or "s"
     if not unit and not time.is_integer():
         raise BadRow("timestamp has a fraction, so it may be seconds: give hub add --time-unit s or ms")
     context.block_size = context.block_size or _block_size(context.head)
     yield arrival(
         time * SECONDS_PER_UNIT[unit or "ms"],
         RELATIVE,
-        # Our exports say where a row came from, so that it cannot pass for the public trace.
         origin=row.get("origin") if row.get("origin") in ("captured", "synthetic") else None,
         completion=counted(row.count("input_length"), row.count("output_length")),
         prefix=_prefix(row, context, context.block_size),

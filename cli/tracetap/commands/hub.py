@@ -1,0 +1,217 @@
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracetap.commands.hub_add import ConfigFlag, NoTextFlag, add
+from tracetap.data_flags import DEFAULT_HUB, HubFlag
+from tracetap.output import JsonFlag, print_json, print_table, progress, remark
+from tracetap_capture.errors import TracetapError
+from tracetap_hub.folder import HubFolder
+
+TABLE_ROWS = 50
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="KIND/SOURCE/SCENARIO/DATE")]
+
+hub = typer.Typer(no_args_is_help=True, help="Make, find, export and publish datasets.")
+hub.command()(add)
+
+
+@hub.callback()
+def _before_the_command(context: typer.Context, hub: HubFlag = DEFAULT_HUB) -> None:
+    # --hub may stand before the command as well as after it.
+    context.default_map = {str(context.invoked_subcommand): {"hub": hub}}
+
+
+@hub.command()
+def ls(
+    prefix: Annotated[str, typer.Argument(help="The start of the names to list, such as flows/prod.")] = "",
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+) -> None:
+    """List the datasets."""
+    from tracetap_hub.query import list_datasets
+
+    datasets = list_datasets(HubFolder(hub), prefix)
+    if json:
+        print_json(datasets)
+    elif datasets:
+        columns = ["name", "requests", "mean_input", "mean_output", "unit", "licence"]
+        print_table([c.replace("_", " ") for c in columns], ([row[c] for c in columns] for row in datasets))
+    if not datasets:
+        remark(f"No datasets in {hub / prefix}. See: tracetap hub add --help")
+
+
+@hub.command()
+def show(name: NameArgument, hub: HubFlag = DEFAULT_HUB, json: JsonFlag = False) -> None:
+    """Print a dataset's card."""
+    from tracetap_hub import card_page
+    from tracetap_hub.card import read_card
+
+    card = read_card(HubFolder(hub).find(name))
+    if json:
+        print_json(card.model_dump())
+        return
+    print_table(["item", card.name], card_page.required_items(card) + card_page.further_items(card))
+    if card.statistics and card.statistics.strata:
+        print_table(["stratum, in tokens", "requests"], card.statistics.strata.items())
+    print_table(["cleaning step", "requests"], card.cleaning.items())
+    for warning in card_page.warnings(card):
+        remark(warning, "yellow")
+
+
+@hub.command()
+def query(
+    sql: Annotated[
+        str | None, typer.Argument(metavar="[SQL]", help="A SELECT on the tables requests and datasets.")
+    ] = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A dataset, or a start such as flows/prod.")
+    ] = None,
+    scenario: Annotated[str | None, typer.Option(help="Such as chat or code.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="One conversation.")] = None,
+    trace_id: Annotated[str | None, typer.Option(metavar="ID", help="One trace.")] = None,
+    flag: Annotated[str | None, typer.Option(help="Such as error or outlier_long.")] = None,
+    min_input: Annotated[
+        int | None, typer.Option(metavar="TOKENS", help="At least this long a prompt.")
+    ] = None,
+    max_input: Annotated[
+        int | None, typer.Option(metavar="TOKENS", help="At most this long a prompt.")
+    ] = None,
+    min_output: Annotated[
+        int | None, typer.Option(metavar="TOKENS", help="At least this long a reply.")
+    ] = None,
+    max_output: Annotated[
+        int | None, typer.Option(metavar="TOKENS", help="At most this long a reply.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Arrived at or after this.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Arrived before this.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="A further condition.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=2**53, help=f"The most rows. A table stops at {TABLE_ROWS}."),
+    ] = None,
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+) -> None:
+    """Find requests in the index, by filters or read-only SQL."""
+    from tracetap_hub.query import answer, filter_sql
+
+    filters = {
+        "dataset": dataset,
+        "scenario": scenario,
+        "session": session,
+        "trace_id": trace_id,
+        "flag": flag,
+    }
+    bounds = {
+        "min_input": min_input,
+        "max_input": max_input,
+        "min_output": min_output,
+        "max_output": max_output,
+    }
+    filtered, values = filter_sql({**filters, **bounds, "since": since, "until": until}, where)
+    if sql and (values or where):
+        raise TracetapError("Give SQL or filters, not both.")
+    with answer(HubFolder(hub), sql or filtered, values) as (columns, rows):
+        if json:
+            _print_json_list(dict(zip(columns, row, strict=True)) for row in islice(rows, limit))
+            return
+        print_table(columns, islice(rows, limit or TABLE_ROWS))
+        if next(rows, None):
+            remark("There are more rows. Use --limit N, or --json for all.")
+
+
+def _print_json_list(rows: Iterable[object]) -> None:
+    """One row a line, without holding them all."""
+    separator = "["
+    for row in rows:
+        print(separator, end="", flush=True)
+        print_json(row, indent=False)
+        separator = ","
+    print("[]" if separator == "[" else "]")
+
+
+@hub.command()
+def export(
+    name: NameArgument,
+    format: Annotated[
+        str, typer.Option(metavar="jsonl|parquet|aiperf|guidellm|vidur", help="What to write.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A file; for Parquet, a folder.")],
+    with_flagged: Annotated[bool, typer.Option("--all", help="Errors, aborts and outliers too.")] = False,
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+) -> None:
+    """Write a dataset for another tool."""
+    from tracetap_hub.exports import FLAGGED, export
+
+    with progress() as report:
+        done = export(HubFolder(hub), name, format, out, with_flagged=with_flagged, progress=report)
+    if json:
+        print_json(done)
+    remark(f"Wrote {done.written:,} requests to {out}.")
+    for reason, count in done.left_out.items():
+        remark(f"Left out {count:,} {reason}{'; --all keeps them' if reason == FLAGGED else ''}.", "yellow")
+    if done.usage:
+        remark(f"Load it with: {done.usage}")
+
+
+@hub.command()
+def publish(
+    name: NameArgument,
+    tier: Annotated[str, typer.Option(metavar="public|registered|internal", help="Who may read it.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The tier's folder. It can hold many datasets.")],
+    no_text: NoTextFlag = False,
+    config: ConfigFlag = None,
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+) -> None:
+    """Write a dataset into a tier's folder, with checksums and a catalogue page."""
+    from tracetap_capture.settings import load_section
+    from tracetap_hub import card_page
+    from tracetap_hub.cleaning.cleaner import CleaningSettings
+    from tracetap_hub.publishing import publish
+
+    settings = load_section(CleaningSettings, config, content="none" if no_text else None)
+    with progress() as report:
+        card = publish(HubFolder(hub), name, tier, out, settings, report)
+    if json:
+        print_json(card.model_dump())
+    for warning in card_page.warnings(card):
+        remark(warning, "yellow")
+    remark(f"Published {card.name} in the {card.tier} tier. Open {out / 'index.html'}")
+
+
+@hub.command()
+def check(
+    datasets: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME_OR_FOLDER]...", help="By default, the whole hub.")
+    ] = None,
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+) -> None:
+    """Check datasets against the contribution spec."""
+    from tracetap_hub.check import check_all
+
+    with progress() as report:
+        results = check_all(HubFolder(hub), datasets or [], report)
+    if json:
+        print_json(results)
+    else:
+        rows = [(r.dataset, line) for r in results for line in r.problems or [" ".join(["ok.", *r.warnings])]]
+        print_table(["dataset", "result"], rows)
+    if any(result.problems for result in results):
+        raise typer.Exit(1)
+
+
+@hub.command()
+def reindex(hub: HubFlag = DEFAULT_HUB) -> None:
+    """Rebuild the index from the datasets' files."""
+    from tracetap_hub import index
+
+    with progress() as report:
+        index.reindex(HubFolder(hub), report)
+    remark(f"Rebuilt the index of {hub}.")

@@ -1,0 +1,107 @@
+"""Removing records from a hub: its datasets, cards, index, and the copies that it can still reach.
+
+Each dataset and each file changes atomically, and nothing is remembered between them: after a kill, the same
+command finishes the job.
+"""
+
+import glob
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracetap_capture.errors import TracetapError, require_extra
+from tracetap_capture.record import Record
+from tracetap_exporters.jsonl import read_records, write_records
+from tracetap_hub import index
+from tracetap_hub.card import read_card
+from tracetap_hub.copies import Copy, copies_of
+from tracetap_hub.dataset import write_dataset
+from tracetap_hub.exports import parquet
+from tracetap_hub.folder import RECORDS_FILE, HubFolder
+
+type Matches = Callable[[Record], bool]
+
+
+@dataclass(slots=True)
+class HubErasure:
+    """Counts are of records that were removed or, without `apply`, that would be."""
+
+    datasets: dict[str, int] = field(default_factory=dict)
+    copies: dict[str, int] = field(default_factory=dict)  # JSONL and Parquet exports, by path
+    unchanged: dict[str, str] = field(default_factory=dict)  # What may still hold such records, and the cure.
+
+
+def is_hub(path: str | Path) -> bool:
+    return Path(path).is_dir() and HubFolder(Path(path)).exists()
+
+
+def erase_from_hub(hub: str | Path, matches: Matches, apply: bool) -> HubErasure:
+    require_extra("data", "matplotlib", "pyarrow")
+    folder, erasure = HubFolder(Path(hub)), HubErasure()
+    with folder.locked():  # Taking the lock also removes what killed writers left.
+        for name in folder.names():
+            try:
+                if count := _erase_from_dataset(folder, name, matches, apply):
+                    erasure.datasets[name] = count
+            except TracetapError as error:
+                erasure.unchanged[str(folder.root / name)] = str(error)
+        hashes = index.content_hashes(folder)
+        for copy in copies_of(folder):
+            is_outdated = copy.dataset in erasure.datasets or hashes.get(copy.dataset) != copy.content_hash
+            _erase_from_copy(copy, is_outdated, matches, apply, erasure)
+        for draft in folder.drafts():
+            erasure.unchanged[str(draft)] = "A dataset is being added. Erase again when it is in."
+    return erasure
+
+
+def _erase_from_dataset(hub: HubFolder, name: str, matches: Matches, apply: bool) -> int:
+    path = hub.place(name) / RECORDS_FILE
+    count = sum(map(matches, read_records(path))) if path.exists() else 0
+    if count and apply:
+        card = read_card(path.parent)
+        card.cleaning["erased since"] = card.cleaning.get("erased since", 0) + count
+        with hub.draft() as draft:
+            others = (record for record in read_records(path) if not matches(record))
+            write_dataset(draft, index.staging(draft, name, others), card)
+            index.commit(hub, draft, name)
+    return count
+
+
+def _erase_from_copy(
+    copy: Copy, is_outdated: bool, matches: Matches, apply: bool, erasure: HubErasure
+) -> None:
+    place = str(copy.path)
+    if apply:
+        _discard_drafts(copy)
+    if copy.path.exists() and copy.form in ("jsonl", "parquet"):
+        try:
+            if count := _erase_from_files(copy, matches, apply):
+                erasure.copies[place] = count
+        except (TracetapError, OSError) as error:
+            erasure.unchanged[place] = str(error)
+    elif is_outdated and not copy.path.exists():
+        erasure.unchanged[place] = f"This copy of {copy.dataset} was moved or deleted. Follow it up."
+    elif is_outdated and copy.form == "publication":
+        erasure.unchanged[place] = f"Publish {copy.dataset} again, and tell those who fetched it."
+    elif is_outdated:
+        erasure.unchanged[place] = f"The {copy.form} format holds no ids. Export {copy.dataset} again."
+
+
+def _erase_from_files(copy: Copy, matches: Matches, apply: bool) -> int:
+    if copy.form == "parquet":
+        return sum(parquet.erase(path, matches, apply) for path in sorted(copy.path.rglob("*.parquet")))
+    count = sum(map(matches, read_records(copy.path)))
+    if count and apply:
+        write_records(copy.path, (record for record in read_records(copy.path) if not matches(record)))
+    return count
+
+
+def _discard_drafts(copy: Copy) -> None:
+    """Those of an export or an erasure that was killed. Both hold the hub's lock, so none is in use."""
+    if copy.form == "parquet":
+        parquet.discard_leftovers(copy.path)
+        drafts = copy.path.rglob(".*.parquet.*.tmp")
+    else:
+        drafts = copy.path.parent.glob(f".{glob.escape(copy.path.name)}.*.tmp")
+    for draft in list(drafts):
+        draft.unlink()

@@ -1,0 +1,134 @@
+"""Parquet, partitioned by date and scenario, in the types that pandas, DuckDB and Spark all read."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tracetap_capture import fields
+from tracetap_capture.errors import TracetapError, require_extra
+from tracetap_capture.record import Record
+from tracetap_exporters.jsonl import replacing
+from tracetap_hub.card import Card
+
+GROUP_ROWS, GROUP_BYTES = 50_000, 32 * 2**20
+MARKER_FILE = "_TRACETAP"  # Readers pass over names that start with an underscore.
+_ERASE_BATCH_ROWS = 2000
+_MAX_FOLDER_CHARS = 64
+
+
+def _at(path: str) -> Callable[[Record], Any]:
+    return partial(fields.lookup, path=path)
+
+
+def _columns() -> dict[str, tuple[Any, Callable[[Record], Any]]]:
+    """Spark refuses nanoseconds, and turns unsigned integers into decimals."""
+    import pyarrow as pa
+
+    text, whole, real = pa.string(), pa.int64(), pa.float64()
+    return {
+        "request_id": (text, _at("request_id")),
+        "timestamp": (pa.timestamp("us", "UTC"), lambda record: datetime.fromisoformat(record["timestamp"])),
+        "offset_ms": (real, _at("offset_ms")),
+        **{name: (text, _at(name)) for name in ("trace_id", "session_id", "model", "model_version")},
+        "prompt_tokens": (whole, fields.prompt_tokens),
+        "completion_tokens": (whole, fields.completion_tokens),
+        "cached_tokens": (whole, _at("completion.usage.cached_tokens")),
+        "finish_reason": (text, fields.finish_reason),
+        "status": (whole, _at("status")),
+        "ttft_ms": (real, fields.ttft_ms),
+        "e2e_ms": (real, _at("timing.e2e_ms")),
+        **{
+            name: (real, _at(f"server_metrics.{name}"))
+            for name in ("queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "gpu_util")
+        },
+        "flagged": (pa.bool_(), fields.is_flagged),
+        "flags": (pa.list_(text), lambda record: record.get("flags") or []),
+        "record": (text, lambda record: orjson.dumps(record).decode()),
+        "date": (text, lambda record: record["timestamp"][:10]),
+        "scenario": (text, lambda record: (record.get("scenario") or "unknown")[:_MAX_FOLDER_CHARS]),
+    }
+
+
+def write(records: Iterator[Record], folder: Path, _: Card) -> None:
+    require_extra("data", "pyarrow")
+    import pyarrow as pa
+    import pyarrow.dataset
+
+    if folder.exists() and not (
+        folder.is_dir() and ((folder / MARKER_FILE).exists() or not any(folder.iterdir()))
+    ):
+        raise TracetapError(f"{folder} exists and is not an earlier Parquet export. Choose another --out.")
+    columns = _columns()
+    schema = pa.schema({name: kind for name, (kind, _) in columns.items()})
+    draft, replaced = leftovers(folder)
+    discard_leftovers(folder)
+    try:
+        for number, group in enumerate(_groups(records, columns)):
+            pyarrow.dataset.write_dataset(
+                pa.table(group, schema),
+                draft,
+                format="parquet",
+                file_options=pyarrow.dataset.ParquetFileFormat().make_write_options(compression="zstd"),
+                partitioning=["date", "scenario"],
+                partitioning_flavor="hive",
+                basename_template=f"part-{number:05}-{{i}}.parquet",
+                existing_data_behavior="overwrite_or_ignore",
+                max_partitions=GROUP_ROWS,
+                use_threads=False,  # keeps the order of arrival
+            )
+        (draft / MARKER_FILE).touch()
+        if folder.exists():
+            folder.rename(replaced)
+        draft.rename(folder)
+    finally:
+        discard_leftovers(folder)
+
+
+def leftovers(folder: Path) -> tuple[Path, Path]:
+    folder = folder.resolve()
+    return folder.with_name(f".{folder.name}.draft"), folder.with_name(f".{folder.name}.replaced")
+
+
+def discard_leftovers(folder: Path) -> None:
+    for path in leftovers(folder):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def erase(path: Path, matches: Callable[[Record], bool], apply: bool) -> int:
+    """Count one file's matching rows and, with `apply`, write it again without them."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as source:
+            batches = source.iter_batches(_ERASE_BATCH_ROWS, columns=["record"])
+            stays = [
+                not matches(orjson.loads(text)) for batch in batches for text in batch["record"].to_pylist()
+            ]
+            if apply and not any(stays):
+                path.unlink()
+            elif apply and not all(stays):
+                with replacing(path) as file:
+                    pyarrow.parquet.write_table(source.read().filter(stays), file, compression="zstd")
+    except (pa.ArrowException, KeyError, orjson.JSONDecodeError):
+        raise TracetapError(f"{path} is damaged, or no longer as it was exported.") from None
+    return stays.count(False)
+
+
+def _groups(records: Iterator[Record], columns: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:
+    group: dict[str, list[Any]] = {name: [] for name in columns}
+    size = 0
+    for record in records:
+        for name, (_, value_of) in columns.items():
+            group[name].append(value_of(record))
+        size += len(group["record"][-1])
+        if size >= GROUP_BYTES or len(group["record"]) == GROUP_ROWS:
+            yield group
+            group, size = {name: [] for name in columns}, 0
+    if group["record"]:
+        yield group

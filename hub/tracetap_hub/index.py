@@ -1,0 +1,160 @@
+"""The SQLite index. It only repeats the datasets' files, and catches up with them whenever it is opened."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.progress import Progress, no_progress
+from tracetap_hub.folder import CARD_FILE, INDEX_FILE, RECORDS_FILE, HubFolder
+from tracetap_hub.scratch import scratch_database
+
+if TYPE_CHECKING:
+    from tracetap_capture.record import Record
+
+BUSY_TIMEOUT_S = 600
+STAGED_FILE = "rows.sqlite"
+_BATCH_ROWS = 2000
+_REQUESTS = """CREATE TABLE requests (
+    dataset TEXT NOT NULL, scenario TEXT, prompt_tokens INTEGER, completion_tokens INTEGER,
+    flagged INTEGER NOT NULL, timestamp TEXT NOT NULL, flags TEXT,
+    request_id TEXT NOT NULL, trace_id TEXT, session_id TEXT)"""
+_INSERT = f"INSERT INTO requests VALUES ({', '.join('?' * 10)})"
+# Append only. The index's version, in `user_version`, is how many of these it has had.
+MIGRATIONS = (
+    f"""CREATE TABLE datasets (
+        name TEXT PRIMARY KEY, kind TEXT, requests INTEGER, start TEXT, end TEXT, mean_input REAL,
+        mean_output REAL, unit TEXT, model_version TEXT, licence TEXT, content_hash TEXT, card TEXT);
+    {_REQUESTS};
+    CREATE INDEX by_dataset ON requests (dataset, scenario, flagged, prompt_tokens, completion_tokens);""",
+)
+
+
+@contextmanager
+def reading(hub: HubFolder) -> Iterator[sqlite3.Connection]:
+    """A connection that cannot write, to an index that agrees with the files."""
+    hub.require()
+    if not _is_current(hub):
+        with _writing(hub) as database:
+            _catch_up(hub, database)
+    with _connect(hub, "ro") as database:
+        yield database
+
+
+def content_hashes(hub: HubFolder) -> dict[str, str]:
+    with reading(hub) as database:
+        return dict(database.execute("SELECT name, content_hash FROM datasets"))
+
+
+def reindex(hub: HubFolder, progress: Progress = no_progress) -> None:
+    hub.require()
+    with hub.locked():
+        for name in (INDEX_FILE, f"{INDEX_FILE}-journal"):
+            (hub.root / name).unlink(missing_ok=True)
+        with _writing(hub) as database:
+            _catch_up(hub, database, progress)
+
+
+def staging(draft: Path, name: str, records: Iterable["Record"]) -> Iterator["Record"]:
+    """Pass records on while their rows are set aside for `commit`, which then need not read them again."""
+    from tracetap_hub.index_rows import request_row
+
+    with closing(scratch_database(draft.parent / STAGED_FILE)) as database, database:
+        database.execute(_REQUESTS)
+        rows = []
+        for record in records:
+            rows.append(request_row(name, record))
+            yield record
+            if len(rows) == _BATCH_ROWS:
+                database.executemany(_INSERT, rows)
+                rows.clear()
+        database.executemany(_INSERT, rows)
+
+
+def commit(hub: HubFolder, draft: Path, name: str) -> None:
+    """Put a staged draft into the hub and the index. After a kill between the two, the index catches up."""
+    from tracetap_hub.index_rows import dataset_row
+
+    with _writing(hub) as database:
+        database.execute("ATTACH ? AS staged", (str(draft.parent / STAGED_FILE),))
+        with database:
+            _forget(database, name)
+            if (draft / CARD_FILE).exists():
+                database.execute("INSERT INTO main.requests SELECT * FROM staged.requests")
+                _put_dataset(database, dataset_row(name, draft))
+        database.execute("DETACH staged")
+        hub.commit(draft, name)
+
+
+@contextmanager
+def _connect(hub: HubFolder, mode: str) -> Iterator[sqlite3.Connection]:
+    path = hub.root / INDEX_FILE
+    try:
+        uri = f"{path.absolute().as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(uri, BUSY_TIMEOUT_S, uri=True)) as database:
+            if (version := _version(database)) > len(MIGRATIONS):
+                raise TracetapError(
+                    f"{path} has version {version}; this tracetap reads {len(MIGRATIONS)}. Upgrade it."
+                )
+            yield database
+    except sqlite3.DatabaseError as error:
+        raise TracetapError(f"Cannot use {path}: {error}. To rebuild it: tracetap hub reindex") from None
+
+
+@contextmanager
+def _writing(hub: HubFolder) -> Iterator[sqlite3.Connection]:
+    with hub.locked(), _connect(hub, "rwc") as database:
+        database.execute("PRAGMA secure_delete = ON")  # Erased ids must not linger in free pages.
+        for version in range(_version(database), len(MIGRATIONS)):
+            database.executescript(
+                f"BEGIN; {MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT"
+            )
+        yield database
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _cards(hub: HubFolder) -> dict[str, str]:
+    return {name: (hub.root / name / CARD_FILE).read_text("utf-8-sig", "replace") for name in hub.names()}
+
+
+def _is_current(hub: HubFolder) -> bool:
+    # A journal is a write in progress, or one that was killed and that only a writer can roll back.
+    if not (hub.root / INDEX_FILE).exists() or (hub.root / f"{INDEX_FILE}-journal").exists():
+        return False
+    with _connect(hub, "ro") as database:
+        if _version(database) < len(MIGRATIONS):
+            return False
+        return dict(database.execute("SELECT name, card FROM datasets")) == _cards(hub)
+
+
+def _catch_up(hub: HubFolder, database: sqlite3.Connection, progress: Progress = no_progress) -> None:
+    from tracetap_exporters.jsonl import read_records
+    from tracetap_hub.index_rows import dataset_row, request_row
+
+    names, indexed = hub.names(), dict(database.execute("SELECT name, content_hash FROM datasets"))
+    with database:
+        for name in indexed.keys() - names:
+            _forget(database, name)
+    for done, name in enumerate(names):
+        progress("Indexing", done, len(names))
+        row, path = dataset_row(name, hub.root / name), hub.root / name / RECORDS_FILE
+        with database:
+            if indexed.get(name, "") != row["content_hash"]:
+                _forget(database, name)
+                records = read_records(path) if path.exists() else ()
+                database.executemany(_INSERT, (request_row(name, record) for record in records))
+            _put_dataset(database, row)
+
+
+def _put_dataset(database: sqlite3.Connection, row: dict[str, object]) -> None:
+    database.execute(f"REPLACE INTO datasets ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+
+
+def _forget(database: sqlite3.Connection, name: str) -> None:
+    database.execute("DELETE FROM main.requests WHERE dataset = ?", (name,))
+    database.execute("DELETE FROM datasets WHERE name = ?", (name,))

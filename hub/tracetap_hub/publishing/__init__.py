@@ -1,0 +1,108 @@
+"""Publishing a dataset into one tier's folder, which is laid out like a hub and can be served as it is."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracetap_capture.errors import TracetapError, require_extra
+from tracetap_capture.keys import Keys, load_keys
+from tracetap_capture.progress import Progress, no_progress
+from tracetap_capture.record import Record
+from tracetap_capture.scrub import RULES_VERSION, Scrubber
+from tracetap_hub.card import Card, TimeRange, read_card
+from tracetap_hub.cleaning.cleaner import CleaningSettings
+from tracetap_hub.copies import note_copy
+from tracetap_hub.dataset import completed, verified_records, write_card, write_dataset
+from tracetap_hub.folder import HubFolder
+from tracetap_hub.publishing import catalogue, tiers
+from tracetap_hub.publishing.tiers import PUBLIC, REGISTERED, TIERS, Tier
+from tracetap_hub.statistics import Tally
+
+
+def publish(
+    hub: HubFolder,
+    name: str,
+    tier_name: str,
+    out: Path,
+    settings: CleaningSettings,
+    progress: Progress = no_progress,
+) -> Card:
+    """The published card. With `content: none` in the settings, the text is left out."""
+    require_extra("data", "matplotlib", "jinja2")
+    if not (tier := TIERS.get(tier_name.lower())):
+        raise TracetapError(f"No tier '{tier_name}'. Choose from: {', '.join(TIERS)}.")
+    folder = hub.find(name)
+    card = read_card(folder).model_copy(update={"name": name.removesuffix("/")})
+    tiers.refuse_unfit(card, tier)
+    hub.refuse_inside(out)
+    catalogue.refuse_other_contents(out, tier)
+    keys = load_keys(settings.secret.get_secret_value() if settings.secret else None)
+    had_text = not card.statistics or card.statistics.with_text > 0
+    keeps_text = had_text and tier is not PUBLIC and settings.content == "scrubbed"
+    scrubber = _scrubber(keys, settings, keeps_text=keeps_text)
+    stated = tiers.published_card(card, tier, _scrubbing_notes(tier, had_text, keeps_text))
+    records, target = _counted(verified_records(folder, card), card, progress), HubFolder(out)
+    with target.draft() as draft:
+        if tiers.is_aggregated(card, tier):
+            published = _write_statistics(draft, tiers.aggregated_records(records, card, scrubber), stated)
+        else:
+            # The same input gives the same bytes, and no two publications share a key.
+            own_keys = Keys(
+                keys.derive(f"publish/{tier.name}/{keeps_text}/{card.name}/{card.content_hash}").hex()
+            )
+            written = write_dataset(
+                draft, tiers.published_records(records, card, tier, scrubber, own_keys), stated
+            )
+            assert written
+            published = written
+            if os.access(hub.root, os.W_OK):
+                note_copy(hub, out / card.name, "publication", card)
+        with target.locked():
+            catalogue.claim(out, tier)
+            target.commit(draft, card.name)
+            catalogue.write(target, tier)
+    return published
+
+
+def _scrubber(keys: Keys, settings: CleaningSettings, *, keeps_text: bool) -> Scrubber:
+    if not keeps_text:
+        return Scrubber(keys, settings.model_copy(update={"content": "none"}))
+    try:
+        return Scrubber(keys, settings, names=True)
+    except TracetapError as error:
+        raise TracetapError(f"{str(error).rstrip('.')}. Or publish with --no-text.") from None
+
+
+def _scrubbing_notes(tier: Tier, had_text: bool, keeps_text: bool) -> str:
+    if keeps_text:
+        text = (
+            f"All text was scanned by rules (version {RULES_VERSION}) and by a name model, and what they "
+            "found was replaced by placeholders. Both miss things: it is pseudonymised, not anonymous."
+        )
+    else:
+        text = "All text was left out." if had_text else "There is no text, only times and sizes."
+    if tier is REGISTERED:
+        text += " Ids are new. Placeholders, and hashes of hidden text, hold only within a conversation."
+    return text
+
+
+def _counted(records: Iterator[Record], card: Card, progress: Progress) -> Iterator[Record]:
+    for done, record in enumerate(records):
+        if done % 100 == 0:
+            progress("Publishing", done, card.request_count)
+        yield record
+
+
+def _write_statistics(folder: Path, records: Iterator[Record], card: Card) -> Card:
+    """A card without records, and without the moment of any one request."""
+    tally = Tally(with_strata=False)
+    for record in records:
+        tally.add(record)
+    card = completed(card, tally)
+    assert card.time_range
+    assert card.statistics
+    card.time_range = TimeRange(start=card.time_range.start[:10], end=card.time_range.end[:10])
+    card.content_hash = f"sha256:{hashlib.sha256(card.statistics.model_dump_json().encode()).hexdigest()}"
+    card.notes = [*card.notes, "Statistics only: the requests themselves are not public."]
+    return write_card(folder, card, tally, with_load=False)

@@ -1,0 +1,78 @@
+"""What stands at the top of a publication: its tier, its terms, a static page, and checksums of it all."""
+
+import hashlib
+from importlib.resources import files
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from tracetap_capture.errors import TracetapError
+from tracetap_exporters.jsonl import replacing
+from tracetap_hub import card_page
+from tracetap_hub.card import Card, read_card
+from tracetap_hub.documents import read_document, write_document
+from tracetap_hub.folder import HubFolder
+from tracetap_hub.publishing.tiers import Tier
+
+CATALOGUE_FILE, CATALOGUE_VERSION = "catalogue.json", 1
+PAGE_FILE, TERMS_FILE, CHECKSUMS_FILE = "index.html", "TERMS.md", "SHA256SUMS"
+
+
+class _Catalogue(BaseModel):
+    version: int = CATALOGUE_VERSION
+    tier: str
+    datasets: list[str] = []
+
+
+def refuse_other_contents(out: Path, tier: Tier) -> None:
+    """A folder is gated as a whole, so it holds one tier and nothing else."""
+    if (out / CATALOGUE_FILE).exists():
+        present = read_document(out / CATALOGUE_FILE, _Catalogue, CATALOGUE_VERSION).tier
+        if present != tier.name:
+            raise TracetapError(f"{out} holds the {present} tier. Give each tier a folder of its own.")
+    elif out.exists() and not (out.is_dir() and all(path.name.startswith(".") for path in out.iterdir())):
+        raise TracetapError(
+            f"{out} exists and is not a publication. Choose an empty or new folder for --out."
+        )
+
+
+def claim(out: Path, tier: Tier) -> None:
+    """Call with the folder locked, before a dataset goes in."""
+    refuse_other_contents(out, tier)
+    if not (out / CATALOGUE_FILE).exists():
+        write_document(out / CATALOGUE_FILE, _Catalogue(tier=tier.name))
+
+
+def write(publication: HubFolder, tier: Tier) -> None:
+    out, names = publication.root, publication.names()
+    contents = {name: sorted(path for path in (out / name).iterdir() if path.is_file()) for name in names}
+    write_document(out / CATALOGUE_FILE, _Catalogue(tier=tier.name, datasets=names))
+    _write_text(out / TERMS_FILE, f"# Terms of the {tier.name} tier\n\n{tier.terms}\n")
+    _write_text(
+        out / PAGE_FILE, _page(tier, [(name, read_card(out / name), contents[name]) for name in names])
+    )
+    listed = [out / CATALOGUE_FILE, out / TERMS_FILE, out / PAGE_FILE]
+    listed += [path for paths in contents.values() for path in paths]
+    _write_text(
+        out / CHECKSUMS_FILE, "".join(f"{_sha256(path)}  {path.relative_to(out)}\n" for path in listed)
+    )
+
+
+def _page(tier: Tier, datasets: list[tuple[str, Card, list[Path]]]) -> str:
+    from jinja2 import Environment, StrictUndefined
+
+    source = files(__package__).joinpath("catalogue.html").read_text("utf-8")
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(source).render(tier=tier, datasets=datasets, words=card_page)
+
+
+def _write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
