@@ -1,5 +1,6 @@
 """Which engine is behind the upstream address, by GET requests and by the replies that pass."""
 
+import logging
 import threading
 import time
 from contextlib import suppress
@@ -16,6 +17,8 @@ from tracetap_capture.fields import lookup
 from tracetap_capture.record import Record
 from tracetap_capture.recorder.fetch import fetch
 from tracetap_capture.recorder.periodic import Periodic
+
+log = logging.getLogger(__name__)
 
 FIRST_RETRY_S = 0.5
 RECHECK_S = 15
@@ -97,6 +100,13 @@ class EngineFinder:
         is_mixed = len(latest) > 1 and time.monotonic() - latest[1][0] < MIXED_ENGINES_S
         return latest[0][1] if latest and not is_mixed else None
 
+    def _take(self, probed: EngineInfo | None) -> None:
+        earlier, self._probed, self._is_down = self._probed, probed, False
+        if earlier and (not probed or probed.name != earlier.name):
+            self._heard = {}
+        if probed and (not earlier or (probed.name, probed.version) != (earlier.name, earlier.version)):
+            log.info("The engine is %s, version %s.", probed.name, probed.version or "unknown")
+
     def _look(self) -> float:
         try:
             probed = probe(*self._target)
@@ -106,9 +116,7 @@ class EngineFinder:
             self._is_down, self._retry_s, self._heard = True, FIRST_RETRY_S, {}
             return FIRST_RETRY_S
         else:
-            if self._probed and (not probed or probed.name != self._probed.name):
-                self._heard = {}
-            self._probed, self._is_down = probed, False
+            self._take(probed)
             # An engine that is loading its model answers, but not yet as itself.
             self._retry_s = FIRST_RETRY_S if probed else min(self._retry_s * 2, RECHECK_S)
             return RECHECK_S if probed else self._retry_s

@@ -1,0 +1,139 @@
+"""`tracetap doctor`: one tiny request, taken through the same steps as a captured one."""
+
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+import orjson
+from prometheus_client import CollectorRegistry
+
+from tracetap_capture.builder import RecordBuilder
+from tracetap_capture.engines import EngineInfo
+from tracetap_capture.engines.advice import COUNTS, TIMINGS, FieldCheck, check_fields
+from tracetap_capture.engines.values import dig
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.fields import is_failure, lookup
+from tracetap_capture.keys import Keys
+from tracetap_capture.record import Record
+from tracetap_capture.recorder.fetch import fetch, tls_context
+from tracetap_capture.recorder.observer import EngineObserver
+from tracetap_capture.settings import Settings
+
+REQUEST_TIMEOUT_S = 120  # The engine may have to load its model.
+FIRST_LOOK_S = 10
+POLL_S = 0.02
+OUTPUT_TOKENS = 4
+MAX_MESSAGE_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Checkup:
+    engine: EngineInfo | None
+    model: str | None
+    endpoint: str
+    fields: list[FieldCheck]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether records get their own timings, and each token count that the engine can give."""
+        missing = [check for check in self.fields if not check.filled]
+        return not any(
+            check.field in TIMINGS or (check.field in COUNTS and check.advice) for check in missing
+        )
+
+
+def examine(settings: Settings, model: str | None = None) -> Checkup:
+    key = settings.engine_api_key.get_secret_value().strip() if settings.engine_api_key else None
+    listed = _first_model(settings, key)
+    # Nothing is stored, so the user's secret and tokenizer are not needed.
+    plain = Settings(upstream=settings.upstream).model_copy(  # type: ignore[call-arg]
+        update={name: getattr(settings, name) for name in ("replica", "scheduler", "model_version")}
+    )
+    builder = RecordBuilder(plain, Keys(secrets.token_hex()), "doctor", keep_all=True)
+    observer = EngineObserver(settings, CollectorRegistry(), logs_advice=False)
+    observer.start()
+    try:
+        deadline = time.monotonic() + FIRST_LOOK_S
+        while not observer.has_tried_all and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+        exchange = _ask(settings, key, model or listed, observer.engine)
+        record = builder.build(exchange, observer.engine)
+        assert isinstance(record, dict)  # keep_all leaves none out
+        _require_success(record)
+        observer.offer(record)
+        while not observer.ready():
+            time.sleep(POLL_S)
+        fields = check_fields(record, settings, observer.troubles)
+        return Checkup(observer.engine, model or listed, exchange.path, fields)
+    finally:
+        observer.close()
+
+
+def _first_model(settings: Settings, key: str | None) -> str | None:
+    try:
+        page = fetch(f"{settings.upstream}/v1/models", key, settings.upstream_ca)
+        name = dig(orjson.loads(page.body), "data", 0, "id")
+    except OSError as error:
+        raise TracetapError(f"Cannot reach {settings.upstream}: {error}. Is the engine running?") from None
+    except orjson.JSONDecodeError:
+        return None
+    return name if isinstance(name, str) else None
+
+
+def _request(model: str | None, engine: EngineInfo | None) -> tuple[str, dict[str, Any]]:
+    """Streamed, as most traffic is: some engines tell less of a stream."""
+    body: dict[str, Any] = {"model": model} if model else {}
+    body |= {"messages": [{"role": "user", "content": "Count to ten."}], "stream": True}
+    if engine and engine.name == "ollama":
+        return "/api/chat", body | {"options": {"num_predict": OUTPUT_TOKENS}}
+    return "/v1/chat/completions", body | {
+        "max_tokens": OUTPUT_TOKENS,
+        "stream_options": {"include_usage": True},
+    }
+
+
+def _ask(settings: Settings, key: str | None, model: str | None, engine: EngineInfo | None) -> Exchange:
+    path, body = _request(model, engine)
+    exchange = Exchange(arrival_order=0, arrived_at=0, trace_id=secrets.token_hex(16), path=path)
+    exchange.request_body = orjson.dumps(body)
+    headers = {"content-type": "application/json", "accept-encoding": "identity"}
+    if key:
+        headers["authorization"] = f"Bearer {key}"
+    if settings.otlp_listen:
+        exchange.span_id = secrets.token_hex(8)
+        headers["traceparent"] = f"00-{exchange.trace_id}-{exchange.span_id}-01"
+    client = httpx.Client(
+        timeout=REQUEST_TIMEOUT_S, trust_env=False, verify=tls_context(settings.upstream_ca)
+    )
+    exchange.arrived_at, began = time.time(), time.monotonic()
+    url = settings.upstream + path
+    try:
+        with client, client.stream("POST", url, content=exchange.request_body, headers=headers) as reply:
+            exchange.status, exchange.reply_headers = reply.status_code, dict(reply.headers)
+            for chunk in reply.iter_raw():
+                exchange.ended_s = time.monotonic() - began
+                exchange.chunks.append(chunk)
+                exchange.chunk_times_s.append(exchange.ended_s)
+                if exchange.ended_s > REQUEST_TIMEOUT_S:
+                    raise httpx.ReadTimeout("")
+    except httpx.HTTPError as error:
+        raise TracetapError(
+            f"No whole reply from {url} ({type(error).__name__}). See the engine's log."
+        ) from None
+    return exchange
+
+
+def _require_success(record: Record) -> None:
+    status = record.get("status")
+    if status in (401, 403):
+        raise TracetapError(f"The engine answered {status}. Set TRACETAP_ENGINE_API_KEY to one of its keys.")
+    if is_failure(record):
+        message = (lookup(record, "error.message") or "no message")[:MAX_MESSAGE_CHARS].strip()
+        raise TracetapError(f"The engine failed a chat request ({status}: {message}). Try another --model.")
+    if status != 200 or "bad_reply" in (record.get("flags") or ()):
+        raise TracetapError(
+            f"The answer (status {status}) is no chat completion. Is --upstream an LLM server?"
+        )
