@@ -35,7 +35,9 @@ class RecorderLink:
         self.outbox = Outbox(self.ledger, settings.buffer_bytes)
         self.reserve, self.release = self.outbox.reserve, self.outbox.release
         given = {name: value for name, value in (flags or {}).items() if value is not None}
-        self.supervisor = Supervisor(settings, config_path, given, self.instance, self.ledger, self.outbox)
+        self.supervisor = Supervisor(
+            settings, _watchable(config_path), given, self.instance, self.ledger, self.outbox
+        )
         self._health = HealthMetrics(self)
         self._admin = AdminServer(settings.admin, lambda: self.ready, self._metrics, self._hand_over)
         self._losses = QuietLog(log)
@@ -104,6 +106,12 @@ class RecorderLink:
 def _new_instance() -> str:
     host = re.sub(r"[^A-Za-z0-9-]", "-", socket.gethostname().partition(".")[0])
     return f"{host}-{secrets.token_hex(3)}"
+
+
+def _watchable(config: Path | None) -> Path | None:
+    """A pipe, or a name for one of this process's descriptors, would read as empty in the recorder."""
+    is_own = str(config).startswith(("/dev/stdin", "/dev/fd/", "/proc/self/"))
+    return config if config and config.is_file() and not is_own else None
 
 
 def _check_folder(folder: Path) -> None:

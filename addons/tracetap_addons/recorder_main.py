@@ -34,7 +34,6 @@ from tracetap_exporters.segments import SegmentWriter
 
 FIRST_LOOK_S = 1.0  # Readiness waits this long to learn which engine is there.
 CLOSE_S = 60.0  # For closing everything but the upload, which has a setting.
-NICENESS = 5  # Where cores are short, the traffic goes first.
 METRICS_SEND_S = 2.0
 
 
@@ -46,8 +45,8 @@ class Assembly:
         self._ledger = RecorderLedger(channel.send)
         self._registry = CollectorRegistry()
         ProcessCollector(namespace="tracetap_recorder", registry=self._registry)
-        watcher = ConfigWatcher(start.config_path, start.flags, start.settings) if start.config_path else None
         settings = start.settings
+        watcher = ConfigWatcher(start.config_path, start.flags, settings) if start.config_path else None
         self._close_s = CLOSE_S + settings.s3_shutdown_seconds
 
         observer = EngineObserver(settings, self._registry)
@@ -98,10 +97,10 @@ class Assembly:
         try:
             settings = start.settings
             if start.config_path:
-                settings = reloaded(settings, start.config_path, start.flags)
+                settings = reloaded(settings, start.config_path, start.flags, may_be_empty=start.is_first)
             return RecordBuilder(settings, self._keys, start.instance), settings
         except TracetapError as error:
-            if start.first_segment == 0:  # The sidecar's own start, which a bad setting must stop.
+            if start.is_first:
                 raise
             log.error("Keeping the old settings. %s", error)
             return RecordBuilder(start.settings, self._keys, start.instance), start.settings
@@ -163,7 +162,9 @@ def _wants_otlp() -> bool:
 
 
 def _yield_to_the_proxy() -> None:
-    os.nice(NICENESS)
+    if sys.platform == "linux":  # A fair share of the CPU, but never by pushing the proxy off a core.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with suppress(OSError):  # Where memory runs out, Linux should kill this process and not the proxy.
         Path("/proc/self/oom_score_adj").write_text("1000")
 
@@ -184,7 +185,8 @@ def main() -> NoReturn:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     channel = RecorderEnd(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]))
     try:
-        start = channel.receive()
+        while (start := channel.receive()) is None:
+            pass
         assert isinstance(start, Start)
         assembly = Assembly(channel, start)
     except TracetapError as error:

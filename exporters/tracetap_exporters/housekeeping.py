@@ -15,7 +15,7 @@ from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.open_segment import seal_orphan
 from tracetap_exporters.retention import DAY_S, Retention
 from tracetap_exporters.segment_format import started_at_s
-from tracetap_exporters.store import FolderStore, Segment
+from tracetap_exporters.store import FolderStore, Segment, locked
 
 log = logging.getLogger(__name__)
 
@@ -109,10 +109,18 @@ class Housekeeper:
                 if not (self._may_delete and self.is_full):
                     break
                 if not segment.is_open and started_at_s(segment.name):
-                    self._store.delete(segment)
-                    self._used_bytes -= segment.size
-                    self.deleted.labels("quota").inc()
+                    self._delete(segment)
             return segments
+
+    def _delete(self, segment: Segment) -> None:
+        # Without waiting: an upload to a dead bucket holds the lock for minutes.
+        with (
+            suppress(BlockingIOError, FileNotFoundError),
+            locked(self._store.folder / segment.name, wait=False),
+        ):
+            self._store.unlink(segment)
+            self._used_bytes -= segment.size
+            self.deleted.labels("quota").inc()
 
     def _sweep(self) -> None:
         """Remove drafts, which may hold records that retention would miss, and the folders of past days."""

@@ -23,11 +23,11 @@ class Retention:
         """Return how many went. Call it as often as you like: it looks when a look is due."""
         if time.monotonic() < self._next_look:
             return 0
+        self._next_look = time.monotonic() + min(self._period_s / 10, MAX_INTERVAL_S)
         cutoff_s = time.time() - self._period_s
         expired = [segment for segment in self._store.segments() if self._ended_before(segment, cutoff_s)]
         for segment in expired:
             self._store.delete(segment)
-        self._next_look = time.monotonic() + min(self._period_s / 10, MAX_INTERVAL_S)
         return len(expired)
 
     def _ended_before(self, segment: Segment, cutoff_s: float) -> bool:

@@ -15,6 +15,7 @@ from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.manifest import Counts, Manifest
 from tracetap_exporters.open_segment import Line, OpenSegment
+from tracetap_exporters.retention import DAY_S
 from tracetap_exporters.segment_format import new_stem
 from tracetap_exporters.store import FolderStore
 
@@ -37,6 +38,8 @@ class SegmentWriter:
         self._max_age_s, self._max_bytes = settings.segment_seconds, int(settings.segment_bytes)
         if settings.disk_quota_bytes:
             self._max_bytes = min(self._max_bytes, settings.disk_quota_bytes // SEGMENTS_PER_QUOTA + 1)
+        if settings.retention_days:
+            self._max_age_s = min(self._max_age_s, settings.retention_days * DAY_S)
         self._number = first_number
         self._queue: deque[Line | Manifest] = deque()
         self._bytes_in = self._bytes_out = 0  # Each has one writing thread, so they need no lock.

@@ -33,6 +33,7 @@ RECORDS = [make_record(order) for order in range(4)]
 class Writing:
     def __init__(self, folder, settings):
         settings, self._ledger = RecorderSettings(out=folder, **settings), ProxyLedger()
+        folder.mkdir(exist_ok=True)
         self.ledger = RecorderLedger(self._ledger.hear)
         self.housekeeper = Housekeeper(settings, CollectorRegistry())
         self.writer = SegmentWriter(settings, self.ledger, self.housekeeper, 0)

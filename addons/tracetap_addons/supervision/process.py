@@ -13,6 +13,7 @@ MODULE = "tracetap_addons.recorder_main"
 # A terminal and systemd signal every process of the sidecar, but the recorder must outlast the last stream.
 PARENTS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 JOIN_BELOW_BYTES = 128 * 2**10  # An order below this size goes out in one write.
+SOCKET_BUFFER_BYTES = 2**20  # What one turn of a busy loop can send, where the system allows that much.
 METRICS_TIMEOUT_S = 0.8
 REAP_POLL_S, REAP_POLLS = 0.01, 100
 
@@ -21,6 +22,7 @@ class RecorderProcess:
     def __init__(self) -> None:
         self._orders, their_orders = socket.socketpair()
         self._reports, their_reports = socket.socketpair()
+        self._orders.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
         self._last_metrics = b""
         descriptors = (their_orders.fileno(), their_reports.fileno())
         # The child inherits the mask, so it is deaf to these from its first instruction.

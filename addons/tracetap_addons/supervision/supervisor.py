@@ -79,8 +79,10 @@ class Supervisor:
             self._first_answer.set()
             if not was_up:
                 self._outbox.abandon()
-            # A recorder that fails during the shutdown gets one successor, to seal its segment.
-            if not self._ever_up or was_closing or (self._closing and self._finished):
+            if not self._ever_up or (self._closing and self._finished):
+                return
+            if was_closing:  # Failing during the shutdown earns one successor, to seal the segment, not two.
+                log.error("The recorder failed during the shutdown. The next start will seal its segment.")
                 return
             cause = "hung" if self._hung else "died"
             self.restarts[cause] += 1
@@ -111,6 +113,8 @@ class Supervisor:
                     watchdog.heard(report.busy_s)
                 case Configured():
                     self.settings = report.settings
+                    if not self.is_up:
+                        watchdog.calibrate()
                     self.is_up = self._ever_up = True
                     ready.set()
                     self._first_answer.set()
@@ -131,7 +135,14 @@ class Supervisor:
         first_segment = self._ledger.segments_sealed + self.restarts.total()
         with suppress(ConnectionError):
             await process.send(
-                Start(self.settings, self._config_path, self._flags, self._instance, first_segment)
+                Start(
+                    self.settings,
+                    self._config_path,
+                    self._flags,
+                    self._instance,
+                    first_segment,
+                    not self._ever_up,
+                )
             )
             await ready.wait()
             await self._outbox.deliver(process)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 TICK_S = 0.2
 HANG_S = 1.2
+USUAL_START_CPU_S = 2.0
 _SUSPECT_TICKS = 2  # A healthy recorder reports about once a tick, and then nothing is read from /proc.
 _CLOCK_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
@@ -17,8 +18,12 @@ class Watchdog:
     """
 
     def __init__(self, pid: int, busy_s: float) -> None:
-        self._pid = pid
+        self._pid, self._slowness = pid, 1.0
         self.heard(busy_s)
+
+    def calibrate(self) -> None:
+        """Call when the recorder is ready. On a slow CPU, honest work takes longer, as its start shows."""
+        self._slowness = max(1.0, (_look_at(self._pid)[1] or 0) / USUAL_START_CPU_S)
 
     def heard(self, busy_s: float = 0.0) -> None:
         self._allowed_s, self._silent_s, self._ticks = HANG_S + busy_s, 0.0, 0
@@ -29,7 +34,7 @@ class Watchdog:
         self._ticks += 1
         states, cpu_s = _look_at(self._pid) if self._ticks >= _SUSPECT_TICKS else ("", None)
         if "R" in states and cpu_s is not None:
-            self._silent_s += cpu_s - (cpu_s if self._cpu_s is None else self._cpu_s)
+            self._silent_s += (cpu_s - (self._cpu_s or cpu_s)) / self._slowness
         else:
             self._silent_s += TICK_S
         self._cpu_s = cpu_s

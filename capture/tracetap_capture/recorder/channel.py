@@ -32,6 +32,7 @@ class Start:
     flags: dict[str, Any]
     instance: str
     first_segment: int
+    is_first: bool  # The sidecar's own start, which a bad setting must stop.
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,17 +116,22 @@ class RecorderEnd:
         self._orders, self._reports = orders, reports
         self._sending = threading.Lock()
         self._ahead = Chunks([], [])
+        self._expect(_LENGTH.size, has_length=False)
 
     def receive(self, timeout_s: float | None = None) -> Order | None:
-        """The next order, or None if none is whole in time. Raises EOFError once the proxy has gone."""
+        """The next order, or None if none is whole yet. Raises EOFError once the proxy has gone.
+
+        A busy proxy may take seconds over a large order, and the recorder must not fall silent meanwhile.
+        """
         self._orders.settimeout(timeout_s)
-        try:
-            first = self._orders.recv(_LENGTH.size)
-        except TimeoutError:
+        if not self._has_length:
+            if not self._fill():
+                return None
+            self._expect(_LENGTH.unpack(self._buffer)[0], has_length=True)
+        if not self._fill():
             return None
-        self._orders.settimeout(None)
-        (size,) = _LENGTH.unpack(first + self._read(_LENGTH.size - len(first)))
-        order: Order = pickle.loads(self._read(size))
+        order: Order = pickle.loads(self._buffer)
+        self._expect(_LENGTH.size, has_length=False)
         if isinstance(order, Chunks):
             self._ahead.chunks.extend(order.chunks)
             self._ahead.times_s.extend(order.times_s)
@@ -152,11 +158,14 @@ class RecorderEnd:
                     connection.setblocking(True)
                     yield connection, head
 
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            if not (count := self._orders.recv_into(rest)):
+    def _expect(self, size: int, *, has_length: bool) -> None:
+        self._buffer, self._has_length = bytearray(size), has_length
+        self._unfilled = memoryview(self._buffer)
+
+    def _fill(self) -> bool:
+        """Read once, and say whether the buffer is full."""
+        with suppress(TimeoutError):
+            if not (count := self._orders.recv_into(self._unfilled)):
                 raise EOFError
-            rest = rest[count:]
-        return data
+            self._unfilled = self._unfilled[count:]
+        return not self._unfilled

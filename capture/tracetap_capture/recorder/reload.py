@@ -21,7 +21,7 @@ SETTLE_S = 0.7  # Half a file is often valid YAML, so an edit counts only once i
 RELOADED = {"capture", *ScrubSettings.model_fields, *SelectionSettings.model_fields} - {"secret", "tokenizer"}
 # For these the value that captures less wins, wherever it was set. Each sorts with that value first.
 RESTRAINTS = ("capture", "content", "sample_rate")
-_SETTING_LINE = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
+_SETTING_LINE = re.compile(rb"^[^#\n]*[:{]", re.MULTILINE)
 
 
 class _Look(NamedTuple):
@@ -29,10 +29,13 @@ class _Look(NamedTuple):
     terms: tuple[int, int, int] | None
 
 
-def reloaded(current: Settings, path: Path, flags: dict[str, Any]) -> Settings:
+def reloaded(current: Settings, path: Path, flags: dict[str, Any], *, may_be_empty: bool = False) -> Settings:
     """The current settings with the file's present values. Raises TracetapError for a bad file."""
     usual = load_settings(path, **flags)
     in_file = read_config(path)
+    # A writer empties the file first, and the defaults would capture everything.
+    if not (in_file or may_be_empty or _SETTING_LINE.search(path.read_bytes())):
+        raise TracetapError(f"{path} is empty. For the defaults, write `version: 1`.")
     # As flags, the file's values win, so they are checked even where something else overrides them.
     wanted = load_settings(path, **(flags | in_file))
     changes = {}
@@ -74,9 +77,6 @@ class ConfigWatcher:
         edit = self._edits.get()
         try:
             settings = reloaded(current, self._path, self._flags)
-            # An editor empties the file before it writes, and the defaults would capture everything.
-            if not _SETTING_LINE.search(edit.config or b""):
-                raise TracetapError(f"{self._path} is empty. For the defaults, write `version: 1`.")
         except TracetapError:
             if self._look() == edit:
                 raise

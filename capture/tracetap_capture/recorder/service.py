@@ -27,7 +27,7 @@ POLL_S = 0.05  # Between looks for records whose join has finished.
 BEAT_S = 0.2
 LARGE_BYTES = 64 * 2**10  # Before an exchange of this size, the watchdog is asked for more time:
 BUSY_S_PER_BYTE = 5 / 2**20  # several times what the slowest step, a tokenizer, needs.
-RELOAD_S = 60.0  # Compiling a long list of rules is slow too.
+SET_UP_S = 60.0  # Compiling rules is slow too, and the first record may load what the others reuse.
 
 
 class Recorder:
@@ -48,10 +48,8 @@ class Recorder:
         self._builder, self._observer, self._watcher = builder, observer, watcher
         self._exporters, self._on_change = exporters, on_change
         self._engine = observer.engine
-        self._joining: dict[
-            str, bool
-        ] = {}  # Ids of the records with the observer, and whether they hold text.
-        self._next_beat = 0.0
+        self._joining: dict[str, bool] = {}  # Of each record with the observer: whether it holds text.
+        self._next_beat, self._is_warm = 0.0, False
         self._bugs = QuietLog(log)
 
     def run(self) -> bool:
@@ -97,8 +95,8 @@ class Recorder:
         if not self._settings.capture:
             self._ledger.count("left_out", "capture_off")
             return
-        if (size := self._work_bytes(exchange)) > LARGE_BYTES:
-            self._beat(busy_s=size * BUSY_S_PER_BYTE)
+        if (size := self._work_bytes(exchange)) > LARGE_BYTES or not self._is_warm:
+            self._beat(busy_s=size * BUSY_S_PER_BYTE + (0 if self._is_warm else SET_UP_S))
         try:
             built = self._builder.build(exchange, self._engine)
         except Exception as error:
@@ -110,6 +108,7 @@ class Recorder:
             if built.reason == "noise" and built.rule:
                 self._ledger.count("noise", built.rule)
             return
+        self._is_warm = True
         self._joining[built["request_id"]] = self._settings.content != "none"
         try:
             self._observer.offer(built)
@@ -139,7 +138,7 @@ class Recorder:
                     exporter.export(record, line)
 
     def _reload(self, watcher: ConfigWatcher) -> None:
-        self._beat(busy_s=RELOAD_S)
+        self._beat(busy_s=SET_UP_S)
         try:
             if (settings := watcher.take_edit(self._settings)) is None:
                 return

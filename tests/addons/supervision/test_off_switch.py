@@ -64,7 +64,7 @@ def test_a_bad_edit_keeps_the_old_settings_even_across_a_restart_of_the_recorder
         ask(tap, "Project Bluebird")
         at_rest(tap, 1)
         edit(tap, config.write_text, "content: none\n")
-        for text in ["# half a file\n", "contnet: scrubbed\n", "scrub_patterns: {TICKET: '('}\n"]:
+        for text in ["contnet: scrubbed\n", "scrub_patterns: {TICKET: '('}\n", "# half a file: cut\n"]:
             edit(tap, config.write_text, text, "rejected")
             assert tap.metric("tracetap_storing_text") == 0
         recorder_of(tap).kill()

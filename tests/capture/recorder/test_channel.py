@@ -1,6 +1,7 @@
 import socket
 import threading
 from collections import Counter
+from itertools import islice
 from unittest import mock
 
 import pytest
@@ -41,9 +42,21 @@ def test_exchanges_arrive_whole_however_they_are_sliced_and_cut(contents, cut):
     threading.Thread(target=send).start()
     with theirs:
         end = channel.RecorderEnd(theirs, theirs)
-        assert [order for _ in orders if (order := end.receive())] == sent
+        assert list(islice(filter(None, iter(end.receive, ...)), len(sent))) == sent
         with pytest.raises(EOFError):
             end.receive()
+
+
+def test_an_order_that_trickles_in_does_not_hold_the_recorder():
+    sent = exchange_of(b"prompt", [b"reply"])
+    wire = b"".join(channel.encode(sent))
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        end = channel.RecorderEnd(theirs, theirs)
+        ours.sendall(wire[:20])
+        assert [end.receive(0.01), end.receive(0.01)] == [None, None]
+        ours.sendall(wire[20:])
+        assert end.receive() == sent
 
 
 def test_the_proxy_never_copies_much_at_once():

@@ -1,0 +1,106 @@
+"""The sidecar's start, size, recovery and off switch, and what the hand-off costs the proxy's loop.
+
+Run: ./run.sh python -m tests.bench.recorder
+"""
+
+import asyncio
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import orjson
+import psutil
+
+from tests.support.accounts import ask, recorder_of
+from tests.support.processes import free_port, wait_for
+from tests.support.servers import sidecar, simulated_engine
+from tracetap_addons.link import RecorderLink
+from tracetap_capture.exchange import Exchange
+from tracetap_capture.settings import Settings
+
+ROUNDS = 3
+MB = 10**6
+
+
+def seconds_until(condition):
+    began = time.monotonic()
+    wait_for(condition)
+    return time.monotonic() - began
+
+
+def one_life(folder, engine):
+    config = folder / "tracetap.yaml"
+    config.write_text("content: scrubbed\n")
+    began = time.monotonic()
+    with sidecar(folder, engine, "--config", config) as tap:
+        yield "ready, s", time.monotonic() - began
+        ask(tap, "Write to ann@example.org.")
+        tap.records(at_least=1)
+        both = [psutil.Process(tap.process.pid), recorder_of(tap)]
+        yield "resident memory of both processes when idle, MB", sum(p.memory_info().rss for p in both) / MB
+
+        config.write_text("content: none\n")
+        yield "an edit applies, s", seconds_until(lambda: not tap.metric("tracetap_storing_text"))
+        config.write_text("content: scrubbed\n")
+        wait_for(lambda: tap.metric("tracetap_storing_text"))
+
+        for fault, strike in [("killed", psutil.Process.kill), ("stopped", psutil.Process.suspend)]:
+            old = recorder_of(tap)
+            strike(old)
+            restarted_s = seconds_until(lambda old=old: both[0].children() not in ([], [old]))
+            yield f"recorder {fault}: new process, s", restarted_s
+            yield (
+                f"recorder {fault}: recording again, s",
+                restarted_s + seconds_until(lambda: tap.metric("tracetap_recorder_up")),
+            )
+
+        tap.process.terminate()
+        yield "exit after SIGTERM, s", seconds_until(lambda: tap.process.poll() == 0)
+
+
+async def hand_off(folder, engine):
+    """The most CPU time that one turn of the loop spends on the link."""
+    link = RecorderLink(
+        Settings(upstream=engine, out=folder, admin=f"127.0.0.1:{free_port()}", secret="bench")
+    )
+    await link.start()
+    await link.started()
+    prompt = orjson.dumps(
+        {"model": "m", "messages": [{"role": "user", "content": "many words " * (30 * MB // 11)}]}
+    )
+    event = b'data: {"choices":[{"index":0,"delta":{"content":"%s"}}]}\n\n' % (b"word " * 29)
+    cases = {"30 MB request": (prompt, []), "30 MB reply in 150,000 events": (b"{}", [event] * 150_000)}
+    figures = []
+    for name, (body, chunks) in cases.items():
+        exchange = Exchange(
+            arrival_order=link.begin(), arrived_at=time.time(), trace_id="a" * 32, path="/v1/chat/completions"
+        )
+        exchange.request_body, exchange.chunks, exchange.chunk_times_s = body, chunks, [0.0] * len(chunks)
+        assert link.reserve(30 * MB)
+        link.submit(exchange, 30 * MB)
+        longest_s = 0
+        while link.outbox.reserved_bytes:
+            began = time.thread_time()
+            await asyncio.sleep(0.001)
+            longest_s = max(longest_s, time.thread_time() - began)
+        figures.append((f"longest turn of the loop, {name}, ms", longest_s * 1000))
+    await link.close()
+    assert link.ledger.totals["written", ""] == len(cases), link.ledger.totals
+    return figures
+
+
+def main():
+    figures = {}
+    with tempfile.TemporaryDirectory() as name, simulated_engine(Path(name), "--speed", 100) as engine:
+        for _ in range(ROUNDS):
+            folder = Path(tempfile.mkdtemp(dir=name))
+            for measure, value in [*one_life(folder, engine), *asyncio.run(hand_off(folder, engine))]:
+                figures.setdefault(measure, []).append(value)
+    print(f"| measure | median of {ROUNDS} | worst |\n|---|---|---|")
+    for measure, values in figures.items():
+        print(f"| {measure} | {statistics.median(values):.2f} | {max(values):.2f} |")
+
+
+if __name__ == "__main__":
+    main()
