@@ -13,6 +13,7 @@ from tracetap_lab.scheduler.cost import StepCost
 
 PROFILE_VERSION = 1
 DEFAULT_PROFILE = "llama-8b-pro6000"
+USABLE_MEMORY = 0.9  # Of a GPU's, as vLLM's gpu_memory_utilization commonly is.
 _BUILT_IN = Path(__file__).parent / "profiles"
 
 
@@ -24,17 +25,26 @@ class Profile(BaseModel):
     source: str | None = None
     """The data that was fitted, with its credit."""
     cost: StepCost
-    slots: int = Field(256, ge=1)
-    token_budget: int | None = Field(None, ge=1)
+    slots: int = Field(default=256, ge=1)
+    token_budget: int | None = Field(default=None, ge=1)
     """Tokens in one step. Without it, prompts are not split."""
-    kv_tokens: int | None = Field(None, ge=2)
+    kv_tokens: int | None = Field(default=None, ge=2)
     """Without it, memory never runs out."""
     prefix_cache: bool = True
-    overhead_ms: float = Field(0, ge=0)
+    overhead_ms: float = Field(default=0, ge=0)
     """What a client waits beyond the engine's own timings: HTTP, templates, tokenising."""
-    tensor_parallel: int = Field(1, ge=1)
+    lag_steps: float = Field(default=0, ge=0)
+    """An engine that schedules ahead of its GPU makes a new request wait for the step before its own."""
+    tensor_parallel: int = Field(default=1, ge=1)
+    weights_gb: float | None = Field(default=None, gt=0)
+    gpu_gb: float | None = Field(default=None, gt=0)
+    """Memory of one GPU."""
+    family: str | None = None
+    """Profiles of one family differ only in their tensor-parallel size."""
     fit: dict[str, Any] = {}
     """The range of the data, and the error on what was held out."""
+    others: list["Profile"] = []
+    """The other replicas or set-ups that the same data held."""
 
     @field_validator("cost")
     @classmethod
@@ -47,9 +57,17 @@ class Profile(BaseModel):
         """A copy with the changes that are not None."""
         return self.model_copy(update={name: value for name, value in changes.items() if value is not None})
 
+    def kv_gb(self, gpus: int) -> float:
+        """What the weights leave of that many GPUs' memory."""
+        return gpus * (self.gpu_gb or 0) * USABLE_MEMORY - (self.weights_gb or 0)
+
+    def sizes(self) -> list["Profile"]:
+        """This profile, and those of its family."""
+        return [self, *(other for other in self.others if self.family and other.family == self.family)]
+
     def save(self, path: Path) -> None:
         with replacing(path) as file:
-            file.write(self.model_dump_json(indent=2).encode() + b"\n")
+            file.write(self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
 
 
 def built_in_profiles() -> list[str]:
@@ -57,11 +75,24 @@ def built_in_profiles() -> list[str]:
 
 
 def load_profile(name: str | Path | None = None) -> Profile:
-    """Read a profile's file, or a built-in profile by its name."""
-    name = name or DEFAULT_PROFILE
+    """Read a profile's file, or a built-in profile by its name. `NAME:PART` picks one of its `others`."""
+    name = str(name or DEFAULT_PROFILE)
+    if Path(name).is_file() or ":" not in name:
+        return _read(name)
+    name, _, part = name.partition(":")
+    main = _read(name)
+    # A bare `tp2` means the main profile's own family.
+    for profile in (*main.sizes(), *main.others):
+        if f"/{profile.name}".lower().endswith(f"/{part.lower()}"):
+            return profile.but(others=[one for one in (main, *main.others) if one is not profile])
+    names = ", ".join(profile.name for profile in (main, *main.others))
+    raise TracetapError(f"{name} holds no profile '{part}'. It holds: {names}.")
+
+
+def _read(name: str) -> Profile:
     path = Path(name)
     if not path.is_file():
-        if str(name) not in built_in_profiles():
+        if name not in built_in_profiles():
             raise TracetapError(
                 f"No profile '{name}'. Give a file from tracetap calibrate, "
                 f"or one of: {', '.join(built_in_profiles())}."

@@ -30,6 +30,7 @@ from tracetap_lab.engine.runner import Progress, Runner
 from tracetap_lab.engine.telemetry import Metrics, Spans
 from tracetap_lab.engine.tokens import chat_tokens, prompt_tokens, token_id, tokenize
 from tracetap_lab.scheduler.job import Job
+from tracetap_lab.scheduler.policies import POLICIES
 
 EMBEDDING_SIZE = 32
 
@@ -48,6 +49,7 @@ class Api:
             web.post("/reset_prefix_cache", self.reset_prefix_cache),
             web.get("/v1/models", self.models),
             web.get("/version", self.version),
+            web.get("/server_info", self.server_info),
             web.get("/health", self.health),
             web.get("/metrics", self.metrics),
         ]
@@ -109,6 +111,15 @@ class Api:
 
     async def version(self, _: web.Request) -> web.Response:
         return json_reply({"version": shapes.VERSION})
+
+    async def server_info(self, _: web.Request) -> web.Response:
+        profile, policy = self._options.profile, type(self._options.policy)
+        scheduler = {
+            "policy": next((name for name, kind in POLICIES.items() if kind is policy), policy.__name__),
+            "max_num_seqs": profile.slots,
+            "max_num_batched_tokens": profile.token_budget,
+        }
+        return json_reply({"vllm_config": {"scheduler_config": scheduler}})
 
     async def health(self, _: web.Request) -> web.Response:
         return web.Response()

@@ -32,6 +32,7 @@ class Scheduler:
         self._budget = (policy.continuous and profile.token_budget) or math.inf
         self._prefilling: Job | None = None
         self._endings: list[tuple[int, int, Job]] = []  # a heap; preempted jobs leave stale entries
+        self._previous_step_s = 0.0
         self._decoders = 0
         self._context = 0  # of all decoders, each one's newest token included
 
@@ -62,16 +63,24 @@ class Scheduler:
         preempted = self._make_room()
         tokens, pairs, prefilled = self._prefill(now_s, admit=not preempted)
         steps = 1 if tokens or preempted or until_s <= now_s else self._steady_steps(until_s - now_s)
-        duration_s = self._cost.duration_s(tokens, pairs, self._decoders, self._context, steps)
+        decoders, context = self._decoders, self._context
+        duration_s = self._cost.duration_s(tokens, pairs, decoders, context, steps)
         self.busy_s += duration_s
         self.busy_slot_s += duration_s * len(self.running)
         self.steps += steps
-        self._context += self._decoders * steps
-        self.memory.grow(self._decoders * steps)
+        self._context += decoders * steps
+        self.memory.grow(decoders * steps)
         end_s = now_s + duration_s
         for job in prefilled:
             self._start_decoding(job, end_s)
-        return end_s, self._finish(end_s)
+        finished = self._finish(end_s)
+        if not self.running:
+            self._previous_step_s = 0.0
+        elif steps == 1:
+            self._previous_step_s = duration_s
+        else:
+            self._previous_step_s = self._cost.duration_s(0, 0, decoders, context + decoders * (steps - 1))
+        return end_s, finished
 
     def _make_room(self) -> bool:
         """Preempt until each decoder has room for one more token. A victim is prefilled again later."""
@@ -110,7 +119,7 @@ class Scheduler:
         self.running[job] = None
         job.computed = computed
         if not job.preemptions:
-            job.scheduled_s, job.cached_tokens = now_s, computed
+            job.scheduled_s, job.cached_tokens, job.previous_step_s = now_s, computed, self._previous_step_s
         return job
 
     def _steady_steps(self, span_s: float) -> int:

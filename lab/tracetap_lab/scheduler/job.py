@@ -23,13 +23,15 @@ class Job:
     reply_blocks: Sequence[Hashable] = ()
     block_tokens: int = 16
     cached_tokens: int = 0
-    """Prompt tokens that need no prefill. For a job with `blocks`, the prefix cache decides."""
+    """Prompt tokens that were cached when it was recorded. For whole `blocks`, the prefix cache decides."""
     alone_s: float = 0.0
     """Time on an idle engine with a cold cache. It gives the output's length away."""
 
     scheduled_s: float = math.inf
     first_token_s: float = math.inf
     finished_s: float = math.inf
+    previous_step_s: float = 0.0
+    """How long the step before its first one took; 0 if the engine was idle."""
     preemptions: int = 0
     rank: Any = None
     computed: int = 0

@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterator
 
 from tracetap_lab.scheduler.job import Job
 
+MAX_IDLE_BLOCKS = 2_000_000  # Bounds our own memory when the engine's is taken as endless.
+
 
 class KvMemory:
     def __init__(self, capacity_tokens: float, prefix_cache: bool) -> None:
@@ -38,8 +40,8 @@ class KvMemory:
             tail = self._idle.pop(job, 0)
             self._idle_tokens -= tail
             found += tail if found == hashed else 0
-        elif not job.blocks and self._prefix_cache:
-            found = job.cached_tokens
+        elif self._prefix_cache:
+            found += job.cached_tokens % job.block_tokens if job.blocks else job.cached_tokens
         return min(found, context - 1)  # The last token is always computed: it yields the next one.
 
     def grow(self, tokens: int) -> None:
@@ -100,3 +102,5 @@ class KvMemory:
         if key not in self._holders:
             self._idle_tokens += tokens - self._idle.pop(key, 0)
             self._idle[key] = tokens
+        if len(self._idle) > MAX_IDLE_BLOCKS:
+            self._idle_tokens -= self._idle.popitem(last=False)[1]

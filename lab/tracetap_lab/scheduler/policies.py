@@ -66,3 +66,9 @@ def load_policy(name: str) -> Policy:
     if not (isinstance(found, type) and issubclass(found, Policy)):
         raise TracetapError(f"{path} has no class {class_name} that derives from tracetap.Policy.")
     return found()
+
+
+def load_policies(names: str, ageing_s: float) -> dict[str, Policy]:
+    """From a list with commas. A user's policy goes by the name of its class."""
+    policies = {name.rpartition(":")[2]: load_policy(name) for name in map(str.strip, names.split(","))}
+    return {name: Priority(ageing_s) if type(one) is Priority else one for name, one in policies.items()}

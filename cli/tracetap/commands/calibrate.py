@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
+from tracetap.output import JsonFlag, progress, remark
+from tracetap.profile_flags import KvTokensFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
+from tracetap_capture.errors import require_extra
+
+
+def calibrate(
+    data: DataArgument,
+    out: Annotated[
+        Path, typer.Option(metavar="PROFILE", dir_okay=False, help="The profile to write, as JSON.")
+    ],
+    slots: SlotsFlag = None,
+    token_budget: TokenBudgetFlag = None,
+    kv_tokens: KvTokensFlag = None,
+    tensor_parallel: Annotated[
+        int | None, typer.Option(min=1, help="GPUs of one replica, where the data does not say.")
+    ] = None,
+    select: Annotated[
+        str, typer.Option(metavar="TEXT", help="Of a table, fit only set-ups with this in their name.")
+    ] = "",
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+    html: HtmlFlag = None,
+    figures: FiguresFlag = None,
+) -> None:
+    """Fit a model of an engine to a capture's timings, or to a table of GPU measurements."""
+    require_extra("data", "numpy", "scipy")
+    from tracetap_hub.data import describe, read
+    from tracetap_lab.calibrate.capture import calibrate_capture
+    from tracetap_lab.calibrate.report import calibration_report
+    from tracetap_lab.calibrate.table import calibrate_table, is_table
+
+    check_outputs(html, figures)
+    limits = {"slots": slots, "token_budget": token_budget, "kv_tokens": kv_tokens}
+    if is_table(data):
+        profiles, notes = calibrate_table(Path(data), limits, select)
+    else:
+        with progress() as update:
+            limits["tensor_parallel"] = tensor_parallel
+            profiles, notes = calibrate_capture(read(data, hub), describe(data, hub), limits, update)
+    profiles[0].but(others=profiles[1:]).save(out)
+    show(calibration_report(data, profiles, notes), json, html, figures)
+    remark(f"Wrote {out}")

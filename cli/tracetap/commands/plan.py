@@ -1,0 +1,89 @@
+from typing import Annotated
+
+import typer
+
+from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
+from tracetap.output import JsonFlag, progress
+from tracetap.profile_flags import SlotsFlag, TokenBudgetFlag
+from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
+from tracetap_capture.errors import require_extra
+
+_DERIVED = "Sizes without a profile"
+
+
+def plan(
+    data: DataArgument,
+    gpus: Annotated[int, typer.Option(min=1, max=1024, help="The budget: how many GPUs there are.")],
+    profile: Annotated[
+        list[str],
+        typer.Option("--profile", metavar="PROFILE...", help="One for each measured tensor-parallel size."),
+    ],
+    more_profiles: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    slo: SloFlag = None,
+    overlay: Annotated[
+        str | None, typer.Option(metavar="DATA", help="A second workload, drawn over the first.")
+    ] = None,
+    axis: Annotated[
+        str, typer.Option(help="Load as prefill (tokens/s per GPU), requests or utilisation.")
+    ] = "prefill",
+    sizes: Annotated[
+        str | None, typer.Option(metavar="T,...", help="Default: 1,2,4,8 and the profiles' own.")
+    ] = None,
+    requests: Annotated[int, typer.Option(min=20, help="Simulate this many requests at each load.")] = 4000,
+    window: Annotated[
+        float | None, typer.Option(min=1, metavar="SECONDS", help="Default: a sixth of DATA.")
+    ] = None,
+    slots: SlotsFlag = None,
+    token_budget: TokenBudgetFlag = None,
+    speedup: Annotated[
+        float,
+        typer.Option(
+            min=1, max=2, help="Of computation, for each doubling of GPUs.", rich_help_panel=_DERIVED
+        ),
+    ] = 1.8,
+    token_comm: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            max=10,
+            help="Share of one GPU's time per token that a doubling adds.",
+            rich_help_panel=_DERIVED,
+        ),
+    ] = 0.03,
+    step_comm: Annotated[
+        float, typer.Option(min=0, max=10, help="The same for a step's base time.", rich_help_panel=_DERIVED)
+    ] = 0.15,
+    weights_gb: Annotated[
+        float | None, typer.Option(min=0.001, help="The model's size.", rich_help_panel=_DERIVED)
+    ] = None,
+    gpu_gb: Annotated[
+        float | None, typer.Option(min=0.001, help="One GPU's memory.", rich_help_panel=_DERIVED)
+    ] = None,
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+    html: HtmlFlag = None,
+    figures: FiguresFlag = None,
+) -> None:
+    """Find the best tensor-parallel size for a GPU budget, and the load at which it changes."""
+    require_extra("data", "numpy")
+    from tracetap_lab.plan.figures import axis_named
+    from tracetap_lab.plan.report import plan_report
+    from tracetap_lab.plan.sizes import Scaling, parse_sizes
+    from tracetap_lab.plan.study import Question, make_plan
+    from tracetap_lab.profile import load_profile
+    from tracetap_lab.stats import Slo
+    from tracetap_lab.workload import load_workload
+
+    check_outputs(html, figures)
+    changes = {"slots": slots, "token_budget": token_budget, "weights_gb": weights_gb, "gpu_gb": gpu_gb}
+    given = [load_profile(name) for name in (*profile, *(more_profiles or ()))]
+    profiles = [size.but(**changes) for one in given for size in one.sizes()]
+    scaling, wanted = Scaling(speedup, token_comm, step_comm), None if sizes is None else parse_sizes(sizes)
+    question, chosen_axis = (
+        Question(gpus, profiles, Slo.parse(slo), scaling, wanted, requests, window),
+        axis_named(axis),
+    )
+    with progress() as update:
+        workloads = [load_workload(name, hub, update) for name in filter(None, (data, overlay))]
+        found = make_plan(workloads, question, update)
+    show(plan_report(found, chosen_axis), json, html, figures)

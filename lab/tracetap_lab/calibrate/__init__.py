@@ -1,0 +1,1 @@
+"""Fitting a profile to a capture or to a table of GPU measurements."""

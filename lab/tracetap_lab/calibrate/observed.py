@@ -1,0 +1,123 @@
+"""When each captured request was scheduled, gave its first token and ended, by replica."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from tracetap_capture import fields
+from tracetap_capture.record import Record
+from tracetap_lab.simulate.cluster import Floats
+from tracetap_lab.simulate.summary import Mask
+from tracetap_lab.workload import Request, malformed, request_of
+
+MAX_RECORDS = 200_000  # More add time and no accuracy.
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """One replica's requests, in order of arrival. Times are NaN where the engine gave none."""
+
+    requests: list[Request]
+    arrival_s: Floats
+    scheduled_s: Floats
+    first_token_s: Floats
+    finished_s: Floats
+    prompt_tokens: Floats
+    output_tokens: Floats
+    cached_tokens: Floats
+
+    @property
+    def is_timed(self) -> Mask:
+        return ~np.isnan(self.finished_s)
+
+    @property
+    def ttft_ms(self) -> Floats:
+        return (self.first_token_s - self.arrival_s) * 1000
+
+    @property
+    def prefill_ms(self) -> Floats:
+        return (self.first_token_s - self.scheduled_s) * 1000
+
+    @property
+    def decode_ms(self) -> Floats:
+        return (self.finished_s - self.first_token_s) * 1000
+
+    @property
+    def e2e_ms(self) -> Floats:
+        return self.ttft_ms + self.decode_ms
+
+    @property
+    def tpot_ms(self) -> Floats:
+        return self.decode_ms / np.maximum(self.output_tokens - 1, 1)
+
+    def only(self, chosen: Mask) -> "Observed":
+        requests = [request for request, keep in zip(self.requests, chosen, strict=True) if keep]
+        return Observed(requests, *(getattr(self, name)[chosen] for name in self.__slots__[1:]))
+
+
+@dataclass(slots=True)
+class Capture:
+    replicas: dict[str, Observed] = field(default_factory=dict)
+    records: int = 0
+    arrivals: int = 0
+    """How many requests the sidecars saw meanwhile, going by `arrival_order`."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """Of records that are `timed`, `simulated`, or seen by a `proxy`."""
+
+
+def observe(records: Iterable[Record]) -> Capture:
+    capture, start_s = Capture(), None
+    rows: defaultdict[str, list[tuple[Request, tuple[float, float, float]]]] = defaultdict(list)
+    orders: defaultdict[str | None, list[int]] = defaultdict(list)
+    for record in islice(records, MAX_RECORDS):
+        start_s = fields.arrival_s(record) if start_s is None else start_s
+        orders[record.get("instance")].append(record["arrival_order"])
+        if request := request_of(record, start_s):
+            try:
+                moments = _moments(record, request.arrival_s)
+                replica = (record.get("engine") or {}).get("replica") or record.get("instance") or ""
+            except (TypeError, AttributeError):
+                raise malformed(record) from None
+            rows[replica].append((_as_it_ran(request, record), moments))
+            capture.counts["timed"] += not math.isnan(moments[0])
+            capture.counts["simulated"] += "simulated_engine" in (record.get("flags") or ())
+            capture.counts["proxy"] += fields.timing(record).get("e2e_ms") is not None
+    capture.records = sum(map(len, orders.values()))
+    capture.arrivals = sum(max(seen) - min(seen) + 1 for seen in orders.values())
+    for replica, found in sorted(rows.items(), key=lambda item: -len(item[1])):
+        table = [
+            (r.arrival_s, *moments, r.prompt_tokens, r.output_tokens, r.cached_tokens) for r, moments in found
+        ]
+        capture.replicas[replica] = Observed([request for request, _ in found], *np.array(table).T)
+    return capture
+
+
+def _as_it_ran(request: Request, record: Record) -> Request:
+    """Where the engine said what it had cached, that counts, and not what the hashes would predict."""
+    if fields.usage(record).get("cached_tokens") is None:
+        return request
+    cached = min(request.cached_tokens, request.prompt_tokens - 1)
+    return request._replace(blocks=(), reply_blocks=(), cached_tokens=cached)
+
+
+def _moments(record: Record, arrival_s: float) -> tuple[float, float, float]:
+    """Counted back from the reply's end where a proxy saw it: what precedes the engine's queue is unknown."""
+    engine = fields.server_metrics(record)
+    prefill_ms, decode_ms = engine.get("prefill_dur_ms"), engine.get("decode_dur_ms")
+    if decode_ms is None and (fields.completion_tokens(record) or 0) <= 1:
+        decode_ms = 0
+    queue_ms, ttft_ms = engine.get("queue_delay_ms"), engine.get("ttft_ms")
+    if prefill_ms is None and queue_ms is not None and ttft_ms is not None:
+        prefill_ms = ttft_ms - queue_ms
+    if prefill_ms is None or decode_ms is None or min(prefill_ms, decode_ms) < 0:
+        return (math.nan,) * 3
+    if (e2e_ms := fields.timing(record).get("e2e_ms")) is not None:
+        queue_ms = e2e_ms - decode_ms - prefill_ms
+    elif queue_ms is None and ttft_ms is not None:
+        queue_ms = ttft_ms - prefill_ms
+    scheduled_s = arrival_s + max(queue_ms or 0, 0) / 1000
+    return scheduled_s, scheduled_s + prefill_ms / 1000, scheduled_s + (prefill_ms + decode_ms) / 1000

@@ -1,0 +1,1 @@
+"""Which tensor-parallel size makes the most of a GPU budget, as the load rises."""

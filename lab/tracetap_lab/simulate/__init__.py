@@ -1,0 +1,1 @@
+"""Playing a workload through the scheduler in simulated time."""

@@ -1,0 +1,65 @@
+"""A simulated run as records."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from tracetap_capture.fields import format_timestamp
+from tracetap_capture.record import SCHEMA_VERSION, FinishReason, Record
+from tracetap_lab.simulate.cluster import Outcome
+from tracetap_lab.workload import Workload
+
+_SIMULATED = (
+    "queue_delay_ms",
+    "prefill_dur_ms",
+    "decode_dur_ms",
+    "ttft_ms",
+    "cache_hit",
+    "kv_cache_hit_ratio",
+)
+_SOURCES = dict.fromkeys(("scheduler", *_SIMULATED), "simulated")
+
+
+def records(workload: Workload, outcome: Outcome, policy: str, id_suffix: str = "") -> Iterator[Record]:
+    """One for each request, with its id, in order of arrival."""
+    columns = (outcome.queue_ms, outcome.ttft_ms, outcome.decode_ms, outcome.cached_tokens, outcome.replica)
+    rows = zip(workload.requests, *(map(float, column) for column in columns), strict=True)
+    for order, (request, queue_ms, seen_ttft_ms, decode_ms, cached, replica) in enumerate(rows):
+        ttft_ms = max(seen_ttft_ms - outcome.overhead_ms, queue_ms)
+        finish_reason = request.finish_reason
+        if request.is_failure and finish_reason != "abort":
+            finish_reason = "error"
+        yield {
+            "schema_version": SCHEMA_VERSION,
+            "request_id": request.request_id + id_suffix,
+            "instance": f"simulate-{policy}",
+            "origin": "synthetic",
+            "timestamp": format_timestamp(workload.start_s + request.arrival_s),
+            "arrival_order": order,
+            "offset_ms": round(request.arrival_s * 1000, 3),
+            "session_id": request.session,
+            "scenario": request.scenario,
+            "engine": {"name": "tracetap", "replica": f"replica-{replica:.0f}"},
+            "completion": {
+                "finish_reason": cast(FinishReason | None, finish_reason),
+                "usage": {
+                    "prompt_tokens": request.prompt_tokens,
+                    "completion_tokens": request.output_tokens,
+                    "cached_tokens": int(cached),
+                    "total_tokens": request.prompt_tokens + request.output_tokens,
+                },
+            },
+            "timing": {"ttft_ms": round(seen_ttft_ms, 3), "e2e_ms": round(seen_ttft_ms + decode_ms, 3)},
+            "server_metrics": {
+                "scheduler": policy,
+                "queue_delay_ms": round(queue_ms, 3),
+                "prefill_dur_ms": round(ttft_ms - queue_ms, 3),
+                "decode_dur_ms": round(decode_ms, 3),
+                "ttft_ms": round(ttft_ms, 3),
+                "cache_hit": cached > 0,
+                "kv_cache_hit_ratio": round(cached / request.prompt_tokens, 4),
+                "source": _SOURCES,
+            },
+            "flags": ["simulated_engine", "outlier_in_source"]
+            if request.is_flagged
+            else ["simulated_engine"],
+        }

@@ -1,0 +1,1 @@
+"""Standard workloads with fixed metrics, for comparing engines and releases."""

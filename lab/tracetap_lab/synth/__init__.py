@@ -1,0 +1,1 @@
+"""Synthetic load with the statistics of a dataset, and none of its text or identifiers."""
