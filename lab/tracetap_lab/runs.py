@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tracetap_capture.errors import TracetapError
 from tracetap_exporters.jsonl import replacing
+from tracetap_hub.provenance import Source
 
 RUN_VERSION = 1
 RUN_FILE = "run.json"
@@ -22,6 +23,7 @@ class Run(BaseModel):
     command: str  # replay, stress, simulate...
     data: str  # the DATA argument
     data_hash: str | None = None
+    data_sources: list[Source] = []  # Publishing asks whose load it was.
     seed: int | None = None
     settings: dict[str, Any] = {}  # the command's options
     engine: dict[str, Any] = {}  # name, version, and settings as in a segment's manifest

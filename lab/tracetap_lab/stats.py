@@ -103,8 +103,8 @@ def ratio(part: float, whole: float | None) -> float | None:
 class Values:
     """Numbers in the order given, thinned at random once there are too many. Count, sum and max are exact."""
 
-    def __init__(self) -> None:
-        self.kept = array("d")
+    def __init__(self, limit: int = MAX_KEPT_VALUES) -> None:
+        self.kept, self._limit = array("d"), limit
         self.count, self.total, self.largest = 0, 0.0, -math.inf
         self._share = 1.0
         self._dice: random.Random | None = None
@@ -115,7 +115,7 @@ class Values:
         self.largest = max(self.largest, value)
         if self._dice is None or self._dice.random() < self._share:
             self.kept.append(value)
-        if len(self.kept) > MAX_KEPT_VALUES:
+        if len(self.kept) > self._limit:
             self._dice = dice = self._dice or random.Random(0)
             self.kept = array("d", (kept for kept in self.kept if dice.random() < 0.5))
             self._share /= 2
@@ -144,12 +144,14 @@ class Measured:
         self.cached_tokens = fields.usage(record).get("cached_tokens")
         self.finish = fields.finish_reason(record)
         self.is_flagged = fields.is_flagged(record)
-        self.failure = _failure_kind(record) if self.is_flagged and fields.is_failure(record) else None
+        self.failure = failure_kind(record) if self.is_flagged and fields.is_failure(record) else None
         found: dict[str, float | None] = {
             "prompt_tokens": fields.prompt_tokens(record),
             "output_tokens": fields.completion_tokens(record),
             "send_lag_ms": timing.get("send_lag_ms"),
         }
+        if self.cached_tokens is None and (hit_ratio := engine.get("kv_cache_hit_ratio")) is not None:
+            self.cached_tokens = round(hit_ratio * (found["prompt_tokens"] or 0))
         if not self.is_flagged:
             found |= {
                 "ttft_ms": fields.ttft_ms(record),
@@ -163,7 +165,7 @@ class Measured:
         self.values = {name: value for name, value in found.items() if value is not None}
 
 
-def _failure_kind(record: Record) -> str:
+def failure_kind(record: Record) -> str:
     kind, status = (record.get("error") or {}).get("kind"), record.get("status") or 0
     if status >= 400 and kind in (None, "http_error"):
         return f"http_{status}"
@@ -173,14 +175,15 @@ def _failure_kind(record: Record) -> str:
 class Tally:
     """What a set of requests adds up to."""
 
-    def __init__(self, slo: Slo) -> None:
+    def __init__(self, slo: Slo, kept_values: int = MAX_KEPT_VALUES) -> None:
         self.slo = slo
         self.requests = self.flagged = 0
         self.first_s, self.last_arrival_s, self.last_end_s = math.inf, -math.inf, -math.inf
-        self.values: defaultdict[str, Values] = defaultdict(Values)
+        self.values: defaultdict[str, Values] = defaultdict(lambda: Values(kept_values))
         self.failures: Counter[str] = Counter()
         self.finishes: Counter[str] = Counter()
-        self._judged = self._met = 0
+        self.judged = self.met_slo = 0
+        self.busy_s = 0.0  # the sum of all requests' lifetimes
         self._good_tokens = self._cached_tokens = self._cacheable_tokens = 0.0
 
     def add(self, request: Measured) -> None:
@@ -189,6 +192,7 @@ class Tally:
         self.first_s = min(self.first_s, request.arrival_s)
         self.last_arrival_s = max(self.last_arrival_s, request.arrival_s)
         self.last_end_s = max(self.last_end_s, request.end_s)
+        self.busy_s += request.end_s - request.arrival_s
         self.finishes[request.finish or "unknown"] += 1
         values = request.values
         for name, value in values.items():
@@ -198,11 +202,11 @@ class Tally:
             self._cacheable_tokens += values.get("prompt_tokens", 0)
         if request.failure:
             self.failures[request.failure] += 1
-            self._judged += 1
+            self.judged += 1
         elif "ttft_ms" in values:
-            self._judged += 1
+            self.judged += 1
             if self.slo.is_met(values["ttft_ms"], values.get("tpot_ms")):
-                self._met += 1
+                self.met_slo += 1
                 self._good_tokens += values.get("output_tokens", 0)
 
     @property
@@ -223,13 +227,13 @@ class Tally:
     def slo_attainment(self) -> float | None:
         """The share of requests that met the SLO. None for data that has no timings."""
         is_timed = self.values["ttft_ms"].count or self.failures.total() == self.requests
-        return ratio(self._met, self._judged) if is_timed else None
+        return ratio(self.met_slo, self.judged) if is_timed else None
 
     def summary(self, gpus: int | None = None, duration_s: float | None = None) -> dict[str, Any]:
         """Goodput is output tokens a second, of requests that met the SLO."""
         duration_s = self.duration_s if duration_s is None else duration_s
         prompts, outputs = self.values["prompt_tokens"], self.values["output_tokens"]
-        is_judged = self.slo_attainment is not None and (outputs.count or not self._met)
+        is_judged = self.slo_attainment is not None and (outputs.count or not self.met_slo)
         goodput = ratio(self._good_tokens, duration_s) if is_judged else None
         return {
             "requests": self.requests,

@@ -1,0 +1,75 @@
+"""What `replay` and `stress` share. A flag that is None was not given, so `--repeat` can fill it in."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tracetap.output import progress
+from tracetap.reporting import check_outputs, show
+from tracetap_capture.errors import TracetapError
+
+if TYPE_CHECKING:
+    from tracetap_lab.replay.experiment import Outcome
+    from tracetap_lab.replay.options import Options
+
+INTERRUPTED = 130
+
+
+def option(metavar: str, text: str, default: str | bool = False) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=default)
+
+
+LoadArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="DATA",
+        help="A dataset's name in the hub, a capture folder, a file of records or a public trace.",
+        show_default=False,
+    ),
+]
+TargetFlag = Annotated[
+    list[str],
+    option("URL", "The server; repeat it for several. An API key is read from TRACETAP_TARGET_API_KEY."),
+]
+OutFlag = Annotated[Path | None, option("DIR", "A new folder for the records.", "runs/COMMAND-TIME")]
+RepeatFlag = Annotated[Path | None, option("DIR", "Take DATA and the settings from an earlier run's folder.")]
+ModelFlag = Annotated[str | None, option("NAME", "The model to ask for.", "as recorded, else the target's")]
+SeedFlag = Annotated[int | None, option("N", "Seeds samples and generated prompts.", "0")]
+GpusFlag = Annotated[int | None, typer.Option(metavar="N", min=1, help="For goodput per GPU.")]
+TimeoutFlag = Annotated[float | None, option("SECONDS", "Give a request up after this long.", "600")]
+ForceLengthsFlag = Annotated[
+    bool | None,
+    typer.Option(
+        "--force-lengths/--no-force-lengths",
+        help="Make each reply as long as recorded, with ignore_eos.",
+        show_default="on",
+    ),
+]
+CompletionsFlag = Annotated[
+    bool | None,
+    typer.Option("--completions", help="Send generated prompts to /v1/completions, for a base model."),
+]
+
+
+def run_load(name: str, run: Callable[..., "Outcome"], kind: "type[Options]", given: dict[str, Any]) -> None:
+    """`given` holds the command's parameters by name."""
+    from tracetap_lab.replay.experiment import Load
+    from tracetap_lab.replay.options import run_to_repeat
+
+    repeated = run_to_repeat(given["repeat"], name) if given["repeat"] else None
+    options = kind.parse({field: given[field] for field in kind.model_fields}, repeated)
+    if not (data := given["data"] or (repeated and repeated.data)):
+        raise TracetapError(f"Name the DATA to play, or a run to --repeat. See: tracetap {name} --help")
+    check_outputs(given["html"], given["figures"])
+    load = Load.of(data, given["hub"])
+    if repeated and repeated.data_hash != load.info.content_hash:
+        raise TracetapError(f"{data} is not the data that this run played. Name that, or leave out --repeat.")
+    with progress() as report_progress:
+        outcome = run(load, given["target"], options, given["out"], report_progress)
+    show(outcome.report, given["json"], given["html"], given["figures"])
+    if outcome.is_interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if not outcome.succeeded:
+        raise TracetapError(f"Every request failed. The report and {outcome.folder} say how.")

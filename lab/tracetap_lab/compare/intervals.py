@@ -1,0 +1,77 @@
+"""Confidence intervals by the circular block bootstrap.
+
+Neighbouring requests share a queue, so their latencies are not independent. Drawing runs of neighbours
+keeps that, where drawing single requests would give intervals that are too narrow.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+RESAMPLES = 400
+MIN_VALUES = 5
+MAX_VALUES = 5000  # Longer series are thinned, which only widens the interval.
+_BOUNDS = (2.5, 97.5)
+
+type Statistic = Callable[..., np.ndarray]  # of each row of its arrays
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    resampled: np.ndarray | None = field(default=None, repr=False)
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
+
+    def json(self) -> dict[str, float | None]:
+        return {"value": self.value, "low": self.low, "high": self.high}
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        if self.value is None or other.value is None:
+            return Estimate()
+        if self.resampled is None or other.resampled is None:
+            return Estimate(self.value - other.value)
+        return _bounded(self.value - other.value, self.resampled - other.resampled)
+
+
+def mean(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(rows.mean(axis=-1))
+
+
+def rank(percent: float) -> Statistic:
+    return lambda rows: np.percentile(rows, percent, axis=-1)
+
+
+def share(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    return np.asarray(parts.sum(axis=-1) / np.maximum(wholes.sum(axis=-1), 1))
+
+
+def estimate(statistic: Statistic, *columns: Sequence[float], seed: int = 0) -> Estimate:
+    """The columns hold one value for each request, in order of arrival."""
+    arrays = [np.asarray(column, dtype=float) for column in columns]
+    if not len(arrays[0]):
+        return Estimate()
+    value = float(statistic(*arrays))
+    if len(arrays[0]) < MIN_VALUES:
+        return Estimate(value)
+    dice = np.random.default_rng(seed)
+    if len(arrays[0]) > MAX_VALUES:
+        kept = np.sort(dice.choice(len(arrays[0]), MAX_VALUES, replace=False))
+        arrays = [array[kept] for array in arrays]
+    count = len(arrays[0])
+    block = round(math.sqrt(count))
+    starts = dice.integers(count, size=(RESAMPLES, math.ceil(count / block), 1))
+    places = (starts + np.arange(block)).reshape(RESAMPLES, -1)[:, :count] % count
+    # Centred on the whole series' value, from which the thinned one's differs a little.
+    return _bounded(value, statistic(*(array[places] for array in arrays)) - statistic(*arrays) + value)
+
+
+def _bounded(value: float, resampled: np.ndarray) -> Estimate:
+    low, high = np.percentile(resampled, _BOUNDS).tolist()
+    return Estimate(value, min(low, value), max(high, value), resampled)

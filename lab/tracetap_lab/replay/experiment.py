@@ -1,0 +1,124 @@
+"""What replay and stress share: DATA, targets, the folder of results and its manifest."""
+
+import shlex
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.progress import Progress, no_progress
+from tracetap_hub import data as hub_data
+from tracetap_hub.data import DataInfo
+from tracetap_hub.folder import DEFAULT_HUB
+from tracetap_lab.replay.jobs import Fleet
+from tracetap_lab.replay.options import Options
+from tracetap_lab.replay.results import Results
+from tracetap_lab.replay.selection import Records
+from tracetap_lab.replay.target import Target, inspect_target
+from tracetap_lab.reports import Report
+from tracetap_lab.runs import Run, write_run
+
+RUNS_FOLDER = Path("runs")
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """DATA, ready to be read as often as needed."""
+
+    data: str  # as a command line names it
+    info: DataInfo
+    records: Records
+
+    @staticmethod
+    def of(data: str | Path, hub: Path = DEFAULT_HUB) -> "Load":
+        return Load(str(data), hub_data.describe(data, hub), partial(hub_data.read, data, hub))
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    folder: Path  # valid DATA, with run.json in it
+    report: Report
+    is_interrupted: bool
+    succeeded: int  # requests
+
+
+class Experiment:
+    def __init__(
+        self,
+        command: str,
+        load: Load,
+        urls: Sequence[str],
+        options: Options,
+        out: Path | None,
+        progress: Progress = no_progress,
+    ) -> None:
+        if not urls:
+            raise TracetapError("Name the server with --target URL. There is no default.")
+        if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise TracetapError(f"--out {out} is not an empty folder, and runs must not mix. Name a new one.")
+        self.command, self.load, self.options, self.progress = command, load, options, progress
+        self.targets: list[Target] = [inspect_target(url) for url in urls]
+        self._out = out
+
+    @property
+    def context_tokens(self) -> int | None:
+        return min((t.context_tokens for t in self.targets if t.context_tokens), default=None)
+
+    def begin(self, fleet: Fleet) -> Path:
+        """Make the folder, with a manifest that says that the run has not ended."""
+        stem = RUNS_FOLDER / time.strftime(f"{self.command}-%Y%m%d-%H%M%S")
+        self.folder, attempt = self._out or stem, 1
+        while not self._out and self.folder.exists():
+            attempt += 1
+            self.folder = stem.with_name(f"{stem.name}-{attempt}")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        engine, model = self.targets[0].engine, ", ".join(fleet.model_names)
+        self._run = Run(
+            command=self.command,
+            data=self.load.data,
+            data_hash=self.load.info.content_hash,
+            data_sources=self.load.info.sources,
+            seed=self.options.seed,
+            settings=self.options.model_dump(),
+            engine={"name": engine.name, "version": engine.version, "settings": engine.settings}
+            if engine
+            else {},
+            model=model,
+            model_version=engine.models.get(model) if engine else None,
+            outcome={"is_complete": False, "targets": [t.url for t in self.targets], "repeat": self.repeat},
+        )
+        write_run(self.folder, self._run)
+        return self.folder
+
+    @property
+    def repeat(self) -> str:
+        targets = (word for target in self.targets for word in ("--target", target.url))
+        return shlex.join(["tracetap", self.command, "--repeat", str(self.folder), *targets])
+
+    def describe_part(self, results: Results, **settings: Any) -> None:
+        """Give one step's folder a manifest of its own, so that it can be compared and repeated alone."""
+        write_run(results.folder, self._run.model_copy(update={"settings": self._run.settings | settings}))
+
+    def end(self, report: Report, parts: Iterable[Results], interrupted: bool, **outcome: Any) -> Outcome:
+        parts, run = list(parts), self._run
+        versions = sorted({version for part in parts for version in part.fidelity.model_versions})
+        run.model_version = ", ".join(versions) or run.model_version
+        run.outcome |= {"is_complete": not interrupted, **outcome}
+        write_run(self.folder, run)
+        engine = " ".join(filter(None, (run.engine.get("name"), run.engine.get("version"))))
+        report.subtitle = (
+            f"{run.model} on {engine or 'an unknown engine'} at {', '.join(t.url for t in self.targets)}; "
+            f"records in {self.folder}"
+        )
+        report.facts |= {
+            "data": run.data_hash,
+            "model version": run.model_version,
+            "settings": ", ".join(f"{k}={v}" for k, v in run.settings.items() if v is not None),
+            "repeat with": self.repeat,
+        }
+        report.data |= {"out": str(self.folder), "interrupted": interrupted, "run": run.model_dump()}
+        succeeded = sum(p.overview.total.requests - p.overview.total.failures.total() for p in parts)
+        return Outcome(self.folder, report, interrupted, succeeded)

@@ -1,0 +1,175 @@
+"""`tracetap stress`: fixed concurrencies over stratified pools.
+
+A cycle is one pass through a pool. Every request opens with a salt of its own, so that none finds anything
+in the cache: not from an earlier cycle, an earlier run, or another turn of its conversation.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice, product
+from pathlib import Path
+from typing import Any
+
+from tracetap_capture.progress import Progress, no_progress
+from tracetap_hub.figures import Figure, Series
+from tracetap_lab.replay import notes
+from tracetap_lab.replay.experiment import Experiment, Load, Outcome
+from tracetap_lab.replay.jobs import Fleet, JobMaker
+from tracetap_lab.replay.models import wanted_by
+from tracetap_lab.replay.options import Pool, StressOptions
+from tracetap_lab.replay.pools import Pools, draw_pools
+from tracetap_lab.replay.results import Recorder, Results
+from tracetap_lab.replay.runner import open_runner
+from tracetap_lab.reports import Note, Report, Table, percent
+from tracetap_lab.stats import PERCENTILES, Slo, ratio
+
+REQUESTS_PER_SLOT = 5
+_LATENCIES = {"ttft_ms": "Time to first token", "tpot_ms": "Inter-token time", "e2e_ms": "Total time"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Level:
+    pool: Pool
+    concurrency: int
+    results: Results
+
+    def summary(self, gpus: int | None) -> dict[str, Any]:
+        tally = self.results.overview.total
+        return {
+            "pool": self.pool,
+            "concurrency": self.concurrency,
+            "mean_in_flight": ratio(tally.busy_s, tally.duration_s),
+            "out": str(self.results.folder),
+            **tally.summary(gpus),
+            **notes.fidelity_data(self.results),
+        }
+
+
+def stress(
+    load: Load,
+    targets: Sequence[str],
+    options: StressOptions | None = None,
+    out: Path | None = None,
+    progress: Progress = no_progress,
+) -> Outcome:
+    options = options or StressOptions()
+    experiment = Experiment("stress", load, targets, options, out, progress)
+    progress("Drawing the pools", 0, None)
+    largest = _requests(options, max(options.concurrency))
+    pools = draw_pools(load.records, options.pools, largest, options.seed, experiment.context_tokens)
+    drawn = [request for requests in pools.requests.values() for request in requests]
+    wanted = {wanted_by(request.record) for request in drawn}
+    generates = not options.completions and not all(request.has_text for request in drawn)
+    fleet = Fleet.settle(experiment.targets, wanted, options.model, generates)
+    recorder, folder, levels = Recorder(fleet), experiment.begin(fleet), []
+    with open_runner(options.timeout) as runner:
+        for (pool, requests), concurrency in product(pools.requests.items(), options.concurrency):
+            if runner.is_interrupted or not requests:
+                continue
+            count, maker = _requests(options, concurrency), JobMaker(fleet, options)
+            jobs = (
+                maker.job(request, secrets.token_hex(8), keep_stops=pool == "tools" and request.has_text)
+                for request in islice(cycle(requests), count)
+            )
+            show = _shower(progress, f"Pool {pool} at concurrency {concurrency}", count)
+            with Results(recorder, folder / f"{pool}-{concurrency}", Slo.parse(options.slo), show) as results:
+                runner.in_slots(maker, jobs, results.add, concurrency)
+            experiment.describe_part(results, pools=[pool], concurrency=[concurrency])
+            levels.append(_Level(pool, concurrency, results))
+    parts = [level.results for level in levels]
+    report = _report(f"Stress test with {load.info.name}", levels, pools, options)
+    report.notes = [
+        *notes.about_interruption(runner),
+        *notes.about_results(parts, fleet),
+        *_about_pools(pools),
+        *notes.about_models(wanted, fleet, options),
+    ]
+    return experiment.end(report, parts, runner.is_interrupted, unfinished=runner.unfinished)
+
+
+def _requests(options: StressOptions, concurrency: int) -> int:
+    return max(concurrency, options.requests or REQUESTS_PER_SLOT * concurrency)
+
+
+def _shower(progress: Progress, step: str, total: int) -> Any:
+    return lambda done: progress(step, done, total)
+
+
+def _report(title: str, levels: Sequence[_Level], pools: Pools, options: StressOptions) -> Report:
+    rows = [level.summary(options.gpus) for level in levels]
+    throughput = {
+        "pool": "pool",
+        "concurrency": "concurrency",
+        "mean in flight": "mean_in_flight",
+        "requests": "requests",
+        "failed": "failed",
+        "requests/s": "requests_per_s",
+        "output (tok/s)": "output_tokens_per_s",
+        "goodput (tok/s)": "goodput_tokens_per_s",
+    } | ({"per GPU": "goodput_tokens_per_s_per_gpu"} if options.gpus else {})
+    body = [[*(row[key] for key in throughput.values()), percent(row["slo_attainment"])] for row in rows]
+    caption = f"Goodput is output tokens a second of requests that met {options.slo} (ms)."
+    tables = [Table("Throughput", [*throughput, "met SLO (%)"], body, caption)]
+    ranks = [f"p{rank}" for rank in PERCENTILES]
+    for key, name in _LATENCIES.items():
+        body = [[row["pool"], row["concurrency"], *(row[key][rank] for rank in ranks)] for row in rows]
+        tables.append(Table(f"{name} (ms)", ["pool", "concurrency", *ranks], body))
+    sizes = {
+        pool: {"requests": len(drawn), "rule": pools.rules[pool]} for pool, drawn in pools.requests.items()
+    }
+    tables.append(Table("Pools", ["pool", "requests", "rule"], [[k, *v.values()] for k, v in sizes.items()]))
+
+    def highest(values: Any) -> float | None:
+        return max((value for value in values if value is not None), default=None)
+
+    headline: dict[str, object] = {
+        "requests": sum(row["requests"] for row in rows),
+        "best output (tokens/s)": highest(row["output_tokens_per_s"] for row in rows),
+        "best goodput (tokens/s)": highest(row["goodput_tokens_per_s"] for row in rows),
+        "p99 send lag (ms)": highest(row["send_lag_ms"]["p99"] for row in rows),
+    }
+    data = {"levels": rows, "pools": sizes, "flagged": pools.flagged, "past_context": pools.past_context}
+    return Report(title, headline=headline, tables=tables, figures=_figures(rows), data=data)
+
+
+def _figures(rows: Sequence[dict[str, Any]]) -> list[Figure]:
+    ordered = sorted(rows, key=lambda row: row["concurrency"])
+    by_pool = {row["pool"]: [other for other in ordered if other["pool"] == row["pool"]] for row in rows}
+
+    def figure(name: str, title: str, unit: str, lines: dict[str, Any]) -> Figure:
+        """One colour for each pool; its second line is dashed."""
+        series = [
+            Series(
+                f"{pool}, {label}",
+                [row["concurrency"] for row in own],
+                [read(row) for row in own],
+                dashed=bool(place),
+                colour=colour,
+            )
+            for colour, (pool, own) in enumerate(by_pool.items())
+            for place, (label, read) in enumerate(lines.items())
+        ]
+        return Figure(name, "lines", title, "concurrency", unit, series)
+
+    rates = {
+        "all": lambda row: row["output_tokens_per_s"],
+        "goodput": lambda row: row["goodput_tokens_per_s"],
+    }
+    return [figure("throughput", "Output and goodput", "tokens a second", rates)] + [
+        figure(key, title, "ms", {rank: lambda row, k=key, r=rank: row[k][r] for rank in ("p50", "p99")})
+        for key, title in _LATENCIES.items()
+    ]
+
+
+def _about_pools(pools: Pools) -> list[Note]:
+    empty = ", ".join(f"{pool} ({pools.rules[pool]})" for pool, drawn in pools.requests.items() if not drawn)
+    textless = sum(not request.has_text for request in pools.requests.get("tools", ()))
+    said = {
+        "empty_pool": empty and f"DATA has nothing for these pools: {empty}.",
+        "flagged": pools.flagged and f"{pools.flagged:,} flagged records are in no pool.",
+        "past_context": pools.past_context
+        and f"{pools.past_context:,} requests are past the target's context, and in no pool.",
+        "generated": textless and f"{textless:,} tool requests have no text, so their lengths were forced.",
+    }
+    return [Note(text, kind=kind) for kind, text in said.items() if text and isinstance(text, str)]

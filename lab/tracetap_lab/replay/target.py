@@ -1,0 +1,143 @@
+"""Learning what a target is before the run, so that a dead one or a wrong model costs no run."""
+
+import os
+import ssl
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import httpx
+
+from tracetap_capture.engines import EngineInfo
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.record import Message
+from tracetap_capture.recorder.discovery import discover
+from tracetap_lab.replay.abilities import Abilities, abilities_of
+from tracetap_lab.replay.orders import Address
+
+KEY_VARIABLE = "TRACETAP_TARGET_API_KEY"
+_TIMEOUT = httpx.Timeout(120, connect=10)  # A first reply may have to load the model.
+_LISTING_TIMEOUT_S = 20
+_ROUTE_ENDINGS = ("/chat/completions", "/completions", "/v1")  # People paste these with the address.
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """Tokens that the chat template adds. The defaults are typical, for when they cannot be measured."""
+
+    plain: int = 8  # around one user message
+    with_system: int = 13  # around a system and a user message
+    turn: int = 10  # for each further assistant and user message
+    is_measured: bool = False
+
+
+@dataclass(slots=True)
+class Target:
+    url: str
+    address: Address
+    headers: dict[str, str] = field(repr=False)  # of every request
+    engine: EngineInfo | None = None
+    abilities: Abilities = field(default_factory=Abilities)
+    models: list[str] = field(default_factory=list)  # empty if it lists none
+    context_tokens: int | None = None
+
+    def head(self, path: str, trace_id: str, body_bytes: int) -> bytes:
+        parts = urlsplit(self.url)
+        lines = [f"POST {quote(parts.path, '/%')}{path} HTTP/1.1", f"host: {parts.netloc}"]
+        headers = self.headers | {"x-trace-id": trace_id, "content-length": str(body_bytes)}
+        return "\r\n".join(
+            [*lines, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+        ).encode()
+
+    def ask(self, path: str, body: dict[str, Any] | None = None) -> httpx.Response:
+        """GET, or POST if there is a body. Like the sender, it uses no proxy and follows no redirect."""
+        try:
+            return httpx.request(
+                "GET" if body is None else "POST",
+                self.url + path,
+                json=body,
+                headers=self.headers,
+                timeout=_LISTING_TIMEOUT_S if body is None else _TIMEOUT,
+                trust_env=False,
+                verify=ssl.create_default_context()
+                if self.address.is_tls
+                else False,  # trust as the sender does
+            )
+        except httpx.HTTPError as error:
+            cause = "no answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
+            raise TracetapError(
+                f"Cannot reach the target {self.url} ({cause}). Start the engine, or correct --target."
+            ) from None
+
+    def ask_json(self, path: str, body: dict[str, Any] | None = None) -> dict[str, Any] | None:
+        return _object(self.ask(path, body))
+
+    def measure_template(self, model: str) -> Template:
+        system, user, reply = (Message(role=role, content="one") for role in ("system", "user", "assistant"))
+        for count in self.abilities.counters:
+            if isinstance(plain := count(self.ask_json, model, [user]), int):
+                with_system = count(self.ask_json, model, [system, user]) or plain + 1
+                longer = count(self.ask_json, model, [user, reply, user]) or plain + 2 + Template().turn
+                return Template(plain - 1, with_system - 2, longer - plain - 2, is_measured=True)
+        return Template()
+
+
+def inspect_target(url: str) -> Target:
+    target = _parse(url)
+    listing = target.ask("/v1/models")
+    if listing.status_code in (401, 403):
+        cure = "holds a key that it refuses" if "authorization" in target.headers else "should hold its key"
+        raise TracetapError(f"{target.url} answers {listing.status_code}. {KEY_VARIABLE} {cure}.")
+    if listing.status_code in (502, 503, 504):
+        raise TracetapError(f"{target.url} answers {listing.status_code}. Wait until its engine is up.")
+    entries = (_object(listing) or {}).get("data")
+    entries = [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+    target.models = [entry["id"] for entry in entries if isinstance(entry.get("id"), str)]
+    target.engine = engine = discover(target.url, _api_key())
+    target.abilities = abilities_of(engine.name if engine else None)
+    contexts = [entry.get("max_model_len") for entry in entries]
+    contexts.append(engine and engine.settings.get("context_tokens"))
+    target.context_tokens = max((tokens for tokens in contexts if isinstance(tokens, int)), default=None)
+    if engine and engine.name == "sglang":
+        server = target.ask_json("/server_info") or target.ask_json("/get_server_info") or {}
+        if server.get("schedule_low_priority_values_first"):
+            target.abilities = replace(target.abilities, priority_sign=1)
+    return target
+
+
+def _parse(url: str) -> Target:
+    try:
+        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        httpx.URL(parts.geturl())
+    except (ValueError, httpx.InvalidURL):
+        parts = None
+    if not parts or parts.scheme not in ("http", "https") or not parts.hostname:
+        raise TracetapError("Bad --target: it should be an http or https URL, such as http://127.0.0.1:8000.")
+    if parts.username or parts.password or parts.query:
+        raise TracetapError(f"--target should hold no password or query. Put a key in {KEY_VARIABLE}.")
+    path = parts.path.rstrip("/")
+    for ending in _ROUTE_ENDINGS:
+        path = path.removesuffix(ending)
+    headers = {"content-type": "application/json", "user-agent": "tracetap-replay"}
+    if key := _api_key():
+        headers["authorization"] = f"Bearer {key}"
+    address = Address(parts.hostname, port, is_tls=parts.scheme == "https")
+    return Target(f"{parts.scheme}://{parts.netloc}{path}", address, headers)
+
+
+def _api_key() -> str | None:
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise TracetapError(
+            f"{KEY_VARIABLE} holds a character that a header cannot. Set it to the key alone."
+        )
+    return key or None
+
+
+def _object(reply: httpx.Response) -> dict[str, Any] | None:
+    try:
+        value = reply.json() if reply.is_success else None
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

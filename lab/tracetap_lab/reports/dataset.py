@@ -1,0 +1,45 @@
+"""`tracetap report`: the overview of any DATA."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.fields import format_timestamp
+from tracetap_capture.progress import Progress, no_progress
+from tracetap_hub.data import describe, read
+from tracetap_lab.reports import Note, Report
+from tracetap_lab.reports.overview import Overview
+from tracetap_lab.stats import Slo
+
+PROGRESS_EVERY = 5000
+
+
+def report_on(
+    data: str,
+    hub: Path,
+    slo: Slo,
+    groupings: Sequence[str],
+    gpus: int | None,
+    progress: Progress = no_progress,
+) -> Report:
+    info, overview, is_relative = describe(data, hub), Overview(slo, groupings), False
+    for count, record in enumerate(read(data, hub)):
+        if count % PROGRESS_EVERY == 0:
+            progress("Reading records", count, None)
+        overview.add(record)
+        is_relative = is_relative or "relative_time" in (record.get("flags") or ())
+    total = overview.total
+    if not total.requests:
+        raise TracetapError(f"{data} holds no requests.")
+    report = overview.report(info.name, gpus)
+    start = "" if is_relative else f" from {format_timestamp(total.first_s)}"
+    report.subtitle = f"{total.duration_s:,.0f} s of traffic{start}"
+    if info.sample_rate < 1:
+        text = (
+            f"Only {info.sample_rate:.0%} of conversations were captured: the engine saw more load than this."
+        )
+        report.notes.append(Note(text, kind="sampled"))
+    credits = "; ".join(source.credit for source in info.sources if source.credit)
+    report.facts = {"data": info.content_hash, "licence": info.licence, "credit": credits or None}
+    report.data = {"data": info.name, "data_hash": info.content_hash, **report.data}
+    return report
