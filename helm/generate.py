@@ -26,7 +26,6 @@ NAMED = {"type": "array", "items": {"type": "object", "required": ["name"]}}
 KEY_HASHES = {"type": "array", "items": {"type": "string", "pattern": "^[0-9a-f]{16}$"}}
 PORT = {"minimum": 1, "maximum": 65535}
 COUNT = {"type": ["integer", "null"], "minimum": 0}
-PATH = {"pattern": "^/"}
 QUANTITY = {"type": ["string", "number"], "pattern": r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$"}
 
 
@@ -63,14 +62,15 @@ RULES: dict[str, Schema] = {
     "env": {"type": "array", "items": kubernetes_fields("name value valueFrom") | {"required": ["name"]}},
     "fullnameOverride": {"pattern": "^([a-z][-a-z0-9]*)?$"},
     "gpus": COUNT,
-    "healthPath": PATH,
+    "healthPath": {"pattern": "^/"},
     "imagePullSecrets": NAMED,
     "interval": {"pattern": "^([0-9]+(ms|s|m|h))+$"},
     "labels": LABELS,
     "maxUnavailable": {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+%$"},
     "monitors": PEERS,
     "nodeSelector": LABELS,
-    "patch.probes": {"type": "array", "items": {"enum": ["startupProbe", "readinessProbe", "livenessProbe"]}},
+    "patch.existingArgs": ARGUMENTS,
+    "patch.readinessPath": {"pattern": "^(/|$)"},
     "patch.target": {"pattern": "^((deployment|statefulset|inferenceservice)/[a-z0-9.-]+)?$"},
     "persistence.size": {"pattern": "^[1-9][0-9]*[MGT]i?$"},
     "podAnnotations": LABELS,
@@ -107,21 +107,24 @@ def value_schema(path: str, default: object) -> Schema:
     return {"type": kind} | ({"minimum": 0} if kind == "integer" else {}) | rule
 
 
-def without_prose(schema: Any, names: bool = False) -> Any:
-    """Only the constraints, so that rewording a setting leaves the chart alone."""
+def constraints(schema: Any, names: bool = False) -> Any:
+    """A setting's schema without its prose, so that rewording one leaves the chart alone."""
     if isinstance(schema, list):
-        return [without_prose(item) for item in schema]
+        return [constraints(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
+    if not names and schema.get("type") == "number":  # `--set` passes a fraction as a string.
+        fraction = r"^(0?\.[0-9]+|1\.0+)$" if schema.get("maximum") == 1 else r"^[0-9]*\.[0-9]+$"
+        schema = schema | {"type": ["number", "string"], "pattern": fraction}
     return {
-        key: without_prose(item, names=not names and key in ("properties", "$defs"))
+        key: constraints(item, names=not names and key in ("properties", "$defs"))
         for key, item in schema.items()
         if names or key not in ("title", "description", "default", "format")
     }
 
 
 def values_schema() -> Schema:
-    settings = without_prose(Settings.model_json_schema())
+    settings = constraints(Settings.model_json_schema())
     # Secrets stay out of `config`, which becomes a ConfigMap. A list of API keys may hold only their hashes.
     allowed = {
         name: KEY_HASHES if field.get("items", {}).get("writeOnly") else field

@@ -59,12 +59,14 @@ patch:
   port: 8000
   # The port that the engine moves to.
   enginePort: 8001
-  # Replace the container's `args`. They, or `env`, must move the engine to `enginePort`.
+  # The container's own `args`, if it has any. A patch cannot append to that list, only replace it.
+  existingArgs: []
+  # Added to the container. One of the two must move the engine to `enginePort`.
   args: []
   env: []
-  # The engine's HTTP probes, which are pointed at `enginePort` so that they do not depend on the sidecar.
-  probes: [readinessProbe]
-  healthPath: /health
+  # The engine's HTTP probes pass through the sidecar. A TCP probe would pass while the model loads,
+  # so give an InferenceService, which has one by default, a path to probe instead.
+  readinessPath: ""
 
 # The sidecar's settings, as in docs/settings.md, such as `content: none`. Those listed in
 # files/reloadable.yaml reach running pods through the ConfigMap. A change to any other replaces the pods.

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.foreign_pods import production_stack_deployment
-from tests.support.kubernetes import CHART, control_plane, example, helm_template
+from tests.support.kubernetes import CHART, control_plane, documented, example, helm_template
 from tests.support.processes import wait_for
 
 OURS = ["--selector", "tracetap=tap-tracetap"]
@@ -61,23 +61,58 @@ def test_the_secret_and_volumes_survive_upgrades_and_uninstalling(namespace):
     assert uids(namespace.get("pvc")) == claims
 
     namespace.helm("uninstall", "tap")
-    namespace.kubectl("delete", "pvc,secret,pod", "--wait=false", "-l", "app.kubernetes.io/instance=tap")
+    # No controller here takes a claim's protection off, so its deletion would never end.
+    namespace.shell(documented("runbook", "delete pvc").strip() + " --wait=false")
     assert not namespace.get("secrets")
     assert all("deletionTimestamp" in claim["metadata"] for claim in namespace.get("pvc"))
 
 
 def test_the_off_switch_changes_the_config_map_and_no_pod(namespace):
     namespace.helm("install", "tap", CHART, *example("gateway"))
-    namespace.helm("upgrade", "tap", CHART, "--reuse-values", "--set", "config.capture=false")
+    admitted_pods(namespace, 2)
+    namespace.shell(documented("runbook", "config.capture=false"))
     assert "capture: false" in namespace.get("configmap/tap-tracetap")["data"]["config.yaml"]
     assert namespace.get("statefulset/tap-tracetap")["metadata"]["generation"] == 1
 
 
 def test_a_rotated_secret_is_not_undone_by_an_upgrade(namespace):
     namespace.helm("install", "tap", CHART, *example("gateway"))
-    namespace.kubectl("patch", "secret/tap-tracetap", "--patch", '{"stringData": {"secret": "new"}}')
+    old = namespace.get("secret/tap-tracetap")["data"]
+    kept = namespace.shell(documented("runbook", "old-secret") + "base64 -w0 old-secret").stdout
+    assert kept.endswith(old["secret"])
+    new = namespace.get("secret/tap-tracetap")["data"]
+    assert (new["secret"] == old["secret"], new["tail-token"] == old["tail-token"]) == (False, True)
     namespace.helm("upgrade", "tap", CHART, "--reuse-values")
-    assert namespace.get("secret/tap-tracetap")["data"]["secret"] == "bmV3"
+    assert namespace.get("secret/tap-tracetap")["data"] == new
+
+
+def test_volumes_grow_as_the_runbook_says_and_no_other_way(namespace):
+    namespace.helm("install", "tap", CHART, *example("gateway"), "--set", "persistence.storageClass=grows")
+    pods = uids(admitted_pods(namespace, 2))
+    refused = namespace.helm(
+        "upgrade", "tap", CHART, "--reuse-values", "--set", "persistence.size=50Gi", check=False
+    )
+    assert "persistence.size and persistence.storageClass cannot change" in refused.stderr
+
+    storage = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "grows"}}
+    namespace.apply(storage | {"provisioner": "example.com/none", "allowVolumeExpansion": True})
+    for claim in namespace.get("pvc"):
+        bound = ["--subresource=status", "-p", '{"status": {"phase": "Bound"}}']
+        namespace.kubectl("patch", "pvc", claim["metadata"]["name"], *bound)
+    namespace.shell(documented("runbook", "--cascade=orphan"))
+    assert [claim["spec"]["resources"]["requests"]["storage"] for claim in namespace.get("pvc")] == [
+        "50Gi"
+    ] * 2
+    assert uids(admitted_pods(namespace, 2)) == pods
+
+
+def test_a_canary_gets_the_sidecar_beside_untouched_replicas(namespace):
+    namespace.apply(production_stack_deployment())
+    namespace.helm("install", "tap", CHART, *example("patch-production-stack"))
+    namespace.shell(documented("runbook", "canary"))
+    (canary,) = admitted_pods(namespace, 1)
+    assert canary["metadata"]["labels"]["model"] == "llama3"
+    assert namespace.get("deployment/vllm-llama3-deployment-vllm")["metadata"]["generation"] == 1
 
 
 def test_the_longest_release_name_and_the_test_pod_are_accepted(namespace):
@@ -87,25 +122,29 @@ def test_the_longest_release_name_and_the_test_pod_are_accepted(namespace):
     wait_for(lambda: len(namespace.get("pods")) == 3, "two replicas and the test's pod")
 
 
-def test_the_patch_takes_over_the_port_of_a_production_stack_pod_and_can_be_undone(namespace):
+def test_the_patch_takes_over_a_production_stack_pods_port_and_can_be_undone(namespace):
     deployment = production_stack_deployment()
     target = f"deployment/{deployment['metadata']['name']}"
     namespace.apply(deployment)
     original = namespace.get(target)["spec"]["template"]
     notes = namespace.helm("install", "tap", CHART, *example("patch-production-stack")).stdout
-    namespace.shell(notes.split("\n\n")[1])
+    patch, undo = (paragraph for paragraph in notes.split("\n\n") if "--patch-file" in paragraph)
+    namespace.shell(patch)
 
     (pod,) = admitted_pods(namespace, 1)
     (sidecar,), (engine,) = pod["spec"]["initContainers"], pod["spec"]["containers"]
     assert sidecar["restartPolicy"] == "Always"
-    assert " ".join(engine["command"] + engine["args"]).count("--port 8000 --port 8001") == 1
+    assert "--port 8000 --port 8001" in " ".join(engine["command"] + engine["args"])
     assert engine["ports"][0]["containerPort"] == 8000  # what the owner's Service resolves its name to
-    assert (engine["livenessProbe"]["httpGet"]["port"], engine["livenessProbe"]["failureThreshold"]) == (
-        8001,
-        60,
-    )
     assert pod["metadata"]["labels"]["app.kubernetes.io/name"] == "llama3"
     assert "shm" in [volume["name"] for volume in pod["spec"]["volumes"]]
 
-    namespace.kubectl("rollout", "undo", target)
-    assert namespace.get(target)["spec"]["template"] == original
+    patched = namespace.get(target)["spec"]["template"]
+    namespace.apply(deployment)  # as an upgrade by the owner does
+    assert namespace.get(target)["spec"]["template"] == patched
+
+    namespace.shell(undo)
+    undone = namespace.get(target)["spec"]["template"]
+    assert undone["spec"]["containers"][0].pop("lifecycle") == {}
+    original["spec"]["terminationGracePeriodSeconds"] = 370
+    assert undone == original

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.support.foreign_pods import production_stack_deployment
-from tests.support.kubernetes import CHART, example
+from tests.support.kubernetes import CHART, documented, example
 from tests.support.node import IMAGE, NODE_PORT, emulated_node, expose
 from tests.support.processes import free_port, running, tracetap, wait_for
 from tests.support.servers import simulated_engine
@@ -71,8 +71,8 @@ def chat(client, node, text="Hello there, who are you?", tokens=5, once_started=
     return reply.headers["x-trace-id"]
 
 
-def tailed(namespace, pod, source="captures"):
-    command = ["exec", pod, "-c", "tracetap", "--", "tracetap", "tail", source, "--no-follow", "--json"]
+def tailed(namespace, pod):
+    command = ["exec", pod, "-c", "tracetap", "--", "tracetap", "tail", "captures", "--no-follow", "--json"]
     return {r["trace_id"]: r for r in map(json.loads, namespace.kubectl(*command).stdout.splitlines())}
 
 
@@ -108,8 +108,9 @@ def test_an_engine_and_its_sidecar_serve_record_reload_and_stop_cleanly(node, na
         assert record["server_metrics"]["prefill_dur_ms"] > 0
         assert record["engine"]["replica"] == POD
 
-        namespace.helm("upgrade", "tap", CHART, "--reuse-values", "--set", "config.content=none")
-        namespace.kubectl("annotate", "pods", "-l", "tracetap=tap-tracetap", "--overwrite", "config-nudge=1")
+        namespace.shell(
+            documented("runbook", "config.capture=false").replace("capture=false", "content=none")
+        )
         wait_for(
             lambda: "tracetap_storing_text 0" in httpx.get(f"{admin}/metrics", timeout=60).text, "reload", 300
         )
@@ -117,16 +118,23 @@ def test_an_engine_and_its_sidecar_serve_record_reload_and_stop_cleanly(node, na
         assert "confidential" not in json.dumps(textless)
         assert textless["instance"] == record["instance"]  # the same start of the same sidecar
 
-    last = chat(
-        httpx,
-        node,
-        tokens=LONG_STREAM_TOKENS,
-        once_started=lambda: namespace.kubectl("rollout", "restart", "statefulset/tap-tracetap"),
-    )
+    every_replica = documented("kubernetes", "exec -it").strip() + " --no-follow --json"
+    assert record["request_id"] in namespace.shell(every_replica).stdout
+
+    rotate = documented("runbook", "old-secret")
+    last = chat(httpx, node, tokens=LONG_STREAM_TOKENS, once_started=lambda: namespace.shell(rotate))
     namespace.kubectl("rollout", "status", "statefulset/tap-tracetap", *WAIT[1:])
-    kept = tailed(namespace, POD)
-    assert kept.keys() == {record["trace_id"], textless["trace_id"], last}
+    wait_for(lambda: reaches_engine(node), "the new pod", PATIENCE_S)
+    rotated = chat(httpx, node)
+    kept = wait_for(lambda: rotated in (found := tailed(namespace, POD)) and found, "the record", 300)
+    assert kept.keys() == {record["trace_id"], textless["trace_id"], last, rotated}
     assert kept[last]["completion"]["usage"]["completion_tokens"] == LONG_STREAM_TOKENS
+    assert kept[rotated]["key_id"] != kept[last]["key_id"]
+
+    namespace.shell(
+        documented("runbook", "tracetap erase").replace("--older-than 30d", f"--trace-id {last} --yes")
+    )
+    assert tailed(namespace, POD).keys() == kept.keys() - {last}
 
 
 def test_a_gateways_rolling_update_loses_no_stream_and_no_record(node, namespace, tmp_path):

@@ -60,6 +60,30 @@ def test_false_zero_and_large_settings_reach_the_file(tmp_path):
     assert settings.grace_seconds == objects["StatefulSet/tap-tracetap"]["spec"]["replicas"] == 0
 
 
+def test_a_fraction_can_be_set_on_the_command_line(tmp_path):
+    settings = settings_of(
+        render(*GATEWAY, "--set", "config.sample_rate=0.1,config.retention_days=1.5"), tmp_path
+    )
+    assert (settings.sample_rate, settings.retention_days) == (0.1, 1.5)
+
+
+def blanked(defaults, given):
+    """The given values, plus every key that is empty by default, written with nothing after its colon."""
+    return given | {
+        key: blanked(default, given.get(key, {})) if default else given.get(key)
+        for key, default in defaults.items()
+        if (default and isinstance(default, dict)) or default in ("", [], {})
+    }
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_keys_left_blank_change_nothing(name, tmp_path):
+    defaults, given = (yaml.safe_load(p.read_text()) for p in (CHART / "values.yaml", example(name)[1]))
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(blanked(defaults, given)))
+    flags = ["--set", "existingSecret=ours,serviceMonitor.enabled=true,alerts.enabled=true"]
+    assert render("--values", tmp_path / "values.yaml", *flags) == render(*example(name), *flags)
+
+
 def test_only_settings_that_cannot_reload_replace_the_pods():
     before = pod_template(render(*GATEWAY))
     reloadable = "config.content=none,config.capture=false,config.sample_rate=0,config.scrub_terms={Acme}"
@@ -94,14 +118,14 @@ def test_sglang_sends_its_spans_where_the_sidecar_listens(tmp_path):
     assert engine["resources"]["limits"] == {"nvidia.com/gpu": 4}
 
 
-def test_the_kserve_patch_moves_the_engine_and_its_probes(tmp_path):
-    objects = render(*example("patch-kserve"))
+def test_the_kserve_patch_moves_the_engine_and_probes_it(tmp_path):
+    objects = render(*example("patch-kserve"), "--set", "patch.existingArgs={--dtype=half}")
     predictor = yaml.safe_load(objects["ConfigMap/tap-tracetap-patch"]["data"]["patch"])["spec"]["predictor"]
     settings = settings_of(objects, tmp_path)
     assert (settings.listen, settings.upstream) == ("0.0.0.0:8080", "http://127.0.0.1:8001")
-    assert "--port=8001" in predictor["model"]["args"]
+    assert predictor["model"]["args"][:2] == ["--dtype=half", "--port=8001"]
     # KServe's default probe is a TCP one on 8080, which the sidecar would pass while the model loads.
-    assert predictor["model"]["readinessProbe"]["httpGet"]["port"] == 8001
+    assert predictor["model"]["readinessProbe"]["httpGet"] == {"path": "/v1/models", "port": 8080}
     assert predictor["labels"] == objects["Service/tap-tracetap-admin"]["spec"]["selector"]
     (sidecar,) = predictor["initContainers"]
     assert {m["name"] for m in sidecar["volumeMounts"]} == {v["name"] for v in predictor["volumes"]}
@@ -148,6 +172,7 @@ def test_an_existing_secret_makes_rendering_repeatable():
         ("gateway", "config.contnet=none", "contnet"),
         ("gateway", "config.content=raw", "/config/content"),
         ("gateway", "config.sample_rate=2", "/config/sample_rate"),
+        ("gateway", "config.sample_rate=1.5", "/config/sample_rate"),
         ("gateway", "config.secret=hunter2", "secret"),
         ("gateway", "config.listen=:9000", "listen"),
         ("gateway", "image.repository=", "image.repository is required"),

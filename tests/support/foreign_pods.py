@@ -9,7 +9,7 @@ RESTRICTED = yaml.safe_load((CHART / "values.yaml").read_text())["securityContex
 
 def production_stack_deployment(image="vllm/vllm-openai", command=("vllm", "serve", "a-model")):
     """The layout of vllm-stack 0.1.12: all flags in `command`, a named port, and three probes on it."""
-    probe = {"httpGet": {"path": "/health", "port": 8000}, "timeoutSeconds": 20, "failureThreshold": 60}
+    probe = {"httpGet": {"path": "/health", "port": 8000}, "timeoutSeconds": 20, "failureThreshold": 100}
     container = {
         "name": "vllm",
         "image": image,

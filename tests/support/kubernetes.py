@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import secrets
+import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,6 +24,13 @@ CONTROLLERS = (
 def example(name):
     """The flags for one of the chart's example values."""
     return ["--values", CHART / f"ci/{name}-values.yaml"]
+
+
+def documented(page, words):
+    """The one block of commands on a page of the docs that holds these words."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    (block,) = (block for block in blocks if words in block)
+    return block
 
 
 def _variables(kubeconfig):
@@ -58,8 +67,18 @@ class Namespace:
         return _run("helm", ["--namespace", self.name, *args], self.kubeconfig, **options)
 
     def shell(self, script):
-        """Run commands as the notes or the docs give them."""
-        return _run("bash", ["-euo", "pipefail", "-c", script], self.kubeconfig)
+        """Run commands as the notes or the docs give them, with this as the current namespace."""
+        folder = self.kubeconfig.with_name(self.name)
+        if not folder.exists():
+            folder.mkdir()
+            (folder / "helm").symlink_to(CHART.parent)
+            shutil.copy(self.kubeconfig, folder)
+            _run(
+                "kubectl",
+                ["config", "set-context", "--current", f"--namespace={self.name}"],
+                folder / "kubeconfig",
+            )
+        return _run("bash", ["-euo", "pipefail", "-c", f"cd '{folder}'\n{script}"], folder / "kubeconfig")
 
     def get(self, *what):
         """One object, or a list of them."""
@@ -67,7 +86,7 @@ class Namespace:
         return found.get("items", found)
 
     def apply(self, *objects):
-        self.kubectl("apply", "--filename", "-", input=yaml.safe_dump_all(objects))
+        self.kubectl("apply", "--server-side", "--filename", "-", input=yaml.safe_dump_all(objects))
 
 
 @dataclass

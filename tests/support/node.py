@@ -12,6 +12,7 @@ import subprocess
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import yaml
 
@@ -49,14 +50,18 @@ def expose(namespace, name, port, our_port, protocol="TCP", **spec):
     )
 
 
+@cache
+def _cluster_ip(kubeconfig, namespace, name):
+    return Namespace(kubeconfig, namespace).get("service", name)["spec"]["clusterIP"]
+
+
 def _addresses(kubeconfig, labels):
     """What cluster DNS answers for SERVICE.NAMESPACE.svc.cluster.local."""
     if labels[2:] != ["svc", "cluster", "local"]:
         return []
     name, namespace = labels[0], Namespace(kubeconfig, labels[1])
-    for service in namespace.get("services", "--field-selector", f"metadata.name={name}"):
-        if service["spec"]["clusterIP"] != "None":
-            return [service["spec"]["clusterIP"]]
+    if (address := _cluster_ip(kubeconfig, namespace.name, name)) != "None":
+        return [address]
     slices = namespace.get("endpointslices", "--selector", f"kubernetes.io/service-name={name}")
     return [endpoint["addresses"][0] for part in slices for endpoint in part["endpoints"] or []]
 

@@ -5,9 +5,9 @@ patch:
   target: inferenceservice/llama3
   port: 8080
   enginePort: 8001
-  # KServe puts these after the runtime's flags. They replace the service's own: repeat those here.
+  # KServe puts these after the runtime's flags. Repeat the service's own in `existingArgs`.
   args: [--port=8001, --enable-per-request-metrics, --enable-prompt-tokens-details]
-  probes: [startupProbe, readinessProbe]
+  readinessPath: /v1/models
 persistence:
   enabled: false
 s3:

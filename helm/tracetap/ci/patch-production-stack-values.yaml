@@ -8,7 +8,6 @@ patch:
   enginePort: 8001
   # That chart writes all its flags in `command`. These follow them, and the last --port wins.
   args: [--port, "8001", --enable-per-request-metrics, --enable-prompt-tokens-details]
-  probes: [startupProbe, readinessProbe, livenessProbe]
 persistence:
   enabled: false
 s3:

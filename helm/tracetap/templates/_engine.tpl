@@ -30,7 +30,7 @@ custom: {}
 {{- define "tracetap.engine" -}}
 {{- $engine := .Values.engine }}
 {{- $kind := get (include "tracetap.engineKinds" . | fromYaml) $engine.kind }}
-{{- $resources := deepCopy $engine.resources }}
+{{- $resources := $engine.resources | default dict | deepCopy }}
 {{- with include "tracetap.gpus" . | int }}
 {{- $_ := merge $resources (dict "limits" (dict $engine.gpuResource .)) }}
 {{- end }}
@@ -40,14 +40,14 @@ image: {{ quote $engine.image }}
 {{- with $engine.command | default $kind.command }}
 command: {{ toJson . }}
 {{- end }}
-{{- with concat ($kind.args | default list) $engine.args }}
+{{- with concat ($kind.args | default list) ($engine.args | default list) }}
 args: {{ toStrings . | toJson }}
 {{- end }}
 env:
   {{- /* PyTorch looks up the user's name, and engines keep every cache under the home folder. */}}
   - {name: HOME, value: /home/engine}
   - {name: USER, value: engine}
-  {{- with concat ($kind.env | default list) $engine.env }}{{ toYaml . | nindent 2 }}{{ end }}
+  {{- with concat ($kind.env | default list) ($engine.env | default list) }}{{ toYaml . | nindent 2 }}{{ end }}
 ports:
   - {name: engine, containerPort: {{ int $engine.port }}}
 lifecycle: {{- include "tracetap.engineLifecycle" . | nindent 2 }}

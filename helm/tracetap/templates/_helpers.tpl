@@ -28,7 +28,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 name: {{ include "tracetap.name" $root }}{{ index . 1 }}
 namespace: {{ $root.Release.Namespace | quote }}
 labels:
-  {{- $more := index (append . dict) 2 }}
+  {{- $more := index (append . dict) 2 | default dict }}
   {{- merge (include "tracetap.labels" $root | fromYaml) $more | toYaml | nindent 2 }}
 {{- end }}
 
@@ -46,6 +46,10 @@ labels:
 
 {{- define "tracetap.workloadKind" -}}
 {{ and .Values.persistence.enabled (not .Values.persistence.existingClaim) | ternary "StatefulSet" "Deployment" }}
+{{- end }}
+
+{{- define "tracetap.volumeKind" -}}
+{{ list .Values.persistence.size .Values.persistence.storageClass | compact | join " " }}
 {{- end }}
 
 {{- define "tracetap.trafficPort" -}}
@@ -81,14 +85,14 @@ labels:
 {{- if .Values.upstream }}{{ $_ := set $defaults "scrape" false }}{{ end }}
 {{- /* A node whose disk fills up evicts pods. */}}
 {{- if not .Values.persistence.enabled }}{{ $_ := set $defaults "disk_quota_bytes" (print .Values.persistence.size "B") }}{{ end }}
-{{- mergeOverwrite $defaults .Values.config $own | toYaml }}
+{{- mergeOverwrite $defaults (.Values.config | default dict) $own | toYaml }}
 {{- end }}
 
 {{/* Changes, and so replaces the pods, only with the settings that a running sidecar cannot take up. */}}
 {{- define "tracetap.podAnnotations" -}}
 {{- $fixed := include "tracetap.config" . | fromYaml }}
 {{- range .Files.Get "files/reloadable.yaml" | fromYamlArray }}{{ $_ := unset $fixed . }}{{ end }}
-{{- merge (dict "checksum/tracetap" ($fixed | toJson | sha256sum)) .Values.podAnnotations | toYaml }}
+{{- merge (dict "checksum/tracetap" ($fixed | toJson | sha256sum)) (.Values.podAnnotations | default dict) | toYaml }}
 {{- end }}
 
 {{- define "tracetap.graceSeconds" -}}

@@ -1,20 +1,20 @@
-{{- /* What the engine's container needs: to leave its port, be probed on the new one, and wait for streams. */}}
+{{- /* The patch changes no probe or port of the engine's, so that upgrades by its owner meet no conflict. */}}
 {{- define "tracetap.patch.engine" -}}
 {{- with .Values.patch.args }}
-args: {{ toStrings . | toJson }}
+args: {{ concat ($.Values.patch.existingArgs | default list) . | toStrings | toJson }}
 {{- end }}
 {{- with .Values.patch.env }}
 env: {{ toJson . }}
 {{- end }}
-{{- range .Values.patch.probes }}
-{{ . }}:
-  httpGet: {path: {{ quote $.Values.patch.healthPath }}, port: {{ int $.Values.patch.enginePort }}}
+{{- with .Values.patch.readinessPath }}
+readinessProbe:
+  httpGet: {path: {{ quote . }}, port: {{ int $.Values.patch.port }}}
 {{- end }}
 lifecycle: {{- include "tracetap.engineLifecycle" . | nindent 2 }}
 {{- end }}
 
 {{- define "tracetap.patch.metadata" -}}
-labels: {{- merge (include "tracetap.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 2 }}
+labels: {{- merge (include "tracetap.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 2 }}
 annotations: {{- include "tracetap.podAnnotations" . | nindent 2 }}
 {{- end }}
 
@@ -26,6 +26,33 @@ imagePullSecrets: {{ toJson . }}
 initContainers:
   - {{ include "tracetap.sidecar" . | indent 4 | trim }}
 volumes: {{- include "tracetap.volumes" . | nindent 2 }}
+{{- end }}
+
+{{- define "tracetap.patch.undo" -}}
+spec:
+  template:
+    metadata:
+      labels: {tracetap: null}
+      annotations: {checksum/tracetap: null}
+    spec:
+      initContainers:
+        - {name: tracetap, $patch: delete}
+      volumes:
+        {{- range include "tracetap.volumes" . | fromYamlArray }}
+        - {name: {{ quote .name }}, $patch: delete}
+        {{- end }}
+      containers:
+        - name: {{ quote .Values.patch.container }}
+          lifecycle: {preStop: null}
+          {{- if .Values.patch.args }}
+          args: {{ .Values.patch.existingArgs | default list | toStrings | toJson }}
+          {{- end }}
+          {{- with .Values.patch.env }}
+          env:
+            {{- range . }}
+            - {name: {{ quote .name }}, $patch: delete}
+            {{- end }}
+          {{- end }}
 {{- end }}
 
 {{- if .Values.patch.target }}
@@ -48,5 +75,7 @@ data:
           containers:
             - name: {{ quote .Values.patch.container }}
               {{- include "tracetap.patch.engine" . | trim | nindent 14 }}
+  undo: |
+    {{- include "tracetap.patch.undo" . | nindent 4 }}
       {{- end }}
 {{- end }}

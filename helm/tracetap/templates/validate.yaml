@@ -17,13 +17,14 @@
   {{- $faults = append $faults (printf "%s exclude each other: keep one" (join " and " $ways)) }}
 {{- end }}
 {{- range $key, $url := dict "upstream" $v.upstream "s3.endpoint" $v.s3.endpoint "otlp.endpoint" $v.otlp.endpoint }}
+  {{- $url = $url | default "" }}
   {{- if and $url (not (regexMatch `^https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:[1-9]\d{0,4})?(/\S*)?$` $url)) }}
     {{- $faults = append $faults (printf "%s should look like http://HOST:PORT" $key) }}
   {{- else if gt (regexFind `:\d+(/|$)` $url | trimAll ":/" | int) 65535 }}
     {{- $faults = append $faults (printf "%s has a port above 65535" $key) }}
   {{- end }}
 {{- end }}
-{{- if regexMatch (printf `^https?://%s(\.%s(\.svc[\w.]*)?)?(:\d+)?(/|$)` (include "tracetap.name" .) .Release.Namespace) $v.upstream }}
+{{- if regexMatch (printf `^https?://%s(\.%s(\.svc[\w.]*)?)?(:\d+)?(/|$)` (include "tracetap.name" .) .Release.Namespace) ($v.upstream | default "") }}
   {{- $faults = append $faults "upstream is this release's own Service: name the engine's" }}
 {{- end }}
 
@@ -33,7 +34,7 @@
     {{- $faults = append $faults (printf "engine.%s needs engine.kind" $key) }}
   {{- end }}
 {{- end }}
-{{- range $key := list "container" "args" "env" }}
+{{- range $key := list "container" "existingArgs" "args" "env" "readinessPath" }}
   {{- if and (get $v.patch $key) (not $v.patch.target) }}
     {{- $faults = append $faults (printf "patch.%s needs patch.target" $key) }}
   {{- end }}
@@ -57,7 +58,7 @@
   {{- if and (ne $v.engine.kind "custom") (regexMatch `(^| )--(port|host)[ =]` (join " " $v.engine.args)) }}
     {{- $faults = append $faults "engine.args sets --host or --port, which the chart owns: use engine.port" }}
   {{- end }}
-  {{- $limit := dig "limits" $v.engine.gpuResource "" $v.engine.resources | toString }}
+  {{- $limit := dig "limits" $v.engine.gpuResource "" ($v.engine.resources | default dict) | toString }}
   {{- if and $limit (ne $limit (include "tracetap.gpus" .)) }}
     {{- $faults = append $faults (printf "engine.resources asks for %s GPUs: set engine.gpus=%s instead" $limit $limit) }}
   {{- end }}
@@ -74,6 +75,9 @@
 {{- if $v.patch.target }}
   {{- if not (or $v.patch.container (hasPrefix "inferenceservice/" $v.patch.target)) }}
     {{- $faults = append $faults "patch.container is required: the name of the engine's container" }}
+  {{- end }}
+  {{- if and $v.patch.readinessPath (not (hasPrefix "inferenceservice/" $v.patch.target)) }}
+    {{- $faults = append $faults "patch.readinessPath is only for an InferenceService: set the probe where the pods are defined" }}
   {{- end }}
   {{- if not (regexMatch (printf `\b%d\b` (int $v.patch.enginePort)) (toJson (list $v.patch.args $v.patch.env))) }}
     {{- $faults = append $faults (printf "patch.args or patch.env must move the engine to patch.enginePort, as --port=%d would" (int $v.patch.enginePort)) }}
@@ -96,6 +100,11 @@
 {{- end }}
 {{- if and $v.partition (ne (include "tracetap.workloadKind" .) "StatefulSet") }}
   {{- $faults = append $faults "partition needs a volume per replica (persistence.enabled, without existingClaim)" }}
+{{- end }}
+{{- with dig "metadata" "annotations" "tracetap/volumes" "" (lookup "apps/v1" "StatefulSet" .Release.Namespace (include "tracetap.name" .)) }}
+  {{- if and $v.persistence.enabled (ne . (include "tracetap.volumeKind" $)) }}
+    {{- $faults = append $faults (printf "persistence.size and persistence.storageClass cannot change from %q on a StatefulSet: see Sizing in docs/runbook.md" .) }}
+  {{- end }}
 {{- end }}
 {{- if and $v.alerts.enabled (not $v.serviceMonitor.enabled) }}
   {{- $faults = append $faults "alerts.enabled needs serviceMonitor.enabled, or the rules would never see a sample" }}

@@ -2,7 +2,12 @@
 {{- $stateful := eq (include "tracetap.workloadKind" .) "StatefulSet" }}
 apiVersion: apps/v1
 kind: {{ include "tracetap.workloadKind" . }}
-metadata: {{- include "tracetap.metadata" (list . "") | nindent 2 }}
+metadata:
+  {{- include "tracetap.metadata" (list . "") | nindent 2 }}
+  {{- if $stateful }}
+  annotations:
+    tracetap/volumes: {{ include "tracetap.volumeKind" . | quote }}
+  {{- end }}
 spec:
   replicas: {{ include "tracetap.replicas" . }}
   {{- /* Gives every node time to learn of a new pod before the next old one goes. */}}
@@ -40,7 +45,7 @@ spec:
   template:
     metadata:
       {{- $labels := printf "%s\n%s" (include "tracetap.selector" .) (include "tracetap.stableLabels" .) | fromYaml }}
-      labels: {{- merge $labels .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge $labels (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations: {{- include "tracetap.podAnnotations" . | nindent 8 }}
     spec:
       automountServiceAccountToken: false

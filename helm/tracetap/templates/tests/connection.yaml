@@ -19,7 +19,7 @@ spec:
       command: [python3, -c, {{ .Files.Get "files/check.py" | toJson }}]
       args:
         - {{ $name }}-admin:{{ include "tracetap.adminPort" . }}
-        {{- if .Values.config.tls_cert }}
+        {{- if (.Values.config).tls_cert }}
         {{- /* The certificate is for a name that only its clients know, so this port is left out. */}}
         {{- else if .Values.patch.target }}
         - {{ $name }}-admin:{{ int .Values.patch.port }}
