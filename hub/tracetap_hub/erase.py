@@ -18,6 +18,7 @@ from tracetap_hub.copies import Copy, copies_of
 from tracetap_hub.dataset import write_dataset
 from tracetap_hub.exports import parquet
 from tracetap_hub.folder import RECORDS_FILE, HubFolder
+from tracetap_hub.publishing import catalogue
 
 type Matches = Callable[[Record], bool]
 
@@ -45,6 +46,8 @@ def erase_from_hub(hub: str | Path, matches: Matches, apply: bool) -> HubErasure
                     erasure.datasets[name] = count
             except TracetapError as error:
                 erasure.unchanged[str(folder.root / name)] = str(error)
+        if apply and catalogue.is_publication(folder.root):
+            catalogue.write(folder)
         hashes = index.content_hashes(folder)
         for copy in copies_of(folder):
             is_outdated = copy.dataset in erasure.datasets or hashes.get(copy.dataset) != copy.content_hash

@@ -93,7 +93,7 @@ def _connect(hub: HubFolder, mode: str) -> Iterator[sqlite3.Connection]:
     path = hub.root / INDEX_FILE
     try:
         uri = f"{path.absolute().as_uri()}?mode={mode}"
-        with closing(sqlite3.connect(uri, BUSY_TIMEOUT_S, uri=True)) as database:
+        with closing(sqlite3.connect(uri, timeout=BUSY_TIMEOUT_S, uri=True)) as database:
             if (version := _version(database)) > len(MIGRATIONS):
                 raise TracetapError(
                     f"{path} has version {version}; this tracetap reads {len(MIGRATIONS)}. Upgrade it."

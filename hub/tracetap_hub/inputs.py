@@ -15,7 +15,7 @@ from tracetap_capture.record import Record
 from tracetap_exporters.jsonl import read_lines
 from tracetap_exporters.segment_format import MANIFEST
 from tracetap_exporters.store import Segment, open_store
-from tracetap_hub.folder import CARD_FILE, INDEX_FILE, KINDS, RECORDS_FILE, HubFolder
+from tracetap_hub.folder import CARD_FILE, KINDS, RECORDS_FILE, HubFolder
 from tracetap_hub.importers import FORMATS, RECORDS, import_file, recognise
 from tracetap_hub.importers.cells import BadRow, DateReader
 from tracetap_hub.importers.context import ImportOptions
@@ -101,7 +101,7 @@ def parts_of(place: Path | str, options: ImportOptions) -> list[Part]:
         if not (place / RECORDS_FILE).exists():
             raise TracetapError(f"{place} holds a card and no records, as a public tier's statistics do.")
         parts = [FilePart(place / RECORDS_FILE, RECORDS.name, options)]
-    elif (place / INDEX_FILE).exists():
+    elif place.is_dir() and HubFolder(place).exists():
         raise TracetapError(
             f"{place} is a whole hub. Name one of its datasets: tracetap hub ls --hub {place}"
         )

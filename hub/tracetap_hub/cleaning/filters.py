@@ -64,7 +64,7 @@ def outlier_flags(record: Record, limits: Thresholds) -> list[str]:
 def flood_mark(record: Record, limits: Thresholds) -> str | None:
     """The same for one client's tiny requests that look alike. None for a request that cannot be a bot's."""
     prompt, output = lengths.rough_tokens(record)
-    if prompt > limits.bot_input_tokens or output > limits.bot_output_tokens:
+    if prompt > limits.bot_input_tokens or output > limits.bot_output_tokens or record.get("replay_of"):
         return None
     client = record.get("client") or {}
     who = [client.get("api_key_hash"), client.get("user_hash")]

@@ -61,7 +61,7 @@ def clean_on_spark(parts: list[Part], job: Job, master: str, progress: Progress)
 
     progress("Cleaning on Spark", 0, None)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    settings = SparkConf(loadDefaults=False).setMaster(master).setAppName("tracetap hub add")
+    settings = SparkConf().setMaster(master).setAppName("tracetap hub add")
     if master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         settings.set("spark.ui.enabled", "false")

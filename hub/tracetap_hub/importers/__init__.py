@@ -37,7 +37,12 @@ def _own_record(row: Row, _: Context) -> Iterator[Record]:
 
 RECORDS = Format(
     "records",
-    ("request_id,arrival_order", "request_id,schema_version", "request_id,timestamp,messages,completion"),
+    (
+        "request_id,arrival_order",
+        "request_id,schema_version",
+        "request_id,record",
+        "request_id,timestamp,messages,completion",
+    ),
     _own_record,
 )
 TABLE = Format("table", ("prompt_tokens,completion_tokens",), columns.mapped)

@@ -61,7 +61,7 @@ def publish(
         with target.locked():
             catalogue.claim(out, tier)
             target.commit(draft, card.name)
-            catalogue.write(target, tier)
+            catalogue.write(target)
     return published
 
 

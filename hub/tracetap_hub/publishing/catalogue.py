@@ -12,7 +12,7 @@ from tracetap_hub import card_page
 from tracetap_hub.card import Card, read_card
 from tracetap_hub.documents import read_document, write_document
 from tracetap_hub.folder import HubFolder
-from tracetap_hub.publishing.tiers import Tier
+from tracetap_hub.publishing.tiers import TIERS, Tier
 
 CATALOGUE_FILE, CATALOGUE_VERSION = "catalogue.json", 1
 PAGE_FILE, TERMS_FILE, CHECKSUMS_FILE = "index.html", "TERMS.md", "SHA256SUMS"
@@ -26,9 +26,8 @@ class _Catalogue(BaseModel):
 
 def refuse_other_contents(out: Path, tier: Tier) -> None:
     """A folder is gated as a whole, so it holds one tier and nothing else."""
-    if (out / CATALOGUE_FILE).exists():
-        present = read_document(out / CATALOGUE_FILE, _Catalogue, CATALOGUE_VERSION).tier
-        if present != tier.name:
+    if is_publication(out):
+        if (present := _tier_of(out)) != tier.name:
             raise TracetapError(f"{out} holds the {present} tier. Give each tier a folder of its own.")
     elif out.exists() and not (out.is_dir() and all(path.name.startswith(".") for path in out.iterdir())):
         raise TracetapError(
@@ -39,11 +38,17 @@ def refuse_other_contents(out: Path, tier: Tier) -> None:
 def claim(out: Path, tier: Tier) -> None:
     """Call with the folder locked, before a dataset goes in."""
     refuse_other_contents(out, tier)
-    if not (out / CATALOGUE_FILE).exists():
+    if not is_publication(out):
         write_document(out / CATALOGUE_FILE, _Catalogue(tier=tier.name))
 
 
-def write(publication: HubFolder, tier: Tier) -> None:
+def is_publication(folder: Path) -> bool:
+    return (folder / CATALOGUE_FILE).exists()
+
+
+def write(publication: HubFolder) -> None:
+    """Bring the page and the checksums in step with the datasets."""
+    tier = TIERS[_tier_of(publication.root)]
     out, names = publication.root, publication.names()
     contents = {name: sorted(path for path in (out / name).iterdir() if path.is_file()) for name in names}
     write_document(out / CATALOGUE_FILE, _Catalogue(tier=tier.name, datasets=names))
@@ -56,6 +61,10 @@ def write(publication: HubFolder, tier: Tier) -> None:
     _write_text(
         out / CHECKSUMS_FILE, "".join(f"{_sha256(path)}  {path.relative_to(out)}\n" for path in listed)
     )
+
+
+def _tier_of(out: Path) -> str:
+    return read_document(out / CATALOGUE_FILE, _Catalogue, CATALOGUE_VERSION).tier
 
 
 def _page(tier: Tier, datasets: list[tuple[str, Card, list[Path]]]) -> str:

@@ -37,7 +37,7 @@ class Rekeyer:
         # Two users can send the same session header, by accident or on purpose.
         session = self._keys.hash("session", f"{who}/{original.get('session_id') or original['request_id']}")
         if prefix := record.get("prefix"):
-            self._rekey_prefix(prefix, session, _shared_blocks(record, original.get("prefix") or {}))
+            self._rekey_prefix(prefix, session, _shared_blocks(record, original))
         self._rekey_turns(record, session)
         for name in ("api_key_hash", "user_hash"):
             if client.get(name) and (published := record.get("client")):
@@ -88,11 +88,12 @@ def _identifiers(record: Record) -> Iterator[tuple[Any, str]]:
         yield from ((holder, name) for holder, name in places if holder.get(name))
 
 
-def _shared_blocks(record: Record, prefix: Prefix) -> int:
+def _shared_blocks(record: Record, original: Record) -> int:
     """How many blocks end before the first message of which anything is hidden. In doubt, none."""
+    prefix, tools = original.get("prefix") or {}, record.get("tools") or []
     messages, ends = record.get("messages") or [], prefix.get("message_ends") or []
-    tools = record.get("tools") or []
-    if len(ends) != len(messages) or any("size" in tool for tool in tools) or _has_placeholder(tools):
+    hides_tools = tools != (original.get("tools") or []) or any("size" in tool for tool in tools)
+    if len(ends) != len(messages) or hides_tools or _has_placeholder(tools):
         return 0
     hidden = next((place for place, message in enumerate(messages) if _hides_something(message)), None)
     if hidden is None:
