@@ -1,5 +1,6 @@
 """The proxy's one door to everything that records. No call that is not a coroutine ever waits."""
 
+import errno
 import logging
 import re
 import secrets
@@ -119,6 +120,8 @@ def _check_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return  # A full disk is counted and passes. It must not keep the traffic from flowing.
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise TracetapError(
             f"Cannot write to the folder {folder} ({cause}). Name another with --out."

@@ -9,7 +9,7 @@ import fcntl
 import hashlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import IO, NamedTuple
@@ -17,6 +17,7 @@ from typing import IO, NamedTuple
 import zstandard
 
 from tracetap_capture.errors import TracetapError
+from tracetap_capture.recorder.ledger import Writing
 from tracetap_exporters.jsonl import parse_record, read_lines, replacing
 from tracetap_exporters.manifest import Counts, Manifest
 from tracetap_exporters.segment_format import (
@@ -62,11 +63,12 @@ class OpenSegment:
     def was_deleted(self) -> bool:
         return not self._path.exists()
 
-    def append(self, lines: Sequence[Line]) -> int:
+    def append(self, lines: Sequence[Line], announce: Callable[[Writing], None]) -> int:
         """Write and flush all the lines, or none and raise OSError. Return the bytes that they took."""
         self.finished = True  # If this fails, the compressor remembers lines that the file lacks.
         data = self._compressor.compress(b"".join(line.data for line in lines))
         data += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        announce(Writing(len(lines), str(self._path), self.contents.size_bytes + len(data)))
         self._write(data)
         self.finished = False
         for line in lines:

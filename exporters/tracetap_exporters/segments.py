@@ -117,7 +117,7 @@ class SegmentWriter:
             if not self._housekeeper.make_room():
                 self._lose(len(batch), "over_quota", "the folder is over its quota")
                 return
-            self._housekeeper.note_written(self._open().append(batch))
+            self._housekeeper.note_written(self._open().append(batch, self._ledger.announce))
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             self._lose(len(batch), "disk_full" if full else "disk_error", error.strerror)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from tracetap_capture.settings import Settings
 log = logging.getLogger(__name__)
 
 START_S = 300.0  # Generous, because a tokenizer may have to be downloaded.
+DISK_S = 1.0
 RETRY_S = 1.0  # After a recorder that did not even start. One that did is replaced at once.
 
 
@@ -75,7 +77,7 @@ class Supervisor:
                 was_up = await self._attend(process)
                 self.process = None
                 status = await process.reap()
-            lost = self._ledger.recorder_ended()
+            lost = self._ledger.recorder_ended(await self._size_in_doubt())
             self._first_answer.set()
             if not was_up:
                 self._outbox.abandon()
@@ -97,6 +99,12 @@ class Supervisor:
             process = None
             with suppress(OSError):  # Out of processes or descriptors: the next round tries again.
                 process = await self._spawn()
+
+    async def _size_in_doubt(self) -> int | None:
+        if write := self._ledger.write_in_doubt:
+            with suppress(OSError):  # A timeout is one too: the disk may be what the recorder hung on.
+                return await asyncio.wait_for(asyncio.to_thread(os.path.getsize, write.path), DISK_S)
+        return None
 
     async def _attend(self, process: RecorderProcess) -> bool:
         """Listen to one recorder until it ends, and return whether it ever got ready."""

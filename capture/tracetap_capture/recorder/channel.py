@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.recorder.ledger import Counted, Sealed
+from tracetap_capture.recorder.ledger import Counted, Entry
 from tracetap_capture.settings import Settings
 
 SLICE_BYTES = 2**20  # What the proxy encodes in one turn of its loop.
@@ -71,7 +71,7 @@ class Beat:
 
 
 type Order = Start | Exchange | Chunks | Counted | Stop
-type Report = Refused | Configured | Beat | Counted | Sealed | Stop
+type Report = Refused | Configured | Beat | Entry | Stop
 
 
 class _Pieces(list[bytes]):

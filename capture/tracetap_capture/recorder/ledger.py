@@ -1,7 +1,8 @@
 """What became of each request: seen = written + left out + lost + pending.
 
 The proxy keeps the totals, because it outlives the recorder. A record counts as written only after it
-has reached the file, so a crash can count a written record as lost, and never the reverse.
+has reached the file. Each write is announced first, so that after a crash between a write and its count,
+the file's size tells which fate its records met.
 """
 
 import threading
@@ -34,6 +35,18 @@ class Sealed:
     tally: Tally
 
 
+@dataclass(frozen=True)
+class Writing:
+    """These records are written if, and only if, the file reaches this size."""
+
+    records: int
+    path: str
+    size_bytes: int
+
+
+type Entry = Counted | Sealed | Writing
+
+
 def by_reason(tally: Tally, kind: Kind) -> dict[str, int]:
     return {reason: count for (its_kind, reason), count in sorted(tally.items()) if its_kind == kind}
 
@@ -54,6 +67,7 @@ class ProxyLedger:
         self.seen = 0
         self.totals: Tally = Counter()
         self.segments_sealed = 0
+        self.write_in_doubt: Writing | None = None
         self._with_recorder = 0
         self._unsealed: Tally = Counter()  # in no manifest yet
         self._unsent: Tally = Counter()  # the part of that which the recorder does not know
@@ -67,17 +81,27 @@ class ProxyLedger:
     def handed_over(self) -> None:
         self._with_recorder += 1
 
-    def hear(self, report: Counted | Sealed) -> None:
-        if isinstance(report, Sealed):
+    def hear(self, report: Entry) -> None:
+        if isinstance(report, Writing):
+            self.write_in_doubt = report
+        elif isinstance(report, Sealed):
             self._unsealed -= report.tally
             self.segments_sealed += 1
         else:
+            if ("written", "") in report.tally:
+                self.write_in_doubt = None
             self.totals += report.tally
             self._unsealed += _carried(report.tally)
             self._with_recorder -= settled(report.tally)
 
-    def recorder_ended(self) -> int:
-        """Count and return what it took with it. Its successor is told all that no manifest holds."""
+    def recorder_ended(self, size_bytes: int | None = None) -> int:
+        """Count and return what it took with it. Its successor is told all that no manifest holds.
+
+        `size_bytes` is the size in which it left the file of `write_in_doubt`.
+        """
+        write, self.write_in_doubt = self.write_in_doubt, None
+        if write and write.size_bytes == size_bytes:
+            self.hear(Counted(Counter({("written", ""): write.records})))
         lost, self._with_recorder = self._with_recorder, 0
         if lost:
             self.count("lost", "recorder_down", lost)
@@ -96,7 +120,7 @@ class ProxyLedger:
 class RecorderLedger:
     """The recorder's counts, on their way to the proxy and to the next manifest. Safe across threads."""
 
-    def __init__(self, send: Callable[[Counted | Sealed], None]) -> None:
+    def __init__(self, send: Callable[[Entry], None]) -> None:
         self._send = send
         self._lock = threading.RLock()
         self._unreported: Tally = Counter()
@@ -118,6 +142,11 @@ class RecorderLedger:
             if self._unreported:
                 self._send(Counted(self._unreported))
                 self._unreported = Counter()
+
+    def announce(self, write: Writing) -> None:
+        with self._lock:
+            self.report()  # Else the count of the previous write would seem to confirm this one.
+            self._send(write)
 
     def unsealed(self) -> Tally:
         with self._lock:

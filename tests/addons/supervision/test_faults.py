@@ -102,6 +102,29 @@ def test_a_recorder_that_dies_or_hangs_is_replaced_and_the_loss_counted(tmp_path
     assert manifest_totals(tap.out) == {"seen": 8, "written": 4, "opt_out": 1, "recorder_down": 3}
 
 
+def test_a_death_just_before_or_after_a_write_is_counted_as_the_file_shows(tmp_path, engine):
+    dies = f"""
+        import os, pathlib
+        from tracetap_exporters.open_segment import OpenSegment
+        write, fuse = OpenSegment._write, pathlib.Path({str(tmp_path / "fuse")!r})
+        def fatal(self, data):
+            when = fuse.read_text()
+            if when != "before":
+                write(self, data)
+            if when:
+                os._exit(1)
+        OpenSegment._write = fatal
+    """
+    with sidecar(tmp_path, engine, env=sabotage(tmp_path, dies)) as tap:
+        for seen, when in enumerate(["before", "after"], 1):
+            (tmp_path / "fuse").write_text(when)
+            ask(tap, when)
+            assert at_rest(tap, seen) == {"written": seen - 1, "left_out": 0, "lost": 1}
+        (tmp_path / "fuse").write_text("")
+        assert [record["messages"][0]["content"] for record in tap.stop()] == ["after"]
+    assert manifest_totals(tap.out) == {"seen": 2, "written": 1, "recorder_down": 1}
+
+
 def test_a_recorder_that_cannot_start_again_loses_captures_until_it_can(tmp_path, engine):
     terms = tmp_path / "terms.txt"
     terms.write_text("Bluebird\n")
@@ -153,10 +176,10 @@ def test_a_stalled_disk_costs_records_but_neither_memory_nor_the_recorder(tmp_pa
         from tracetap_exporters import open_segment, segments
         segments.QUEUE_BYTES = 5000
         append = open_segment.OpenSegment.append
-        def stalled(self, lines):
+        def stalled(*arguments):
             while os.path.exists({str(stall)!r}):
                 time.sleep(0.02)
-            return append(self, lines)
+            return append(*arguments)
         open_segment.OpenSegment.append = stalled
     """
     with sidecar(tmp_path, engine, env=sabotage(tmp_path, stalls)) as tap:
