@@ -12,8 +12,6 @@ from tracetap_capture.fields import texts
 from tracetap_capture.record import Record
 from tracetap_capture.settings.selection import NoiseRule, SelectionSettings
 
-_MAX_TEXT_CHARS = 2000
-
 
 @cache
 def _shipped() -> list[NoiseRule]:
@@ -59,16 +57,18 @@ class NoiseRules:
             )
         shipped = [rule for rule in _shipped() if rule.name not in settings.noise_rules_off]
         self._matchers = [_Matcher(rule) for rule in (*settings.noise_rules, *shipped)]
+        # With room for spacing. A longer message is not even looked at.
+        self._longest_text = 20 + 2 * max((len(t) for m in self._matchers for t in m.rule.text), default=0)
 
     def match(self, record: Record, headers: Mapping[str, str] | None = None) -> str | None:
         """The name of the first rule that the request meets. Header names are in lower case."""
         headers = headers or {}
-        agent, text = headers.get("user-agent", "").lower(), _only_text(record)
+        agent, text = headers.get("user-agent", "").lower(), _only_text(record, self._longest_text)
         return next((m.rule.name for m in self._matchers if m.matches(record, headers, agent, text)), None)
 
 
-def _only_text(record: Record) -> str | None:
+def _only_text(record: Record, max_chars: int) -> str | None:
     """What the user said, if it is short and there is no conversation around it."""
     turns = [m for m in record.get("messages") or () if m["role"] not in ("system", "developer")]
     text = "".join(texts(turns[0])) if len(turns) == 1 else ""
-    return _plain(text) if 0 < len(text) <= _MAX_TEXT_CHARS else None
+    return _plain(text) if 0 < len(text) <= max_chars else None

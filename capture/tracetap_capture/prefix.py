@@ -1,7 +1,6 @@
 """Keyed hashes of a request's unscrubbed text, from which cache studies and replay can work without it."""
 
 import hashlib
-import zlib
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -17,9 +16,10 @@ SCHEME_VERSION = "v1"
 BLOCK_TOKENS = 64
 BLOCK_BYTES = 256
 
-# A piece ends where eight bytes in a row map to the marker: a rolling hash that runs at the speed of `find`.
-_BITS = bytes(zlib.crc32(bytes([byte]) * 3).bit_count() & 1 ^ (byte * 167 >> 4 & 1) for byte in range(256))
-_MARKER = bytes([0, 1, 1, 0, 1, 0, 0, 1])
+# Read as one number and multiplied by this, each byte of a text mixes with the eight before it: a rolling
+# hash at the speed of C. A piece ends where the mixed byte is the marker.
+_MIXER = 0x9E3779B97F4A7C15
+_MARKER = 0x5A
 MIN_CHUNK_BYTES = 96
 MAX_CHUNK_BYTES = 2048
 
@@ -71,9 +71,10 @@ class PrefixHasher:
             yield hasher.hexdigest()
 
     def _chunks(self, seed: bytes, text: bytes) -> Iterator[str]:
-        seeded, bits, start = self._hasher(b"chunk", seed), text.translate(_BITS), 0
+        mixed = (int.from_bytes(text, "little") * _MIXER).to_bytes(len(text) + 8, "little")
+        seeded, start = self._hasher(b"chunk", seed), 0
         while len(text) - start >= MIN_CHUNK_BYTES:
-            found = bits.find(_MARKER, start + MIN_CHUNK_BYTES, start + MAX_CHUNK_BYTES)
+            found = mixed.find(_MARKER, start + MIN_CHUNK_BYTES, min(start + MAX_CHUNK_BYTES, len(text)))
             end = found if found >= 0 else start + MAX_CHUNK_BYTES
             hasher = seeded.copy()
             hasher.update(text[start:end])

@@ -53,7 +53,7 @@ class ChatTokenizer:
         # and a piece that returns as history is encoded only once.
         used = [
             re.escape(token.content)
-            for token in self._tokenizer.get_added_tokens_decoder().values()
+            for token in self._tokenizer.added_tokens.values()
             if not (token.lstrip or token.single_word or token.normalized)
             and (token.content in source or token.content in self._specials.values())
         ]

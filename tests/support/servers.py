@@ -75,6 +75,12 @@ def llama_model():
     return model if model.exists() else missing("SmolLM2-135M-Instruct", "llama")
 
 
+def llama_tokenizer():
+    """The model's name on Hugging Face. Installing the model has fetched its tokenizer too."""
+    llama_model()
+    return "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
 @contextmanager
 def llama_server(folder, *flags, slots=4):
     """Yield the URL of a fresh llama.cpp server. One thread keeps its speed on a busy machine."""

@@ -58,7 +58,8 @@ def read_config(path: Path) -> dict[str, Any]:
             raise TracetapError(
                 f"The config {path} is over {MAX_CONFIG_BYTES >> 20} MB. Is it the right file?"
             )
-        document = yaml.safe_load(path.read_bytes())
+        text = path.read_bytes()
+        document = yaml.safe_load(text)
     except OSError as error:
         raise TracetapError(f"Cannot read the config {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -68,10 +69,20 @@ def read_config(path: Path) -> dict[str, Any]:
         raise TracetapError(f"The config {path} is not YAML that can be read. Save it as UTF-8.") from None
     if not isinstance(document, dict | None):
         raise TracetapError(f"The config {path} should hold `key: value` lines, such as `content: none`.")
-    values = {str(key).lower().replace("-", "_"): value for key, value in (document or {}).items()}
+    seen: set[str] = set()
+    # YAML lets the last of two equal keys win, which would hide a `content: none` added at the top.
+    for key, _ in yaml.compose(text, yaml.SafeLoader).value if document else ():
+        if _setting_name(key.value) in seen:
+            raise TracetapError(f"{path}, line {key.start_mark.line + 1}: '{key.value}' is set twice.")
+        seen.add(_setting_name(key.value))
+    values = {_setting_name(key): value for key, value in (document or {}).items()}
     if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
         raise TracetapError(f"{path} has version {version}; this tracetap reads version {CONFIG_VERSION}.")
     return values
+
+
+def _setting_name(key: object) -> str:
+    return str(key).lower().replace("-", "_")
 
 
 def flag_name(setting: str) -> str:

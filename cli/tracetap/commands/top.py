@@ -40,7 +40,7 @@ def top(
     if json:
         print_json({**asdict(activity.summary()), "lost": losses.totals()})
     else:
-        stdout.print(dashboard(activity.summary(), losses.totals(), "", stdout.height))
+        print(dashboard(activity.summary(), losses.totals(), "", stdout.height).plain)
 
 
 def _watch(
@@ -61,6 +61,6 @@ def _watch(
                 activity.add(item)
             if time.monotonic() - drawn_s >= REFRESH_S:
                 summary = activity.summary(time.time())
-                view = dashboard(summary, losses.totals(), f"{notice}. Ctrl-C quits.", stdout.height)
+                view = dashboard(summary, losses.totals(), f"Ctrl-C quits. {notice}", stdout.height)
                 screen.update(view, refresh=True)
                 drawn_s = time.monotonic()

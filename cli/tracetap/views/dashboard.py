@@ -1,55 +1,50 @@
 """The screen of `tracetap top`."""
 
-from rich.columns import Columns
-from rich.console import Group
+from collections.abc import Iterable, Iterator
+
 from rich.text import Text
 
-from tracetap.output import printable, table
+from tracetap.output import cell, printable
 from tracetap.views.line import duration, heading, percent, request_line
 from tracetap_exporters.activity import Summary
 
 _SPARKS = " ▁▂▃▄▅▆▇█"
-_LINES_ABOVE_SLOWEST = 20
+_CUTS = ("p50", "p90", "p99", "max")
+_MAX_REPLICAS = 8
 
 
-def dashboard(summary: Summary, losses: dict[str, int], notice: str, height: int) -> Group:
-    title = Text.assemble(("tracetap top", "bold"), (f"  last {summary.window_s:g} s  ", "dim"))
+def dashboard(summary: Summary, losses: dict[str, int], notice: str, height: int) -> Text:
     peak = max(summary.history) or 1
-    sparks = "".join(_SPARKS[-(-count * 8 // peak)] for count in summary.history)
-    latencies = table(
-        [
-            f"latency ({summary.flagged} flagged left out)" if summary.flagged else "latency",
-            "p50",
-            "p90",
-            "p99",
-            "max",
-        ],
-        [
-            [name.replace("_", "-"), *(duration(cuts.get(cut)) for cut in ("p50", "p90", "p99", "max"))]
-            for name, cuts in summary.latency_ms.items()
-        ],
+    sparks = Text("".join(_SPARKS[-(-count * 8 // peak)] for count in summary.history), "cyan")
+    title = Text.assemble(
+        ("tracetap top", "bold"), (f"  last {summary.window_s:g} s  {printable(notice)}", "dim")
     )
-    engines = table(
-        ["replica", "engine", "running", "waiting", "KV", "GPU"],
-        [
-            [
-                e["replica"],
-                e["engine"],
-                e["running"],
-                e["waiting"],
-                percent(e["kv_cache_usage"]),
-                percent(e["gpu_util"]),
-            ]
-            for e in summary.engines[:6]
-        ],
+    lines = [title, Text("requests ", "dim") + sparks, _rates(summary), _losses(losses)]
+    lines += [Text(), *_latencies(summary), Text(), *_engines(summary), Text()]
+    lines += [Text("slowest requests", "bold"), heading()]
+    lines += map(request_line, summary.slowest[: max(0, height - len(lines))])
+    return Text("\n", no_wrap=True, overflow="crop").join(lines)
+
+
+def _row(name: str, cells: Iterable[object], style: str = "") -> Text:
+    return Text(f"{printable(name)[-24:]:<24}" + "".join(f"{cell(value):>10}" for value in cells), style)
+
+
+def _latencies(summary: Summary) -> Iterator[Text]:
+    yield _row("latency", _CUTS, "bold") + Text(
+        f"  {summary.flagged} flagged left out" if summary.flagged else "", "dim"
     )
-    slowest = [request_line(record) for record in summary.slowest[: max(3, height - _LINES_ABOVE_SLOWEST)]]
-    lines = Text("\n", no_wrap=True, overflow="ellipsis")
-    return Group(
-        lines.join([title + Text(sparks, "cyan"), _rates(summary), _losses(losses)]),
-        Columns([latencies, engines], padding=(0, 3)),
-        lines.join([Text("slowest requests", "bold"), heading(), *slowest, Text(printable(notice), "dim")]),
-    )
+    for name, cuts in summary.latency_ms.items():
+        yield _row(name.replace("_", "-"), (duration(cuts.get(cut)) for cut in _CUTS))
+
+
+def _engines(summary: Summary) -> Iterator[Text]:
+    yield _row("replica", ("engine", "running", "waiting", "KV", "GPU"), "bold")
+    for one in summary.engines[:_MAX_REPLICAS]:
+        load = (one["running"], one["waiting"], percent(one["kv_cache_usage"]), percent(one["gpu_util"]))
+        yield _row(one["replica"], (one["engine"], *load))
+    if (more := len(summary.engines) - _MAX_REPLICAS) > 0:
+        yield Text(f"and {more} more", "dim")
 
 
 def _rates(summary: Summary) -> Text:

@@ -2,20 +2,21 @@
 
 from rich.text import Text
 
-from tracetap.output import printable
+from tracetap.output import printable, stdout
 from tracetap_capture import fields
 from tracetap_capture.record import Record
 from tracetap_capture.scrub import PLACEHOLDER
 from tracetap_capture.transcript import turn_text
 
-BAR_CELLS = 12
+BAR_CELLS = 10
+WIDE_COLUMNS = 130
 # Each phase has a character of its own, so that the bar reads without colour too.
 PHASES = {
     "queue_delay_ms": ("queue", "░", "yellow"),
     "prefill_dur_ms": ("prefill", "▓", "magenta"),
     "decode_dur_ms": ("decode", "█", "cyan"),
 }
-_COLUMNS = "{:<12} {:<8} {:<14} {:>6} {:>5} {:>5} {:>6} {:>6} "
+_FIGURES = "{:>6} {:>5} {:>5} {:>5} {:>5} "
 _TEXT_CHARS = 2000
 
 
@@ -29,29 +30,34 @@ def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.0%}"
 
 
+def _names(time: str, trace: str, model: str) -> Text:
+    """Whole in a pipe or a wide terminal; else shortened, so that the line fits 80 columns."""
+    if stdout.is_terminal and stdout.width < WIDE_COLUMNS:
+        model = model if len(model) <= 12 else "…" + model[-11:]
+        return Text.assemble((f"{time[:8]:<8} {trace[:8]:<8} ", "dim"), f"{model:<12} ")
+    return Text.assemble((f"{time:<12} {trace:<32} ", "dim"), f"{model:<22} ")
+
+
 def heading() -> Text:
-    text = Text(_COLUMNS.format("time (UTC)", "trace", "model", "in", "out", "cache", "ttft", "total"), "dim")
+    text = _names("UTC", "trace", "model") + _FIGURES.format("in", "out", "cache", "ttft", "total")
+    text.stylize("dim")
     for name, mark, colour in PHASES.values():
         text.append(f"{mark}{name} ", colour)
     return text
 
 
 def request_line(record: Record) -> Text:
+    names = (record["timestamp"][11:23], record.get("trace_id"), record.get("model"))
     counts = (fields.prompt_tokens(record), fields.completion_tokens(record))
-    model = printable(record.get("model") or "-")
-    line = Text(
-        _COLUMNS.format(
-            printable(record["timestamp"][11:23]),
-            printable((record.get("trace_id") or "-")[:8]),
-            model if len(model) <= 14 else "…" + model[-13:],
-            *("-" if count is None else count for count in counts),
-            percent(fields.server_metrics(record).get("kv_cache_hit_ratio")),
-            duration(fields.ttft_ms(record)),
-            duration(fields.timing(record).get("e2e_ms")),
-        )
+    figures = _FIGURES.format(
+        *("-" if count is None else count for count in counts),
+        percent(fields.server_metrics(record).get("kv_cache_hit_ratio")),
+        duration(fields.ttft_ms(record)),
+        duration(fields.timing(record).get("e2e_ms")),
     )
-    line.stylize("dim", 0, 21)
-    return line + _bar(record) + " " + _outcome(record)
+    return (
+        _names(*(printable(name or "-") for name in names)) + figures + _bar(record) + " " + _outcome(record)
+    )
 
 
 def _bar(record: Record) -> Text:
