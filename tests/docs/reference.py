@@ -1,0 +1,105 @@
+"""The reference pages, made from the code. Rewrite them with: ./run.sh python -m tests.docs.reference"""
+
+import json
+
+import typer.main
+
+from tests.support.tools import ROOT
+from tracetap.main import COMMANDS, build_app
+from tracetap.setting_flags import default_text, has_flag
+from tracetap_capture.schema import json_schema
+from tracetap_capture.settings import SECTIONS, Settings
+
+MARK = "<!-- From here on, written by tests/docs/reference.py. -->\n"
+
+
+def table(heading, rows):
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "".join(
+        "| " + " | ".join(" ".join(c.split()).replace("|", "\\|") for c in line) + " |\n" for line in lines
+    )
+
+
+def code(text):
+    return f"`{text}`" if text else ""
+
+
+def settings_page():
+    for section in SECTIONS:
+        rows = [
+            [
+                code(name) + ("" if has_flag(field) else " (no flag)"),
+                code(default_text(field)),
+                field.description,
+            ]
+            for name, field in section.model_fields.items()
+        ]
+        yield f"\n## {section.__doc__}\n\n" + table(["setting", "default", "meaning"], rows)
+
+
+def record_page():
+    schema = json_schema()
+
+    def resolve(node):
+        node = node.get("anyOf", [node])[0]
+        return resolve(schema["$defs"][node["$ref"].rpartition("/")[2]]) if "$ref" in node else node
+
+    def kind(node):
+        if len([one for one in node.get("anyOf", ()) if one.get("type") != "null"]) > 1:
+            return " or ".join(kind(one) for one in node["anyOf"] if one.get("type") != "null")
+        node = resolve(node)
+        if "enum" in node:
+            return ", ".join(map(code, node["enum"]))
+        if node["type"] == "array":
+            return f"list of {kind(node['items'])}"
+        return f"[{node['title']}](#{node['title'].lower()})" if "properties" in node else node["type"]
+
+    objects = {name: node for name, node in schema["$defs"].items() if "properties" in node}
+    for name, node in ({"Fields": schema} | objects).items():
+        rows = [
+            [
+                code(field) + " (required)" * (field in node.get("required", ())),
+                kind(one),
+                one.get("description", ""),
+            ]
+            for field, one in node["properties"].items()
+        ]
+        level = "##" if node is schema else "###"
+        yield f"\n{level} {name}\n\n{node['description']}\n\n" + table(["field", "type", "meaning"], rows)
+
+
+def command_section(name, command):
+    if hasattr(command, "commands"):
+        return "".join(command_section(f"{name} {sub}", one) for sub, one in command.commands.items())
+    rows = []
+    for one in command.params:
+        if not getattr(one, "hidden", False) and not (name == "run" and one.name in Settings.model_fields):
+            is_option = one.opts[0].startswith("-")
+            value = "" if getattr(one, "is_flag", False) else one.metavar or one.name.upper()
+            spelling = f"{'/'.join(one.opts + one.secondary_opts)} {value}".strip() if is_option else value
+            default = one.show_default if isinstance(one.show_default, str) else one.default
+            rows.append([code(spelling), "required" if one.required else code(default), one.help or ""])
+    words = "\n\n".join(" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
+    return f"\n### tracetap {name}\n\n{words}\n" + (
+        "\n" + table(["", "default", "meaning"], rows) if rows else ""
+    )
+
+
+def commands_page():
+    commands = typer.main.get_command(build_app()).commands
+    for group, names in COMMANDS.items():
+        yield f"\n## {group}\n"
+        yield from (command_section(name, commands[name]) for name in names)
+
+
+def pages():
+    """Each generated file, with what it should hold."""
+    yield ROOT / "docs/record.schema.json", json.dumps(json_schema(), indent=2) + "\n"
+    for name, page in (("settings", settings_page), ("record", record_page), ("commands", commands_page)):
+        path = ROOT / f"docs/{name}.md"
+        yield path, path.read_text().partition(MARK)[0] + MARK + "".join(page())
+
+
+if __name__ == "__main__":
+    for path, text in pages():
+        path.write_text(text)
