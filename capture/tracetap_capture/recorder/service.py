@@ -50,6 +50,7 @@ class Recorder:
         self._engine = observer.engine
         self._joining: dict[str, bool] = {}  # Of each record with the observer: whether it holds text.
         self._next_beat, self._is_warm = 0.0, False
+        self._no_text_before = 0.0  # A request that came under `content: none` keeps that promise.
         self._bugs = QuietLog(log)
 
     def run(self) -> bool:
@@ -109,6 +110,8 @@ class Recorder:
                 self._ledger.count("noise", built.rule)
             return
         self._is_warm = True
+        if exchange.arrived_at < self._no_text_before:
+            drop_text(built)
         self._joining[built["request_id"]] = self._settings.content != "none"
         try:
             self._observer.offer(built)
@@ -147,6 +150,8 @@ class Recorder:
             log.error("Keeping the old settings. %s", error)
             self._ledger.count("reload", "rejected")
             return
+        if self._settings.content == "none":
+            self._no_text_before = time.time()
         self._settings = settings
         self._on_change(settings, self._engine)
         self._channel.send(Configured(settings))

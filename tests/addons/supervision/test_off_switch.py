@@ -1,6 +1,8 @@
 """Edits of the config reach a running sidecar."""
 
 import itertools
+import json
+from http.client import HTTPConnection
 
 from tests.support.accounts import ask, at_rest, manifest_totals, manifests, recorder_of
 from tests.support.processes import wait_for
@@ -53,6 +55,23 @@ def test_a_config_map_switches_text_capture_sampling_and_rules(tmp_path, engine)
     assert manifest_totals(tap.out) == {"seen": 4, "written": 2, "capture_off": 1, "sampled_out": 1}
     assert [m["content"] for m in manifests(tap.out) if m["records"]] == ["none", "scrubbed"]
     assert "segment_seconds" in tap.log.read_text()
+
+
+def test_a_request_in_flight_across_a_switch_is_served_and_stores_no_text(tmp_path, engine):
+    config = tmp_path / "tracetap.yaml"
+    config.write_text("content: scrubbed\n")
+    body = json.dumps({"model": "m", "prompt": "Project Bluebird", "max_tokens": 3, "stream": True}).encode()
+    with sidecar(tmp_path, engine, "--config", config) as tap:
+        for text in ("content: none\n", "content: scrubbed\n"):
+            client = HTTPConnection(tap.url.removeprefix("http://"))
+            client.request("POST", "/v1/completions", body[:5], {"content-length": len(body)})
+            edit(tap, config.write_text, text)
+            client.send(body[5:])
+            assert client.getresponse().read().endswith(b"[DONE]\n\n")
+            client.close()
+        records = tap.stop()
+    assert [record["status"] for record in records] == [200, 200]
+    assert "Project" not in str(records)
 
 
 def test_a_bad_edit_keeps_the_old_settings_even_across_a_restart_of_the_recorder(tmp_path, engine):
