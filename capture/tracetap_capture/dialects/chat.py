@@ -36,9 +36,10 @@ def _calls(message: Object) -> list[tuple[Object, Object]]:
 
 class ChatReader(Reader):
     def read_event(self, event: Object) -> bool:
+        if self._read_plain_token(event):
+            return True
         carried = False
-        choices = objects(event.get("choices"))
-        for position, choice in enumerate(choices):
+        for position, choice in enumerate(objects(event.get("choices"))):
             index = choice.get("index")
             answer = self.answers[index if type(index) is int else position]
             carried |= self.read_choice(answer, choice)
@@ -51,10 +52,23 @@ class ChatReader(Reader):
             self.usage = token_counts(
                 usage.get("prompt_tokens"), usage.get("completion_tokens"), cached, usage.get("total_tokens")
             )
-        # Most events are a token and nothing else.
-        if not carried or usage or "timings" in event or "error" in event or choices[0].get("finish_reason"):
-            self.note(event)
+        self.note(event)
         return carried
+
+    def _read_plain_token(self, event: Object) -> bool:
+        """The short way for an event that is one piece of text and nothing else, as nearly all are."""
+        try:
+            (choice,) = event["choices"]
+            delta, index = choice["delta"], choice["index"]
+            text = delta["content"]
+        except (KeyError, TypeError, ValueError):
+            return False
+        if len(delta) > 1 or type(text) is not str or type(index) is not int or not text:
+            return False
+        if choice.get("finish_reason") or event.get("usage") or "timings" in event or "error" in event:
+            return False
+        self.answers[index].content.append(text)
+        return True
 
     def read_choice(self, answer: Answer, choice: Object) -> bool:
         is_delta = "delta" in choice

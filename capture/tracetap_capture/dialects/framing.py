@@ -71,15 +71,13 @@ def sse_events(chunks: Iterable[Timed]) -> Iterator[Timed]:
     data: list[bytes] = []
     between_events = True
     for at_s, chunk in chunks:
-        # Nearly every chunk is exactly one event of one line.
-        if (
-            between_events
-            and chunk[:6] == b"data: "
-            and chunk[chunk.find(10) :] == b"\n\n"
-            and 13 not in chunk
-        ):
-            yield at_s, chunk[6:-2]
-            continue
+        # Nearly every chunk is whole events of one line each.
+        if between_events and chunk.startswith(b"data: ") and chunk.endswith(b"\n\n") and b"\r" not in chunk:
+            whole = chunk[6:-2].split(b"\n\ndata: ")
+            if chunk.count(b"\n") == 2 * len(whole):
+                for event in whole:
+                    yield at_s, event
+                continue
         for line in lines.feed(chunk):
             if line.startswith(b"data:"):
                 data.append(line[5:].removeprefix(b" "))
