@@ -145,6 +145,8 @@ class Measured:
         self.finish = fields.finish_reason(record)
         self.is_flagged = fields.is_flagged(record)
         self.failure = failure_kind(record) if self.is_flagged and fields.is_failure(record) else None
+        if self.failure and self.finish != "abort":
+            self.finish = "error"
         found: dict[str, float | None] = {
             "prompt_tokens": fields.prompt_tokens(record),
             "output_tokens": fields.completion_tokens(record),

@@ -162,7 +162,7 @@ class Results:
 
     def add(self, job: Job, receipt: Receipt) -> None:
         record = self._recorder.record(job, receipt)
-        self._segment.append([Line(encode_record(record), record["timestamp"])])
+        self._segment.append([Line(encode_record(record), record["timestamp"])], announce=lambda _: None)
         self.overview.add(record)
         self.fidelity.add(job, record)
         self._on_record(self.overview.total.requests)
