@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from tracetap_capture.scrub.repeats import Values
 
-ENTRY_BYTES = 320  # The key, the tuples and the dictionary's own share.
+ENTRY_BYTES = 320  # For a key and its place in a dictionary, or for a small dictionary.
 
 
 class Outcome(NamedTuple):
     text: str | None
     """None if nothing was found, so that most entries hold no text."""
-    counts: tuple[tuple[str, int], ...] = ()
-    values: Values = ()
+    counts: dict[str, int]
+    values: Values
 
     def size_bytes(self) -> int:
-        values = sum(ENTRY_BYTES + sys.getsizeof(value) for value, _ in self.values)
-        return ENTRY_BYTES + sys.getsizeof(self.text) + values
+        values = sum(ENTRY_BYTES + sys.getsizeof(value) for value in self.values)
+        return ENTRY_BYTES + (0 if self.text is None else 2 * ENTRY_BYTES + sys.getsizeof(self.text) + values)
 
 
 class OutcomeCache:
@@ -28,15 +28,15 @@ class OutcomeCache:
         self._outcomes: OrderedDict[bytes, Outcome] = OrderedDict()
         self.size_bytes = 0
 
-    def get(self, digest: bytes) -> Outcome | None:
-        if (outcome := self._outcomes.get(digest)) is not None:
-            self._outcomes.move_to_end(digest)
+    def get(self, key: bytes) -> Outcome | None:
+        if (outcome := self._outcomes.get(key)) is not None:
+            self._outcomes.move_to_end(key)
         return outcome
 
-    def put(self, digest: bytes, outcome: Outcome) -> None:
+    def put(self, key: bytes, outcome: Outcome) -> None:
         if (size := outcome.size_bytes()) > self._limit_bytes:
             return
-        self._outcomes[digest] = outcome
+        self._outcomes[key] = outcome
         self.size_bytes += size
         while self.size_bytes > self._limit_bytes:
             self.size_bytes -= self._outcomes.popitem(last=False)[1].size_bytes()

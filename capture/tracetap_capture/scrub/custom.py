@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ahocorasick_rs import AhoCorasick, Implementation
+
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.scrub.scanner import Search
 from tracetap_capture.scrub.spans import Span
 from tracetap_capture.scrub.spelling import fold
-from tracetap_capture.scrub.words import Terms
+from tracetap_capture.scrub.words import encodable, is_word_edge, lower
 from tracetap_capture.settings.scrub import ScrubSettings
 
 MAX_TERMS_BYTES = 64 * 2**20
@@ -18,9 +20,21 @@ _PATTERN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ -]{0,39}")
 def custom_searches(settings: ScrubSettings) -> list[Search]:
     searches = [_pattern_search(name, pattern) for name, pattern in settings.scrub_patterns.items()]
     lines = settings.scrub_terms + (_read_terms(path) if (path := settings.scrub_terms_file) else [])
-    if terms := {" ".join(fold(line).split()): "term" for line in lines if line.strip()}:
-        searches.append(Terms(terms, any_case=True).find)
+    if terms := {" ".join(lower(fold(line)).split()) for line in lines if line.strip()}:
+        searches.append(_terms_search(terms))
     return searches
+
+
+def _terms_search(terms: set[str]) -> Search:
+    # A DFA of 100,000 terms would be a little faster, and take most of a gigabyte.
+    automaton = AhoCorasick(terms, implementation=Implementation.ContiguousNFA)
+
+    def search(text: str) -> Iterator[Span]:
+        for _, start, end in automaton.find_matches_as_indexes(lower(text).replace("\n", " "), True):
+            if is_word_edge(text, start) and is_word_edge(text, end):
+                yield Span(start, end, "term")
+
+    return search
 
 
 def _pattern_search(name: str, pattern: str) -> Search:
@@ -41,7 +55,7 @@ def _pattern_search(name: str, pattern: str) -> Search:
     kind, group = re.sub("[ -]", "_", name.lower()), compiled.groupindex.get("value", 0)
 
     def search(text: str) -> Iterator[Span]:
-        for found in compiled.finditer(text if text.isascii() else text.encode(errors="replace").decode()):
+        for found in compiled.finditer(encodable(text)):
             start, end = found.span(group)
             if start < end:
                 yield Span(start, end, kind, cued=bool(group))

@@ -6,51 +6,54 @@ conversation, so no turn changes an earlier one, and a reply comes out the same 
 
 import hashlib
 from collections.abc import Iterator
-from functools import cached_property
+from itertools import islice
 
 from tracetap_capture.scrub.spans import MASK, Span
-from tracetap_capture.scrub.words import Terms
+from tracetap_capture.scrub.words import is_word_edge
 
-MAX_CARRIED = 256  # Values carried from one message to the next; the first ones win.
+MAX_VALUES = 256  # Each costs a search of the text. The first ones win.
 MIN_LENGTH, MAX_LENGTH = 6, 200  # A shorter value is too likely to mean something else the next time.
 MIN_NAME_BYTES = 4
 
-type Values = tuple[tuple[str, str], ...]
-"""Each value with its kind."""
+type Values = dict[str, str]
+"""The kind of each value."""
 
 
 class Known:
     """The values that earlier messages gave away."""
 
-    def __init__(self, values: Values = ()) -> None:
-        self._kinds = dict(values)
+    def __init__(self, values: Values) -> None:
+        self.values = values
         self.digest = hashlib.blake2b(ascii(values).encode(), digest_size=16).digest()
 
     def plus(self, values: Values) -> "Known":
-        room = MAX_CARRIED - len(self._kinds)
-        new = [entry for entry in values if entry[0] not in self._kinds][:room]
-        return Known((*self._kinds.items(), *new)) if new else self
-
-    @cached_property
-    def _terms(self) -> Terms:
-        return Terms(self._kinds, any_case=False)
-
-    def find(self, text: str) -> list[Span]:
-        return list(self._terms.find(text)) if self._kinds else []
+        if len(self.values) == MAX_VALUES or values.keys() <= self.values.keys():
+            return self
+        return Known(dict(islice((self.values | values).items(), MAX_VALUES)))
 
 
-def cued_values(text: str, spans: list[Span]) -> Iterator[tuple[str, str]]:
-    for span in spans:
+def learn(values: Values, text: str, spans: list[Span]) -> None:
+    """Add the values that are known only by their cue."""
+    for start, end, kind, cued in spans:
         if (
-            not span.cued
-            or span.end - span.start > MAX_LENGTH
-            or MASK in (value := text[span.start : span.end])
+            not cued
+            or end - start > MAX_LENGTH
+            or len(values) >= MAX_VALUES
+            or MASK in (value := text[start:end])
         ):
             continue
-        if span.kind == "name":  # "Tobias Lindqvist" is answered with "Hello Tobias".
-            parts = [value, *(word for word in value.split() if word.istitle())]
-            yield from (
-                (part, "name") for part in parts if len(part.encode(errors="replace")) >= MIN_NAME_BYTES
-            )
-        elif len(value) >= MIN_LENGTH and span.kind != "term":
-            yield value, span.kind
+        if kind == "name":  # "Tobias Lindqvist" is answered with "Hello Tobias".
+            for part in (value, *filter(str.istitle, value.split())):
+                if len(part.encode(errors="replace")) >= MIN_NAME_BYTES:
+                    values.setdefault(part, kind)
+        elif len(value) >= MIN_LENGTH:
+            values.setdefault(value, kind)
+
+
+def find_repeats(values: Values, text: str) -> Iterator[Span]:
+    for value, kind in values.items():
+        end = 0
+        while (start := text.find(value, end)) >= 0:
+            end = start + len(value)
+            if is_word_edge(text, start) and is_word_edge(text, end):
+                yield Span(start, end, kind, cued=True)

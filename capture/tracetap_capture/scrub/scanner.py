@@ -7,9 +7,16 @@ from typing import Any
 
 import hyperscan
 
+from tracetap_capture.scrub.repeats import Values, find_repeats, learn
 from tracetap_capture.scrub.rules import RULES
 from tracetap_capture.scrub.spans import CLEAN, MASK, Span
-from tracetap_capture.scrub.spelling import ESCAPE_TRIGGER, WEB_ESCAPE_TRIGGER, unescaped, web_unescaped
+from tracetap_capture.scrub.spelling import (
+    ESCAPE_TRIGGER,
+    WEB_ESCAPE_TRIGGER,
+    unescaped,
+    web_unescaped,
+    with_plain_spaces,
+)
 
 type Search = Callable[[str], Iterable[Span]]
 """Finds spans by its own means, in a text whose escapes have been decoded."""
@@ -36,37 +43,44 @@ def _database() -> hyperscan.Database:
 class _Scan:
     """Where the triggers end in one text."""
 
-    def __init__(self, text: str, scratch: hyperscan.Scratch) -> None:
-        self.text = text
+    def __init__(self, text: str, scratch: hyperscan.Scratch, until: int | None = None) -> None:
+        self.text, self._until = text, until
         self.hits: dict[int, list[int]] = {}  # Byte offsets, by the number of the trigger.
         # A lone surrogate becomes one question mark: Hyperscan needs valid UTF-8.
         self._data = b"\n%b\n" % text.encode(errors="replace")
-        _database().scan(self._data, self._note, scratch=scratch)
+        try:  # noqa: SIM105 - `suppress` would cost as much as the scan of a short text
+            _database().scan(self._data, self._note, scratch=scratch)
+        except hyperscan.ScanTerminated:
+            pass
 
-    def _note(self, number: int, _start: int, end: int, _flags: int, _context: Any) -> None:
+    def _note(self, number: int, _start: int, end: int, _flags: int, _context: Any) -> bool:
         self.hits.setdefault(number, []).append(end)
+        return number == self._until
 
-    def spans(self) -> Iterator[Span]:
-        for number in sorted(self.hits.keys() - {_ESCAPES, _WEB_ESCAPES}):
+    def spans(self) -> list[Span]:
+        found = []
+        for number in sorted(self.hits):
+            if number >= len(RULES):
+                break
             find, read_to = RULES[number].find, 0
             for at in self._in_characters(self.hits[number]):
                 if at > read_to:
                     for span in find(self.text, at):
                         read_to = max(read_to, span.end)
                         if span.kind != CLEAN:
-                            yield span
+                            found.append(span)
+        return found
 
-    def _in_characters(self, ends: list[int]) -> Iterator[int]:
-        is_ascii, size = len(self._data) == len(self.text) + 2, len(self.text)
-        counted, at = 1, 0
+    def _in_characters(self, ends: list[int]) -> list[int]:
+        size = len(self.text)
+        if self.text.isascii():
+            return [end - 1 if end <= size else size for end in ends]
+        places, counted, at = [], 1, 0
         for end in ends:
-            at += (
-                end - counted
-                if is_ascii
-                else len(self._data[counted:end].translate(None, _CONTINUATION_BYTES))
-            )
+            at += len(self._data[counted:end].translate(None, _CONTINUATION_BYTES))
+            places.append(min(at, size))
             counted = end
-            yield min(at, size)
+        return places
 
 
 class Scanner:
@@ -76,10 +90,13 @@ class Scanner:
         self._searches = searches
         self._scratch = hyperscan.Scratch(_database())
 
-    def find(self, text: str, repeats: Callable[[str, list[Span]], Iterable[Span]]) -> list[Span]:
-        """Spans in no order, which may overlap each other but never a placeholder."""
-        scan = _Scan(text, self._scratch)
-        view = unescaped(text) if _ESCAPES in scan.hits else None
+    def find(self, text: str, known: Values, learned: Values) -> list[Span]:
+        """Spans in no order, which may overlap each other but never a placeholder.
+
+        Repetitions of `known` values are among them, and of those that this call adds to `learned`.
+        """
+        scan = _Scan(with_plain_spaces(text), self._scratch, until=_ESCAPES)
+        view = unescaped(scan.text) if _ESCAPES in scan.hits else None
         if view:
             scan = _Scan(view.text, self._scratch)
         spans = self._spans(scan)
@@ -87,13 +104,18 @@ class Scanner:
             # As well as the text itself, not in its place: a decoded space or & would end a password early.
             web = web_unescaped(scan.text)
             spans += map(web.in_source, self._spans(_Scan(web.text, self._scratch)))
-        spans += repeats(scan.text, spans)
+        if spans or known:
+            learn(learned, scan.text, spans)
+            spans += find_repeats(known | learned, scan.text)
         if not view:
             return spans
         return [view.in_source(piece) for span in spans for piece in _outside_masks(span, view.text)]
 
     def _spans(self, scan: _Scan) -> list[Span]:
-        return [*scan.spans(), *(span for search in self._searches for span in search(scan.text))]
+        spans = scan.spans()
+        for search in self._searches:
+            spans += search(scan.text)
+        return spans
 
 
 def _outside_masks(span: Span, text: str) -> Iterator[Span]:

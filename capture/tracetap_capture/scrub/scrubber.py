@@ -13,21 +13,22 @@ from tracetap_capture.scrub.cache import Outcome, OutcomeCache
 from tracetap_capture.scrub.custom import custom_searches
 from tracetap_capture.scrub.json_fit import fitted, is_json
 from tracetap_capture.scrub.no_text import drop_labels, drop_text
-from tracetap_capture.scrub.repeats import MAX_CARRIED, Known, cued_values
+from tracetap_capture.scrub.repeats import Known, Values
 from tracetap_capture.scrub.scanner import Scanner
 from tracetap_capture.scrub.spans import Span, merged
 from tracetap_capture.scrub.spelling import unescaped, web_unescaped
 from tracetap_capture.scrub.walk import scrub_strings
-from tracetap_capture.scrub.words import Terms
 from tracetap_capture.settings.scrub import ScrubSettings
 
 # A placeholder changes what its neighbours look like, so passes repeat until one finds nothing. That is
 # why scrubbing twice changes nothing. Two passes are the rule; a text that outlasts these is dropped whole.
 MAX_PASSES = 8
+DIGEST_BYTES = hashlib.blake2b.MAX_DIGEST_SIZE
+SURROUNDINGS = 256  # Characters. No cue reaches this far.
 
 _NUMBER_KINDS = frozenset({"phone", "card", "iban", "account", "id", "passport"})
 _SEPARATOR = re.compile(r"[\W_]")
-_NOTHING_KNOWN, _UNCHANGED = Known(), Outcome(None)
+_NOTHING_KNOWN, _UNCHANGED = Known({}), Outcome(None, {}, {})
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Scrubber:
             outcome = self._outcome(text, known if in_conversation else _NOTHING_KNOWN)
             if outcome.text is None:
                 return text
-            counts.update(dict(outcome.counts))
+            counts.update(outcome.counts)
             known = known.plus(outcome.values) if in_conversation else known
             return outcome.text
 
@@ -84,40 +85,50 @@ class Scrubber:
     def _outcome(self, text: str, known: Known) -> Outcome:
         if self._cache is None:
             return self._scrub(text, known)
-        digest = hashlib.blake2b(
-            text.encode(errors="surrogatepass"), salt=known.digest, digest_size=16
-        ).digest()
-        if (outcome := self._cache.get(digest)) is None:
-            self._cache.put(digest, outcome := self._scrub(text, known))
+        # Most strings of a record are labels such as a role, for which hashing would be most of the work.
+        data = text.encode(errors="surrogatepass")
+        key = known.digest + (data if len(data) < DIGEST_BYTES else hashlib.blake2b(data).digest())
+        if (outcome := self._cache.get(key)) is None:
+            self._cache.put(key, outcome := self._scrub(text, known))
         return outcome
 
     def _scrub(self, text: str, known: Known) -> Outcome:
-        values: dict[str, str] = {}
-
-        def repeats(plain: str, spans: list[Span]) -> list[Span]:
-            found = dict(cued_values(plain, spans)) if spans else {}
-            values.update(found)
-            return known.find(plain) + (list(Terms(found, any_case=False).find(plain)) if found else [])
-
-        if not (spans := self._scanner.find(text, repeats)):
+        learned: Values = {}
+        if not (spans := self._scanner.find(text, known.values, learned)):
             return _UNCHANGED
-        counts: Counter[str] = Counter()
+        counts: dict[str, int] = {}
         stays_json, result = is_json(text), text
         for _ in range(MAX_PASSES):
-            result, previous = self._replace(result, merged(spans), stays_json, counts), result
-            if result == previous or not (spans := self._scanner.find(result, repeats)):
-                return Outcome(result, tuple(counts.items()), tuple(values.items())[:MAX_CARRIED])
+            result, places = self._replace(result, merged(spans), stays_json, counts)
+            if self._is_settled(result, places) or not (
+                spans := self._scanner.find(result, known.values, learned)
+            ):
+                return Outcome(result, counts, learned)
         whole = self._placeholder("passage", text)
-        return Outcome(f'"{whole}"' if stays_json else whole, (("passage", 1),))
+        return Outcome(f'"{whole}"' if stays_json else whole, {"passage": 1}, learned)
 
-    def _replace(self, text: str, spans: list[Span], stays_json: bool, counts: Counter[str]) -> str:
-        pieces, done = [], 0
+    def _is_settled(self, text: str, places: list[int]) -> bool:
+        """Only near a new placeholder can a rule see anything new, so a long text is not read again."""
+        if not places:
+            return True
+        if len(text) < 4 * SURROUNDINGS * len(places) or "\\u" in text:  # Escapes stretch a cue's reach.
+            return False
+        surroundings = (text[max(0, at - SURROUNDINGS) : at + SURROUNDINGS] for at in places)
+        return not self._scanner.find("\n".join(surroundings), {}, {})
+
+    def _replace(
+        self, text: str, spans: list[Span], stays_json: bool, counts: dict[str, int]
+    ) -> tuple[str, list[int]]:
+        """The new text, and where in it the new placeholders are."""
+        pieces, places, done, length = [], [], 0, 0
         for span, quote in fitted(text, spans) if stays_json else ((span, False) for span in spans):
             placeholder = self._placeholder(span.kind, text[span.start : span.end])
             pieces += text[done : span.start], f'"{placeholder}"' if quote else placeholder
-            counts[span.kind] += 1
+            length += len(pieces[-2]) + len(pieces[-1])
+            places.append(length)
+            counts[span.kind] = counts.get(span.kind, 0) + 1
             done = span.end
-        return "".join([*pieces, text[done:]])
+        return "".join([*pieces, text[done:]]), places
 
     def _placeholder(self, kind: str, value: str) -> str:
         """The hash is of the value however it was spelled, and not of its kind, which context can change."""

@@ -4,10 +4,14 @@ A rule has two halves. Its trigger is a small Hyperscan pattern: all triggers ru
 the text. Its finder is Python, and is called only where the trigger ended. So that time stays linear, a
 finder either looks a bounded way around that place, or yields a span over all that it has read: triggers
 inside a span that their own rule has yielded are skipped.
+
+Triggers are compiled at every start. Plain words cost next to nothing; a long list of words followed by a
+repeat or a character class can cost a second. `tests/bench/scrub.py` prints the time.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 PLACEHOLDER = re.compile(r"<(?P<kind>[A-Z][A-Z0-9_]{0,39})_(?P<hash>[0-9a-f]{8})>")
@@ -34,12 +38,17 @@ class Rule(NamedTuple):
     find: Finder
 
 
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """On first use, so that the sidecar starts sooner."""
+    return re.compile(pattern)
+
+
 def following(pattern: str, kind: str, check: Check = bool) -> Finder:
     """A finder for a value that comes after its cue: the group `value`, matched where the trigger ends."""
-    compiled = re.compile(pattern)
 
     def find(text: str, at: int) -> Iterator[Span]:
-        if (found := compiled.match(text, at)) and check(found["value"]):
+        if (found := _compiled(pattern).match(text, at)) and check(found["value"]):
             yield Span(*found.span("value"), kind, cued=True)
 
     return find
@@ -47,21 +56,25 @@ def following(pattern: str, kind: str, check: Check = bool) -> Finder:
 
 def around(pattern: str, kind: str, before: int, after: int, check: Check = bool) -> Finder:
     """A finder for a shape that the trigger is part of: the group `value` if there is one, else all."""
-    compiled = re.compile(pattern)
-    group = "value" if "value" in compiled.groupindex else 0
+    group = "value" if "(?P<value>" in pattern else 0
 
     def find(text: str, at: int) -> Iterator[Span]:
-        for found in compiled.finditer(text, max(0, at - before), at + after):
-            if found.start() < at <= found.end() + 1 and check(found[group]):
+        for found in _compiled(pattern).finditer(text, max(0, at - before), at + after):
+            if found.start() >= at:
+                break
+            if at <= found.end() + 1 and check(found[group]):
                 yield Span(*found.span(group), kind, cued=bool(group))
 
     return find
 
 
-def run_start(text: str, at: int, characters: str, limit: int) -> int:
+def run_start(text: str, at: int, characters: str, limit: int | None = None) -> int:
     """Where the run of these characters that reaches `at` begins, at most `limit` back."""
-    floor = max(0, at - limit)
-    return floor + len(text[floor:at].rstrip(characters))
+    while True:
+        floor = max(0, at - (limit or 256))
+        at = floor + len(text[floor:at].rstrip(characters))
+        if limit or at > floor or at == 0:
+            return at
 
 
 def any_of(words: str) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from tracetap_capture.scrub.spans import MASK, PLACEHOLDER, Span
 
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff"
-_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u200a\u202f\u3000"
+_SPACES = "\u00a0\u3000\u2002\u2003\u2007\u2009\u200a\u202f"
 _DASHES = "\u2010\u2011\u2012\u2212"
 _OTHER_DIGITS = (0x0660, 0x06F0, 0x0966)  # The zeros of Arabic, Persian and Devanagari.
 
@@ -22,7 +22,10 @@ _FOLDS = (
     | {zero + digit: ord("0") + digit for zero in _OTHER_DIGITS for digit in range(10)}
 )
 _FOLDED = "".join(map(chr, _FOLDS))
-_TO_FOLD = re.compile(f"[{_FOLDED}]+")
+_TO_FOLD = re.compile(f"[{_FOLDED}][{_FOLDED}]*")  # Unlike with `+`, `re` then skips to the first.
+_TELLING = f"０-９Ａ-Ｚａ-ｚ＠＝{_SPACES[2:]}{_DASHES}" + "".join(
+    f"{chr(z)}-{chr(z + 9)}" for z in _OTHER_DIGITS
+)
 
 # Any number of backslashes opens an escape, since JSON inside JSON doubles them.
 _ESCAPE = re.compile(
@@ -34,7 +37,7 @@ _WEB_ESCAPE = re.compile(
     r"|&(?:#[0-9]{2,5}|#x[0-9a-f]{2,4}|commat|period|nbsp|quot|apos|amp|lt|gt);"
 )
 
-ESCAPE_TRIGGER = rf"""\\[nrtu"'/]|_[0-9a-f]{{8}}>|[{_INVISIBLE}{_FOLDED}]"""
+ESCAPE_TRIGGER = rf"""\\[nrtu"'/]|_[0-9a-f]{{8}}>|[{_INVISIBLE}{_TELLING}]|[0-9][．－][0-9]|＋[0-9]"""
 WEB_ESCAPE_TRIGGER = r"%[2-7][0-9a-f]|%[cde][0-9a-f]%|&#[0-9x]|&(?:commat|period|nbsp|quot);"
 
 
@@ -66,6 +69,11 @@ def unescaped(text: str) -> View:
 def web_unescaped(text: str) -> View:
     """Without percent escapes and HTML entities."""
     return View(text, _WEB_ESCAPE, _decode_web_escape)
+
+
+def with_plain_spaces(text: str) -> str:
+    """Two odd spaces are in so much Russian and Chinese prose that they should not cost a second scan."""
+    return text.replace("\u00a0", " ").replace("\u3000", " ")
 
 
 def fold(text: str) -> str:

@@ -15,13 +15,15 @@ type Scrub = Callable[[str, bool], str]
 type Shape = dict[str, "Shape | None"]
 """The fields of an object. Each holds objects of a further shape, or plain values (None)."""
 
-# Our own ids and hashes. One of them can look like a card or a key, and must stay all the same.
+# Our own ids and hashes, and the engine's. One can look like a card or a key, and must stay all the same.
 OWN_FIELDS = frozenset(
     {"request_id", "trace_id", "span_id", "parent_span_id", "otel_trace_id", "instance", "key_id"}
-    | {"timestamp", "session_id", "api_key_hash", "user_hash", "hash", "scheme", "replica", "version"}
+    | {"timestamp", "session_id", "replay_of", "api_key_hash", "user_hash", "hash", "scheme"}
+    | {"replica", "version", "fingerprint"}
     | {"hashes", "reply_hashes", "chunks", "message_ends", "flags", "scrubbed", "source"}
 )
-_LOOKS_LIKE_ID = re.compile(r"[\w.:+-]*", re.ASCII)
+_LOOKS_LIKE_ID = re.compile(r"[\w.:+/=-]*", re.ASCII)
+_MAY_HOLD_TEXT = (str, list, dict)
 _CONVERSATION = ("messages", "completion", "error")  # In the order in which it was said.
 _FIELD_ORDER = ("reasoning", "content", "tool_calls")  # The same in a reply and in its return as history.
 
@@ -43,7 +45,7 @@ def scrub_strings(record: Record, scrub: Scrub) -> None:
 def _scrub_object(fields: Any, shape: Shape, scrub: Scrub, in_conversation: bool) -> None:
     for name, inner in shape.items():
         value = fields.get(name)
-        if value is not None and not (name in OWN_FIELDS and _is_own(value)):
+        if isinstance(value, _MAY_HOLD_TEXT) and not (name in OWN_FIELDS and _is_own(value)):
             fields[name] = _scrubbed(value, inner, scrub, in_conversation or name in _CONVERSATION)
     if not fields.keys() <= shape.keys():
         unknown = {name: fields.pop(name) for name in list(fields) if name not in shape}

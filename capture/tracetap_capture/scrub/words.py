@@ -1,4 +1,4 @@
-"""Finding any of many words at once: cues near a value, and terms anywhere."""
+"""Words: where they start and end, and which cues stand near a value."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,18 +6,22 @@ from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
-from tracetap_capture.scrub.spans import HAN, MASK, Span
+from tracetap_capture.scrub.spans import HAN, MASK
 
 _FIRST_UNSPACED = "\u0e00"  # Thai, Chinese, Japanese and Korean come from here on; their words touch.
 _HAN_CHARACTER = re.compile(f"[{HAN}]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def encodable(text: str) -> str:
+    """With a question mark for each lone surrogate, which libraries outside Python refuse."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def lower(text: str) -> str:
     """In lower case, with every offset kept."""
     if text.isascii():
         return text.lower()
-    return _SURROGATE.sub("?", text).replace("İ", "i").lower().replace("ё", "е").replace("ς", "σ")
+    return encodable(text).replace("İ", "i").lower().replace("ё", "е").replace("ς", "σ")
 
 
 def is_word_edge(text: str, at: int) -> bool:
@@ -32,21 +36,16 @@ def is_word_edge(text: str, at: int) -> bool:
     return not (left.isdigit() and right.isdigit())
 
 
-class Terms:
-    """Whole words and phrases, each with the kind that it is removed as."""
+_FIELD = re.compile(r"""(?:["']([\w.-]{1,40})["'] ?: ?|(?<![\w.])([A-Za-z][\w.-]{0,39}) ?= ?)["']?\Z""")
+_MUTE_FIELD = re.compile(r"(?i)number|num|no|value|text|content|query|q|input|answer|to|from|номер|号码")
 
-    def __init__(self, kinds: Mapping[str, str], *, any_case: bool) -> None:
-        self._kinds, self._any_case = list(kinds.values()), any_case
-        # A DFA of 100,000 terms would take most of a gigabyte.
-        self._automaton = AhoCorasick(map(self._spelled, kinds), implementation=Implementation.ContiguousNFA)
 
-    def _spelled(self, text: str) -> str:
-        return (lower(text) if self._any_case else _SURROGATE.sub("?", text)).replace("\n", " ")
-
-    def find(self, text: str) -> Iterator[Span]:
-        for number, start, end in self._automaton.find_matches_as_indexes(self._spelled(text), True):
-            if is_word_edge(text, start) and is_word_edge(text, end):
-                yield Span(start, end, self._kinds[number], cued=True)
+def field_reach(text: str, at: int) -> int:
+    """How far back the name starts of the field whose value is here, or 0. No earlier cue is about it."""
+    if not text[max(0, at - 3) : at].rstrip("\"' ").endswith((":", "=")):
+        return 0
+    field = _FIELD.search(text, max(0, at - 48), at)
+    return at - field.start() if field and not _MUTE_FIELD.fullmatch(field[1] or field[2]) else 0
 
 
 class Cue(NamedTuple):

@@ -3,8 +3,10 @@
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
+import orjson
 import typer
 
 from tracetap.output import remark
@@ -33,9 +35,7 @@ def scrub(
         remark("Type or paste the text, then press Ctrl-D.")
     if jsonl:
         for text in _json_strings():
-            # A lone surrogate can only stand inside the string, where its escape is valid JSON.
-            line = json.dumps(scrubber.text(text), ensure_ascii=False) + "\n"
-            sys.stdout.buffer.write(line.encode(errors="backslashreplace"))
+            sys.stdout.buffer.write(_encoded(scrubber.text(text)) + b"\n")
             sys.stdout.buffer.flush()
     else:
         text = _decoded(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "The input")
@@ -43,18 +43,30 @@ def scrub(
 
 
 def _json_strings() -> Iterator[str]:
-    for number, data in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_TEXT_BYTES + 1), b""), 1):
-        if not (line := _decoded(data, f"Line {number}").removeprefix("\ufeff").strip()):
+    for number, line in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_TEXT_BYTES + 1), b""), 1):
+        if line.isspace():
             continue
-        try:
-            text = json.loads(line)
-        except (ValueError, RecursionError):
-            text = None
-        if not isinstance(text, str):
+        if not isinstance(text := _parsed(line, number), str):
             raise TracetapError(
                 f'Line {number} is not a JSON string, such as "some text". For other text, leave out --jsonl.'
             )
         yield text
+
+
+# orjson is several times as fast as `json`, but refuses the lone surrogates that text cut by JavaScript has.
+def _parsed(line: bytes, number: int) -> object:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(line)
+    with suppress(ValueError, RecursionError):
+        return json.loads(_decoded(line, f"Line {number}").removeprefix("\ufeff"))
+    return None
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return orjson.dumps(text)
+    except orjson.JSONEncodeError:
+        return json.dumps(text).encode()
 
 
 def _decoded(data: bytes, what: str) -> str:

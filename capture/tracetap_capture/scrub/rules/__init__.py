@@ -1,5 +1,19 @@
-"""The built-in rules. A new kind of value is one more table in one of these files, or one more file."""
+"""The built-in rules. A new kind of value is one more entry in a table of these files, or one more file."""
 
-from tracetap_capture.scrub.rules import emails, ips, numbers, vendor_keys
+from tracetap_capture.scrub.rules import (
+    addresses,
+    emails,
+    ips,
+    lettered_numbers,
+    logins,
+    names,
+    numbers,
+    passwords,
+    private_keys,
+    tables,
+    tokens,
+    vendor_keys,
+)
 
-RULES = (*vendor_keys.RULES, *emails.RULES, *ips.RULES, *numbers.RULES)
+_FILES = (private_keys, vendor_keys, emails, ips, lettered_numbers, numbers, tokens, logins, passwords)
+RULES = tuple(rule for file in (*_FILES, addresses, names, tables) for rule in file.RULES)

@@ -2,14 +2,15 @@
 
 from operator import mul
 
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+
 
 def _weighted(digits: str, weights: tuple[int, ...]) -> int:
     return sum(map(mul, map(int, digits), weights))
 
 
 def luhn(digits: str) -> bool:
-    doubled = digits[-2::-2].translate(str.maketrans("0123456789", "0246813579"))
-    return sum(map(int, digits[-1::-2] + doubled)) % 10 == 0
+    return sum(map(int, digits[-1::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
 
 
 def iban(account: str) -> bool:

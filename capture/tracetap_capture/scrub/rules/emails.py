@@ -53,11 +53,11 @@ _SPELLED = (
 )
 _SPELLED_TRIGGER = (
     r"[\[({<（【] ?(?:at|@|dot|собака) ?[\])}>）】]|собач?ка|艾特|_at_[a-z0-9]+\.|[a-z0-9] @ ?[a-z0-9]+\."
-    rf"|[a-z0-9]@ [a-z0-9]| (?:dot|точка) [a-z]|点 ?(?:com|cn|net|org)|(?: at |#){_PROVIDER}\.|@{_PROVIDER}[^.]"
+    rf"|[a-z0-9]@ [a-z0-9]| (?:dot|точка) [a-z]|点 ?(?:com|cn|net|org)"
+    rf"|(?: at |#){_PROVIDER}\.|@{_PROVIDER}[^.]"
 )
 
 RULES = (
     Rule(r"[^\s\"'(]@", _find_email),
     Rule(_SPELLED_TRIGGER, around(_SPELLED, "email", before=120, after=100)),
 )
-# ruff: noqa: E501

@@ -16,7 +16,8 @@ _IMPERSONAL = re.compile(
       (?:0|127|22[4-9]|23[0-9]|255)\..*             # this host, multicast and masks
     | .*\.0\.0 | (?:10|172|192)\..*\.(?:0|255)      # whole networks
     | (?:192\.168\.[01]|10\.0\.0|172\.1[67]\.0)\.1  # the default gateways
-    | 169\.254\.169\.254 | 8\.8\.8\.8 | 8\.8\.4\.4 | 1\.1\.1\.1 | 9\.9\.9\.9 | 114\.114\.114\.114 | 223\.5\.5\.5
+    | 169\.254\.169\.254                            # the clouds' metadata service
+    | 8\.8\.8\.8 | 8\.8\.4\.4 | 1\.1\.1\.1 | 9\.9\.9\.9 | 114\.114\.114\.114 | 223\.5\.5\.5  # public DNS
     """,
     re.VERBOSE,
 )
@@ -50,7 +51,8 @@ def _is_version(text: str, found: re.Match[str]) -> bool:
         return cues[0].kind == "version" and (is_next or (first < 40 and second < 40))
     if text.endswith(("==", ">=", "<=", "~="), 0, found.start()):
         return True
-    return first < 10 and second < 20 and rest[0] < 20 and text[found.end() : found.end() + 1] != ":"
+    is_small = max(first, second, *rest) < 30 or (first < 10 and max(second, rest[0]) < 20)
+    return is_small and first != 10 and not text.startswith(":", found.end())
 
 
 def _find_ipv6(text: str, at: int) -> Iterator[Span]:
@@ -64,7 +66,11 @@ def _find_ipv6(text: str, at: int) -> Iterator[Span]:
     except AddressValueError:
         return
     # `a::b` is also a slice or a C++ name, and a real address starts with four digits.
-    if len(found[0].partition(":")[0]) == 4 and not address.is_reserved and int(address) % 2**112 > 1:
+    if (
+        len(found[0].partition(":")[0]) == 4
+        and not (address.is_reserved or address.is_multicast)
+        and int(address) % 2**112 > 1
+    ):
         yield Span(*found.span(), "ip")
 
 
@@ -72,4 +78,3 @@ RULES = (
     Rule(r"[0-9]\[?\.\]?[0-9]{1,3}\[?\.\]?[0-9]{1,3}\[?\.\]?[0-9]", _find_ipv4),
     Rule(r"[23f][0-9a-f]{3}:(?:[0-9a-f]{1,4}:[0-9a-f]{0,4}:|:[0-9a-f])", _find_ipv6),
 )
-# ruff: noqa: E501

@@ -13,12 +13,13 @@ from tracetap_capture.scrub.rules.number_cues import (
     CALL,
     CURRENCY_SIGNS,
     DIGIT_COUNTS,
+    HINT,
     NUMBER_CUES,
     OTHER,
     UNIT,
 )
-from tracetap_capture.scrub.spans import CLEAN, Check, Rule, Span, any_of, around, following, run_start
-from tracetap_capture.scrub.words import Cue
+from tracetap_capture.scrub.spans import CLEAN, Check, Rule, Span, run_start
+from tracetap_capture.scrub.words import Cue, field_reach
 
 CUE_REACH, WEAK_CUE_REACH, LATE_CUE_REACH, NEXT_TO = 72, 28, 36, 16  # In letters.
 
@@ -37,23 +38,22 @@ _EXTENSION = r"(?: ?(?:x|ext\.?|доб\.?|转) ?\d{1,5})?"
 _SHAPES = (
     Shape("id", rf"[1-8]\d{{5}}[ -]?{_BIRTH_DATE}[ -]?\d{{3}}[\dXx]", checksums.chinese_id),
     Shape("id", rf"[1-6][1-7]\d{{4}}{_BIRTH_DATE}\d{{3}}[\dXx]", sure=False),
-    Shape("card", _CARD_START + r"\d{4}([ .–-]{1,3})\d{4}\1\d{4}\1\d{4}\1\d{3}", checksums.luhn),
-    Shape(
-        "card", _CARD_START + r"\d{4}([ .–-]{1,3})(?:\d{4}\1\d{4}\1\d{1,4}|\d{6}\1\d{4,5})", checksums.luhn
-    ),
+    Shape("card", _CARD_START + r"(?:\d{4}[ .–-]{1,3}){4}\d{3}", checksums.luhn),
+    Shape("card", _CARD_START + r"(?:\d{4}[ .–-]{1,3}){3}\d{1,4}", checksums.luhn),
+    Shape("card", _CARD_START + r"\d{4}[ -]\d{6}[ -]\d{4,5}", checksums.luhn),
     Shape("card", _CARD_START + r"(?:\d{13,19}|\d{6,8} \d{8,13})", checksums.luhn, sure=False),
-    Shape("card", r"(?:4\d|5[1-5]|62|22)\d\d([ -])\d{4}\1\d{4}\1\d{4}(?![ -]\d{4})", sure=False),
+    Shape("card", r"(?:4\d|5[1-5]|62|22)\d\d(?:[ -]\d{4}){3}(?![ -]\d{4})", sure=False),
     Shape("id", r"\d{3}-\d{3}-\d{3}[ -]\d\d"),  # SNILS
     Shape("id", r"\d{3} \d{3} \d{3} \d\d", checksums.snils),
     Shape("id", r"(?!000)\d{3}-\d\d-\d{4}"),  # SSN
     Shape("id", r"(?!000|9)\d{3} \d\d \d{4}(?! \d)", sure=False),
-    Shape("id", r"\d{12}", checksums.personal_inn, sure=False),
+    Shape("passport", r"(?!19|20[0-3])\d\d ?\d\d \d{6}(?! \d)", sure=False),  # Russia's series and number.
     # With a country code.
-    Shape("phone", r"\(?\+ ?[1-9](?:[ ()（）.–-]{0,3}\d){7,14}" + _EXTENSION),
+    Shape("phone", r"\(?\+(?: (?=\d{1,3}[ (-]))?[1-9](?:[ ()（）.–-]{0,3}\d){7,14}" + _EXTENSION),
     Shape("phone", r"00[1-9]\d{0,2}[ -](?:[ ()-]{0,2}\d){8,12}" + _EXTENSION),
     # North America.
     Shape("phone", r"(?:1[ -]?)?[(（]\d{3}[)）][ -]?\d{3}[ .–-]?\d{4}" + _EXTENSION),
-    Shape("phone", r"(?:1[ .-])?\d{3}([.–-])\d{3}\1\d{4}" + _EXTENSION, sure=False),
+    Shape("phone", r"(?:1[ .-])?\d{3}(?:[–-]\d{3}[–-]|\.\d{3}\.)\d{4}" + _EXTENSION, sure=False),
     Shape("phone", r"(?:1 )?[2-9]\d\d \d{3}[ -]\d{4}(?! \d)", sure=False),
     # Russia.
     Shape("phone", r"(?:[78][ -]?)?\(\d{3,5}\)[ -]?\d{1,3}[ -]?\d\d[ -]?\d\d"),
@@ -62,42 +62,52 @@ _SHAPES = (
     ),
     Shape("phone", r"[78] ?9\d{9}", sure=False),
     # China.
-    Shape("phone", r"(?:86[ -]?)?1[3-9]\d([ .-])\d{4}\1?\d{4}"),
+    Shape("phone", r"(?:86[ -]?)?1[3-9]\d[ .-]\d{4}[ .-]?\d{4}"),
     Shape("phone", r"(?:(?:00)?86[ -]?)?1[3-9]\d{9}", sure=False),
     # A trunk zero and an area code, as in China, Britain and most of Europe.
-    Shape("phone", r"[(（]0\d{1,4}[)）][ -]?\d{3,4}[ -]?\d{3,4}|0[1-9]\d{1,2}-\d{7,8}"),
+    Shape("phone", r"[(（]0\d{1,4}[)）][ -]?\d{3,4}[ -]?\d{3,4}|0[1-9]\d{1,2}[—-]\d{7,8}"),
     Shape(
         "phone",
         r"0[1-9]\d{0,3}(?:[ -]\d{2,8}){1,4}|0[1-9](?:\.\d\d){4}|07\d{9}",
         lambda n: 10 <= len(n) <= 12,
         False,
     ),
+    Shape("phone", r"\(\d\d\) \d{3,5}-\d{3,4}"),  # Brazil, Hungary and others.
+    Shape("id", r"\d{12}", checksums.personal_inn, sure=False),
 )
-_COMPILED = [
-    (shape, re.compile(rf"(?:{shape.pattern})(?!\d|\.\d{{1,2}}(?!\d))", re.ASCII)) for shape in _SHAPES
-]
+_SHAPE_START = r"(?<![0-9+])(?<![0-9][.-])"
+_SHAPE_END = r"(?!\d|\.\d{1,2}(?!\d))"
+_COMPILED = [(shape, re.compile(f"(?:{shape.pattern}){_SHAPE_END}", re.ASCII)) for shape in _SHAPES]
+# All shapes as one pattern, to pass quickly over a run that has none. Its last group tells which came first.
+_ANY_SHAPE = re.compile(
+    rf"(?=[0-9(（+]){_SHAPE_START}(?:{'|'.join(f'(?:{shape.pattern})()' for shape in _SHAPES)}){_SHAPE_END}",
+    re.ASCII,
+)
+MIN_SHAPE_LENGTH, MAX_NUMBER_LENGTH = 9, 32  # In characters, separators included.
 
-_SEPARATORS = " ()（）.–-"
+_SEPARATORS = " ()（）.–—-"
 _RUN = re.compile(rf"[(（]?\+?[0-9](?:[{_SEPARATORS}]{{0,3}}[0-9])*+(?:[Xx](?![A-Za-z0-9])|{_EXTENSION})")
-_GROUP_START = re.compile(r"(?<![0-9+.-])(?:[(（]\+?|\+ ?)?[0-9]|(?<![0-9][.-])(?<=[.-])[0-9]")
 _NOT_SYMBOL = re.compile(r"[^0-9A-Za-z]")
 _NOT_DIGIT = re.compile(r"[^0-9]")
 _IMPERSONAL = re.compile(
-    r"""(?x)\(?(?: \d+\.\d+ | \d{1,3}(?:\.\d{1,3}){3}                  # a fraction, a version or an IP address
+    r"""(?x)\(?(?:
+      \d+\.\d+ | \d+\.\d\.[\d.]+ | \d{1,3}(?:\.\d{1,3}){3}             # a fraction, a version, an IP
     | (?:19|20)\d\d([.-])[01]?\d\1[0-3]?\d(?:\ \d\d?)?                 # a date, perhaps with its hour
     | [0-3]?\d([.-])[0-3]?\d\2(?:19|20)\d\d(?:\ \d\d?)?
     | [12]\d{3}\ ?[–-]\ ?[12]\d{3} | \d{1,3}(?:\ ?000){2,} )"""  # years, or a round sum
 )
-_FIELD = re.compile(r"""(?:["']([\w.-]{1,40})["'] ?: ?|([A-Za-z][\w.]{0,39}) ?= ?)["']?\Z""")
-_GENERIC_FIELD = re.compile(r"(?i)number|num|no|value|text|content|query|q|input|answer|to|from|номер|号码")
 _LIST_JOINT = re.compile(r"""["']?(?: ?[,;/、，] ?| or | and | или | и |或者?|和)["']?(?=[(+0-9])""")
-_CLAUSE_END = re.compile(r"[\n;；。!！?？0-9]|\. |[\"'], ?[\"']")
+_FIGURE = re.compile(r"[1-9]\d{6,7}|1[5-9]\d{8}(?:\d{3})?")  # A short count, or a Unix time.
+_NORTH_AMERICAN = re.compile(r"[2-9]\d\d[2-9]\d{6}")
+_NOT_LIKE_A_PHONE = re.compile(r"[1-9]\d+|.*\b\d\b.*|[1-9]\d?(?: \d{3})+")
+_COMMA = re.compile(r"[,，;。\n]|\. ")
+_CLAUSE_END = re.compile(r"[\n;；。!！?？0-9]|\. |, ?[\"']")
 
 
 def _find_numbers(text: str, at: int) -> Iterator[Span]:
-    start = run_start(text, at, "0123456789+" + _SEPARATORS, 40)
-    run = next(run for run in _RUN.finditer(text, start) if run.end() >= at)
-    spans = list(_read_run(text, run))
+    start = run_start(text, at - 1, "0123456789+" + _SEPARATORS, 48)
+    run = next(run for run in _RUN.finditer(text, start) if run.end() >= at - 1)
+    spans = [] if _IMPERSONAL.fullmatch(run[0]) else _read_run(text, run)
     yield from spans
     # The second number of "phones: A, B" is a phone too.
     while (
@@ -112,25 +122,23 @@ def _find_numbers(text: str, at: int) -> Iterator[Span]:
     yield Span(*run.span(), CLEAN)
 
 
-def _read_run(text: str, run: re.Match[str]) -> Iterator[Span]:
-    if _IMPERSONAL.fullmatch(run[0]):
-        return
-    shaped = list(_shaped(text, run))
-    is_whole = shaped and shaped[0].start <= run.start() + 1 and shaped[0].end >= run.end()
-    if not is_whole and (kind := _cued_kind(text, *run.span())):
-        start = run.start() + (run[0][0] in "(（" and not {")", "）"} & set(run[0]))
-        yield Span(start, run.end(), kind, cued=True)
-    else:
-        yield from shaped
+def _read_run(text: str, run: re.Match[str]) -> list[Span]:
+    start, end = run.span()
+    shaped = list(_shaped(text, run)) if end - start >= MIN_SHAPE_LENGTH else []
+    is_whole = shaped and shaped[0].start <= start + 1 and shaped[0].end >= end
+    if is_whole or not (kind := _cued_kind(text, start, end)):
+        return shaped
+    is_in_brackets = text[start] in "(（" and not {")", "）"} & set(run[0])
+    return [Span(start + is_in_brackets, end, kind, cued=True)]
 
 
 def _shaped(text: str, run: re.Match[str]) -> Iterator[Span]:
     """One run can hold several numbers: a card and its expiry date, or two phones."""
     at = run.start()
-    while group := _GROUP_START.search(text, at, run.end()):
-        at = group.start() + 1
-        for shape, pattern in _COMPILED:
-            found = pattern.match(text, group.start())
+    while run.end() - at >= MIN_SHAPE_LENGTH and (first := _ANY_SHAPE.search(text, at, run.end() + 1)):
+        at = first.start() + 1
+        for shape, pattern in _COMPILED[(first.lastindex or 1) - 1 :]:
+            found = pattern.match(text, first.start())
             if found and shape.check(_NOT_SYMBOL.sub("", found[0])) and _stands_out(text, found, shape):
                 yield Span(*found.span(), shape.kind)
                 at = found.end()
@@ -141,26 +149,27 @@ def _stands_out(text: str, found: re.Match[str], shape: Shape) -> bool:
     start, end = found.span()
     if found[0][0] == "+":
         return (
-            not (start and (text[start - 1].isdigit() or text[start - 1] in ")]+"))
+            not (start and (text[start - 1].isdigit() or text[start - 1] in ")]+E"))
             and found[0].count(".") != 1
         )
     if shape.sure:
         return True
     if _is_inside_token(text, start, end) or _is_quantity(text, start, end):
         return False
-    cues = NUMBER_CUES.before(text, start, CUE_REACH)
-    is_other = cues and cues[0].kind == OTHER and cues[0].distance <= NEXT_TO
-    return not is_other or bool(_late_cue(text, end, len(_NOT_DIGIT.sub("", found[0]))))
+    cues = [cue for cue in NUMBER_CUES.before(text, start, NEXT_TO * 2) if cue.kind != HINT]
+    is_other = (
+        cues and cues[0].kind == OTHER and cues[0].distance <= NEXT_TO and not _COMMA.search(cues[0].gap)
+    )
+    return not is_other or bool(_late_kind(text, start, end))
 
 
-_TOKEN_BEFORE = re.compile(r"(?:[0-9][A-Za-z]{1,6}|[0-9A-Fa-f]{4}-|[0-9][.,])\Z")
+_TOKEN_BEFORE = re.compile(r"(?:[0-9][A-Za-z]{1,6}|\b[a-f]|[0-9A-Fa-f]{4}-|[0-9]\.)\Z")
 _TOKEN_AFTER = re.compile(r"[A-Za-z]{1,6}[0-9]|-[0-9A-Fa-f]{4}")
 
 
 def _is_inside_token(text: str, start: int, end: int) -> bool:
     """Digits inside a hash, a UUID or a fraction."""
-    before = _TOKEN_BEFORE.search(text, max(0, start - 7), start)
-    return bool((before and before[0][-1] != ",") or _TOKEN_AFTER.match(text, end))
+    return bool(_TOKEN_BEFORE.search(text, max(0, start - 7), start) or _TOKEN_AFTER.match(text, end))
 
 
 def _is_quantity(text: str, start: int, end: int) -> bool:
@@ -168,124 +177,46 @@ def _is_quantity(text: str, start: int, end: int) -> bool:
 
 
 def _cued_kind(text: str, start: int, end: int) -> str | None:
-    digits = len(_NOT_DIGIT.sub("", text[start:end]))
-    if digits > 24 or _is_inside_token(text, start, end) or _is_quantity(text, start, end):
+    number = text[start:end]
+    if (
+        len(number) > MAX_NUMBER_LENGTH
+        or _is_inside_token(text, start, end)
+        or _is_quantity(text, start, end)
+    ):
         return None
-    field = _FIELD.search(text, max(0, start - 48), start)
-    is_field = field and not _GENERIC_FIELD.fullmatch(field[1] or field[2])
-    # The value of a named field is what the field says, whatever stands in the field before it.
-    reach = start - field.start() if field and is_field else CUE_REACH
-    for cue in NUMBER_CUES.before(text, start, reach):
+    field = field_reach(text, start)
+    hinted = None
+    for cue in NUMBER_CUES.before(text, start, field or CUE_REACH):
         if cue.kind == OTHER and cue.distance <= WEAK_CUE_REACH:
-            return None
-        if _fits(cue, digits, CUE_REACH):
-            return "phone" if cue.kind == CALL else cue.kind
-    return None if is_field else _late_cue(text, end, digits)
+            hinted = None
+            break
+        if kind := _kind_by(cue, number, CUE_REACH):
+            if cue.kind != HINT:
+                return kind
+            hinted = kind  # "Number" gives way to the word before it.
+    return hinted if field else _late_kind(text, start, end) or hinted
 
 
-def _late_cue(text: str, end: int, digits: int) -> str | None:
+def _late_kind(text: str, start: int, end: int) -> str | None:
     """As in "4155550123 is my mobile"."""
-    for cue in NUMBER_CUES.after(text, end, LATE_CUE_REACH + NEXT_TO)[:1]:
-        if _fits(cue, digits, LATE_CUE_REACH) and not _CLAUSE_END.search(cue.gap):
-            return "phone" if cue.kind == CALL else cue.kind
-    return None
+    cues = NUMBER_CUES.after(text, end, LATE_CUE_REACH + NEXT_TO)
+    if not cues or _CLAUSE_END.search(cues[0].gap) or (cues[0].kind == HINT and len(cues[0].gap) > 1):
+        return None
+    return _kind_by(cues[0], text[start:end], LATE_CUE_REACH)
 
 
-def _fits(cue: Cue, digits: int, reach: int) -> bool:
-    near = cue.distance <= (WEAK_CUE_REACH if cue.kind == CALL else reach)
-    return near and digits in DIGIT_COUNTS.get(cue.kind, ())
-
-
-_IBAN = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2}[0-9]{2}(?:[ -]?[A-Za-z0-9]){11,30}")
-# The length that each country's IBANs have.
-_IBAN_LENGTHS = {
-    country: length
-    for length, countries in {
-        15: "NO", 16: "BE", 18: "DK FI FO GL NL SD", 19: "MK SI", 20: "AT BA EE KZ LT LU MN XK",
-        21: "CH HR LI LV", 22: "BG BH CR DE GB GE IE ME RS VA", 23: "AE GI IL IQ OM SO TL",
-        24: "AD CZ ES MD PK RO SA SE SK TN VG", 25: "LY PT ST", 26: "IS TR IR", 27: "FR GR IT MC MR SM",
-        28: "AL AZ BY CY DO GT HU LB PL SV", 29: "BR EG PS QA UA", 30: "JO KW MU", 31: "MT SC", 32: "LC", 33: "RU",
-    }.items()
-    for country in countries.split()
-}  # fmt: skip
-
-
-def _find_iban(text: str, at: int) -> Iterator[Span]:
-    start = at - len("GB00" + "0" * 4) - (text[at - 5] in " -")
-    length = _IBAN_LENGTHS.get(text[start : start + 2].upper())
-    if not length or not (found := _IBAN.match(text, start)):
-        return
-    places = [place for place in range(*found.span()) if text[place] not in " -"][:length]
-    account, end = "".join(text[place] for place in places), places[-1] + 1
-    is_whole = len(account) == length and not (text[end : end + 1].isalnum() and text[end].isascii())
-    if is_whole and (checksums.iban(account) or (account.isupper() and text[start + 4] == " ")):
-        yield Span(start, end, "iban")
-    elif any(cue.kind == "account" for cue in NUMBER_CUES.before(text, start, WEAK_CUE_REACH)):
-        yield Span(start, end if is_whole else found.end(), "iban", cued=True)
-
-
-_LETTERED = re.compile(r"(?<![A-Za-z0-9])(?=[A-Z-]{0,6}[0-9])[A-Z0-9](?:-?[A-Z0-9]){6,17}(?![A-Za-z0-9])")
-
-
-def _find_lettered_id(text: str, at: int) -> Iterator[Span]:
-    """Passports and licences such as E12345678 or C01X00T47, which only a cue can tell from a part number."""
-    for found in _LETTERED.finditer(text, max(0, at - 18), at + 18):
-        if found.start() < at <= found.end() and not _NOT_SYMBOL.sub("", found[0]).isdigit():
-            cues = NUMBER_CUES.before(text, found.start(), 48) or NUMBER_CUES.after(text, found.end(), 24)
-            if cues and cues[0].kind in ("passport", "id"):
-                yield Span(*found.span(), cues[0].kind, cued=True)
-
-
-_DIGIT_WORD = any_of(
-    """zero oh one two three four five six seven eight nine double
-    ноль нуль один два три четыре пять шесть семь восемь девять"""
-)
-_HAN_DIGIT = "[零〇一幺二三四五六七八九]"
-
-
-def _is_not_counting(spelled: str) -> bool:
-    return not re.search(r"(?i)one\W+two\W+three\W+four|один\W+два\W+три\W+четыре|一二三四", spelled)
+def _kind_by(cue: Cue, number: str, reach: int) -> str | None:
+    if len(_NOT_DIGIT.sub("", number)) not in DIGIT_COUNTS.get(cue.kind, ()):
+        return None
+    if cue.kind not in (CALL, HINT):
+        return cue.kind if cue.distance <= reach else None
+    is_argument = "(" in cue.gap or "=" in cue.gap or (number[0] == "(" and ")" not in number)
+    is_strict = cue.kind == HINT and not (cue.gap.strip() and _NORTH_AMERICAN.fullmatch(number))
+    is_figure = (_NOT_LIKE_A_PHONE if is_strict else _FIGURE).fullmatch(number)
+    return "phone" if cue.distance <= WEAK_CUE_REACH and not is_argument and not is_figure else None
 
 
 RULES = (
-    Rule(r"[0-9](?:[ ().-]{0,3}[0-9]){5}|[0-9]{2}(?:[–）] ?[0-9]{2,4}){1,2}[0-9]", _find_numbers),
-    Rule(r"[^a-z0-9][a-z]{2}[0-9]{2}[ -]?[a-z0-9]{4}", _find_iban),
-    Rule(r"(?-i:[A-Z])[0-9]{3}-?[0-9]|[0-9]{2}(?-i:[A-Z]{1,2})[0-9]{2}", _find_lettered_id),
-    # A Russian passport's series and number, with words between them.
-    Rule(
-        r"[0-9]{2},? ?(?:№|номер|no?\.?|number)[: ]{0,2}[0-9]{6}",
-        around(
-            r"(?i)(?<!\d)(?<!\d[.-])(?!19|202)\d\d ?\d\d,? ?(?:№|номер|no?\.?|number)[: ]{0,2}\d{6}(?!\d)",
-            "passport",
-            28,
-            2,
-        ),
-    ),
-    # British National Insurance numbers.
-    Rule(
-        r"[a-z]{2} [0-9]{2} [0-9]{2} [0-9]{2} [a-d]",
-        around(r"\b[A-Z]{2} \d\d \d\d \d\d [A-D]\b", "id", 14, 2),
-    ),
-    # A card's security code.
-    Rule(
-        r"cv[vc]2?|security code|安全码",
-        following(r"""(?:["' :=：是为-]| is ){0,5}(?P<value>\d{3,4})(?!\d)""", "card"),
-    ),
-    # Digits spelled out.
-    Rule(
-        r"(?:zero|one|two|three|four|five|six|seven|eight|nine)[ -](?:zero|oh|one|two|three|four|five|six|seven|eight|nine)[ ,-]"
-        r"|(?:ноль|один|два|три|четыре|пять|шесть|семь|девять) (?:ноль|один|два|три|четыре|пять|шесть|семь|восемь|девять) ",
-        around(
-            rf"(?i)\b{_DIGIT_WORD}(?:[ ,-]{{1,3}}{_DIGIT_WORD}){{6,30}}\b",
-            "passage",
-            120,
-            200,
-            _is_not_counting,
-        ),
-    ),
-    Rule(
-        f"{_HAN_DIGIT}{{5}}",
-        around(f"{_HAN_DIGIT}(?: ?{_HAN_DIGIT}){{9,24}}", "passage", 12, 48, _is_not_counting),
-    ),
+    Rule(r"[0-9](?:[ ().-]{0,3}[0-9]){5}[^0-9]", _find_numbers),
+    Rule(r"[0-9]{3}(?:[–—]|） ?)[0-9]{2}", _find_numbers),
 )
-# ruff: noqa: E501

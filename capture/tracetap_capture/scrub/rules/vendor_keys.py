@@ -1,25 +1,25 @@
-"""Keys and tokens whose shape gives them away, and private keys."""
+"""Keys and tokens whose shape gives them away."""
 
 import re
-import string
 from collections.abc import Iterator
 
-from tracetap_capture.scrub.spans import CLEAN, Rule, Span, any_of, around, following, run_start
+from tracetap_capture.scrub.rules.values import FILLER, looks_random
+from tracetap_capture.scrub.spans import CLEAN, Rule, Span, any_of, around, following
 
 # What a vendor puts before the random part. Letter case counts.
 _PREFIXES = any_of(
     # Model providers: OpenAI, Anthropic and the many that copy their shape; then Hugging Face, Groq, xAI,
     # Replicate, Perplexity, NVIDIA, Fireworks, Cerebras, Together, Pinecone, LangSmith, Tavily, Jina, Voyage.
-    r"""sk- sk_ sess- hf_ api_org_ gsk_ xai- r8_ pplx- nvapi- fw_ csk- tgp_v1_ pcsk_ lsv2_ tvly- jina_ pa-
-    bce-v3/ wandb_v1_ """
+    r"""sk- sk_ sess- hf_ api_org_ gsk_ xai- r8_ pplx- nvapi- fw_ csk- tgp_v1_ pcsk_ lsv2_ tvly- jina_
+    pa- bce-v3/ wandb_v1_ """
     # Code hosts and package registries: GitHub, GitLab, Atlassian, npm, PyPI, RubyGems, Docker, JFrog.
-    r"""gh[pousr]_ github_pat_ gl(?:pat|dt|rt|ptt|cbt|ft|oas|agent|imt|soat)- GR1348941 ATATT ATCTT ATBB npm_
-    pypi- rubygems_ dckr_[op]at_ AKCp cmVmdGtu CLOJARS_ sq[apu]_ CCIPAT_ bkua_ """
+    r"""gh[pousr]_ github_pat_ gl(?:pat|dt|rt|ptt|cbt|ft|oas|agent|imt|soat)- GR1348941 ATATT ATCTT
+    ATBB npm_ pypi- rubygems_ dckr_[op]at_ AKCp cmVmdGtu CLOJARS_ sq[apu]_ CCIPAT_ bkua_ """
     # Clouds: Google, Yandex, DigitalOcean, Vault, Doppler, Databricks, Fly, Netlify, Heroku, Pulumi,
     # PlanetScale, Supabase, Tailscale, Grafana, New Relic, Dynatrace, Sentry, 1Password, age.
-    r"""AIza ya29\. GOCSPX- 1//0 AQVN y[0-3]_ t1\. do[opr]_v1_ hv[sbr]\. dp\.(?:pt|st|ct|sa)\. dapi fo1_ fm[12]_
-    nfp_ HRKU- pul- pscale_ sbp_ sb_secret_ tskey- glc_ glsa_ NR(?:AK|II|JS)- dt0c01\. sntry[su]_ ops_
-    AGE-SECRET-KEY-1 """
+    r"""AIza ya29\. GOCSPX- 1//0 AQVN y[0-3]_ t1\. do[opr]_v1_ hv[sbr]\. dp\.(?:pt|st|ct|sa)\. dapi
+    fo1_ fm[12]_ nfp_ HRKU- pul- pscale_ sbp_ sb_secret_ tskey- glc_ glsa_ NR(?:AK|II|JS)- dt0c01\.
+    sntry[su]_ ops_ AGE-SECRET-KEY-1 """
     # Payments: Stripe, Square, Shopify, Razorpay, Braintree.
     r"""[rp]k_(?:live|test|prod)_ whsec_ sq0(?:atp|csp|idp)- shp(?:at|ca|pa|ss)_ rzp_(?:live|test)_
     access_token\$production\$ """
@@ -28,13 +28,13 @@ _PREFIXES = any_of(
     r"""xox[abcdeoprs][-.] xapp- SG\. key- xkeysib- re_ EAA[A-Z] secret_ ntn_ lin_api_ figd_ PMAK-
     pat-(?:na|eu)1- sl\. [sp]k\.eyJ vk1\.a\. """
     # Any vendor that follows the custom.
-    r"""[a-z]{2,12}_(?:live|pat|sk|secret|api|key|token)_"""
+    r"""[a-z]+_(?:live|pat|sk|secret|api|key)_"""
 )
 _BODY = r"[A-Za-z0-9_-]{16,}+(?:[.+/$][A-Za-z0-9_-]{8,}+)*+={0,2}"
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 _PREFIXED = re.compile(rf"{_START}{_PREFIXES}(?:[A-Za-z0-9_-]{{1,15}}\.)?{_BODY}")
-_TOKEN_CHARACTERS = string.ascii_letters + string.digits + "_-./$"
-MAX_PREFIX = 64
+_PREFIX, _BODY_START = re.compile(rf"{_START}{_PREFIXES}\Z"), re.compile(r"[A-Za-z0-9_.-]{16}")
+MAX_PREFIX = 28
 
 # Keys of a fixed length, and those with no prefix. Each has its trigger, then its shape.
 _FIXED_SHAPES = (
@@ -44,9 +44,9 @@ _FIXED_SHAPES = (
         r"(?:A[KS]IA|ABIA|ACCA)(?:[A-Z2-7]{16}|(?=[A-Z]*[0-9])[A-Z0-9]{16,20})",
     ),
     (r"(?:LTAI|AKID|AKLT)[A-Z0-9]{8}", r"(?:LTAI|AKID|AKLT)[A-Za-z0-9]{12,60}"),
-    (r"(?:SK|AC)[0-9a-f]{32}", r"(?:SK|AC)[0-9a-f]{32}"),  # Twilio
+    (r"(?-i:SK|AC)[0-9a-f]{12}", r"(?:SK|AC)[0-9a-f]{32}"),  # Twilio
     (r"[0-9a-f]{8}-us[0-9]", r"[0-9a-f]{32}-us[0-9]{1,2}"),  # Mailchimp
-    (r"[0-9a-f]{32}\.[a-z0-9]{8}", r"[0-9a-f]{32}\.(?=[a-z]*[A-Z])[A-Za-z0-9]{16}"),  # Zhipu
+    (r"[0-9a-f]{12}\.[a-z0-9]{12}", r"[0-9a-f]{32}\.(?=[a-z]*[A-Z])[A-Za-z0-9]{16}"),  # Zhipu
     (r"[0-9]{6}:[a-z0-9_-]{12}", r"(?:bot)?[0-9]{6,12}:(?=[\w-]*[A-Z])[A-Za-z0-9_-]{33,40}"),  # Telegram
     (
         r"[a-z0-9]{6}\.[\w-]{6}\.[\w-]{20}",
@@ -68,15 +68,6 @@ _WEBHOOKS = any_of(
     webhook\.office\.com/webhookb2/ /open-apis/bot/v2/hook/ hooks\.zapier\.com/hooks/catch/"""
 )
 
-_SCRAMBLE = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]|[a-z][A-Z](?![a-z]{2})|[A-Z]{2}[a-z](?![a-z])|[0-9]{8}")
-_FILLER = re.compile(r"(?i)x{6}|\*{3}|\.{3}|your[_-]|[_-]here")
-
-
-def looks_random(token: str) -> bool:
-    """Whether letters, digits and cases change too often for a word or an identifier."""
-    return len(_SCRAMBLE.findall(token, 0, 200)) >= 3 and not _FILLER.search(token, 0, 200)
-
-
 # With these prefixes the rest need not look random: people do type sk-abcdefghijklmnopqrstuvwxyz123456.
 _SURE = re.compile(
     r"(?:sk-(?:[a-z0-9]{2,7}-){0,2}|[srp]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|hf_|AIza|xox.-[0-9-]*)"
@@ -85,11 +76,9 @@ _SURE = re.compile(
 
 
 def _find_prefixed(text: str, at: int) -> Iterator[Span]:
-    start = run_start(text, at, _TOKEN_CHARACTERS, MAX_PREFIX)
-    if (opening := _PREFIXED.search(text, start, at + 32)) and (
-        found := _PREFIXED.match(text, opening.start())
-    ):
-        is_key = looks_random(found[0][3:]) or (_SURE.match(found[0]) and not _FILLER.search(found[0]))
+    prefix = _PREFIX.search(text, max(0, at - MAX_PREFIX), at) if _BODY_START.match(text, at) else None
+    if prefix and (found := _PREFIXED.match(text, prefix.start())):
+        is_key = looks_random(found[0][3:]) or (_SURE.match(found[0]) and not FILLER.search(found[0]))
         yield Span(*found.span(), "key" if is_key else CLEAN)
 
 
@@ -102,54 +91,9 @@ def _find_jwt(text: str, at: int) -> Iterator[Span]:
         yield Span(start, found.end(), "key" if len(found["parts"] or "") > 10 else CLEAN)
 
 
-# A key's lines may be indented, quoted, joined with + or run together, so all up to the END line goes.
-_ARMOURED = re.compile(r"(?s)\s*+(?P<value>.{32,16000}?)\s*-{2,5} ?END [A-Z0-9 ]{0,30}PRIVATE KEY")
-_UNFINISHED = re.compile(
-    r"""\s*+(?P<value>(?:[\s"',+>#]{0,40}(?:[A-Za-z0-9+/=]{16,}+|[A-Za-z-]{4,20}: [^\n"]{1,80}))++"""
-    r"(?:\s?[A-Za-z0-9+/=]{1,15}(?![^\n]))?)"
-)
-_KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{16}")
-
-
-def _find_private_key(text: str, at: int) -> Iterator[Span]:
-    if not _KEY_MATERIAL.search(text, at, at + 200):
-        return  # Code that only looks for the BEGIN line.
-    next_key = text.find("BEGIN ", at, at + 16_100)
-    found = _ARMOURED.match(text, at, next_key if next_key > 0 else at + 16_100) or _UNFINISHED.match(
-        text, at
-    )
-    if found:
-        yield Span(*found.span("value"), "private_key")
-
-
-# The base64 of how a key starts when its armour is missing: PKCS#1, PKCS#8, EC, Ed25519, OpenSSH, and of
-# the BEGIN line itself, as Kubernetes stores it.
-_BARE_KEY = any_of(
-    r"""MII[A-Za-z0-9+/]{3}IBAAK MII[A-Za-z0-9+/]{3}IBADAN MHcCAQEEI MIGHAgEAMB MC4CAQAwBQYDK2V b3BlbnNzaC1rZXktdjE
-    LS0tLS1CRUdJTiB(?:SU0EgUFJJVkFUR|QUklWQVRF|FQyBQUklWQVRF|PUEVOU1NI)"""
-)
-_BARE_KEY_TEXT = re.compile(rf"{_BARE_KEY}[A-Za-z0-9+/=]*+(?:\s++[A-Za-z0-9+/=]{{16,}}+)*+")
-
-
-def _find_bare_key(text: str, at: int) -> Iterator[Span]:
-    opening = _BARE_KEY_TEXT.search(text, max(0, at - 32), at)
-    if opening and (found := _BARE_KEY_TEXT.match(text, opening.start())) and len(found[0]) >= 48:
-        yield Span(*found.span(), "private_key")
-
-
 RULES = (
-    Rule(
-        r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)? ?-+[^-]",
-        lambda text, at: _find_private_key(text, at - 1),
-    ),
-    Rule(_BARE_KEY, _find_bare_key),
-    Rule(
-        r"Private-Lines: [0-9]+\s",
-        following(r"\s*(?P<value>[A-Za-z0-9+/=\s]{16,4000})\sPrivate-MAC", "private_key"),
-    ),
-    Rule(rf"[^a-z0-9](?-i:{_PREFIXES})[a-z0-9_.-]{{8}}", _find_prefixed),
+    Rule(rf"\b(?-i:{_PREFIXES})", _find_prefixed),
     Rule(r"(?-i:eyJ)[a-z0-9_-]{5}", _find_jwt),
     Rule(_WEBHOOKS, following(r"(?P<value>[A-Za-z0-9/@_-]{20,300})", "key", looks_random)),
     *(Rule(trigger, around(_START + shape + _END, "key", 64, 160)) for trigger, shape in _FIXED_SHAPES),
 )
-# ruff: noqa: E501

@@ -1,0 +1,151 @@
+"""People's names after a cue, or with a title or a patronymic. Other names need a model: see `models`."""
+
+import re
+from collections.abc import Iterator
+
+from tracetap_capture.scrub.spans import HAN, Rule, Span, any_of, around, following
+
+FIELD_REACH = 160  # Characters on each side in which the other fields of an object are looked for.
+
+# Capitalised words that follow the same cues and are no names.
+_NOT_A_NAME = any_of(
+    """I The A An And But Or If In On At To Of For From With Is It Its This That We You Your My Our Please Not
+    No Yes Sir Sirs Madam All Everyone Team Customer Customers User Users Client Colleagues? Friends? Reader
+    Diary Hiring Manager Support Service Services Sales Success Valued World There Name Email Phone Address
+    None Null True False Unknown Anonymous String Optional Required Field Test Example Admin Assistant Bot
+    Claude Gemini Copilot Alexa Siri Qwen Llama Python Java English Chinese Russian Mom Dad Santa
+    Pepper Who Very So
+    Mr Mrs Ms Miss Dr Prof Professor Doctor First Last Full Information Details Data Id Number Experience
+    (?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day
+    Коллеги Клиент Пользователь Команда Господа Друзья Мир Имя Фамилия Отчество Телефон Почта Адрес Паспорт
+    Банк Россия России Компания Администрация Служба"""
+)
+_UPPER, _LOWER = "A-ZÀ-ÖØ-ÞĀ-ŽА-ЯЁ", "a-zß-öø-ÿĀ-žа-яё"
+_WORD = (
+    rf"(?!{_NOT_A_NAME}\b)(?:Ma?c|[OD]['’])?[{_UPPER}][{_LOWER}]{{1,24}}"
+    rf"(?:-[{_UPPER}]?[{_LOWER}]{{1,24}})?(?![{_UPPER}{_LOWER}_(])"
+)
+_MORE = rf"(?: (?:[{_UPPER}]\.? |(?:van|von|de|der|da|del|di|la|bin|al) ){{0,2}}{_WORD})"
+_ANY_NAME, _FULL_NAME = f"{_WORD}{_MORE}{{0,3}}", f"{_WORD}{_MORE}{{1,3}}"
+
+CHINESE_SURNAME = (
+    "(?:欧阳|司马|上官|诸葛|司徒|夏侯|皇甫|慕容|令狐|尉迟|["
+    "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林高罗郑梁谢宋唐许邓韩冯曹彭曾肖田董潘袁蔡蒋余于杜叶程魏苏吕丁"
+    "任卢姚沈钟姜崔谭陆范汪廖石金韦贾夏付方邹熊白孟秦邱侯江尹薛闫雷龙黎史陶贺毛段郝顾龚邵万覃武钱戴严"
+    "莫孔向常汤康易乔赖文施洪辛柯庄温傅萧阎季俞章鲁葛伍申尤毕聂焦邢岳齐梅童涂倪翟殷詹耿兰颜柳纪舒祝凌"
+    "張劉陳楊黃趙吳孫馬羅鄭謝許鄧韓馮蔣葉蘇呂盧鍾譚陸賴蕭])"
+)
+# Ordinary words that start like a surname, and characters that end a name and begin the next word.
+_ORDINARY = any_of(
+    """方式 方法 方面 方案 方便 方向 高级 高中 高峰 高兴 高效 周末 周[一二三四五六日] 任何 任务 常用
+    常见 文件 文档 文字 文本 金额 金融 程序 程度 许多 余额 马上 范围 严重 付款 申请 何时 白天
+    万一 陆续 曾经 温度 章节 江苏 江西 黄金 毕业 向量 钱包 石油 史上 于是 焦虑 顾问 段落"""
+)
+_NOT_IN_NAME = (
+    "的了是在和与跟说来今请先女电手我你他她们吗呢吧啊要想把给就也都又还已这那去到为收住身地老同等不有会能"
+)
+_CHINESE_NAME = rf"(?!{_ORDINARY}){CHINESE_SURNAME}(?:(?![{_NOT_IN_NAME}])[{HAN}]){{1,2}}"
+_CHINESE_WHOLE = rf"{_CHINESE_NAME}(?:(?![{HAN}])|(?=[{_NOT_IN_NAME}]))"
+PERSON = re.compile(rf"{_ANY_NAME}|{_CHINESE_WHOLE}")
+
+_PERSON_ROLES = any_of(
+    """first last full given family middle maiden sur real legal customer client contact patient recipient
+    sender holder owner employee applicant guest passenger student person"""
+)
+_RELATIONS = any_of(
+    """wife husband partner son daughter kid child mother father mom dad brother sister friend boss manager
+    colleague coworker neighbou?r landlord doctor girlfriend boyfriend"""
+)
+_VALUE = r"""["'*\]]{0,2} ?[:=：>—] ?\*{0,2} ?["']?"""
+
+_NOT_TOLD = any_of("not on in the a spelled missing wrong too very so hard and but from i на в к не по и а я")
+_SMALL_WORD = rf"(?!{_NOT_TOLD}\b)[{_LOWER}]{{2,20}}"
+_SMALL_NAME = rf"{_SMALL_WORD}(?: {_SMALL_WORD})?(?=[,.!\n]|\Z| and | и )"
+
+# Each entry: the cues, then what must follow them.
+_CUED = (
+    # After these even a word in lower case is a name.
+    (
+        r"my (?:(?:first|last|full|maiden) )?name(?: is|'s) |меня зовут |мо[её] имя |моя фамилия ",
+        rf"(?:[—-] )?(?P<value>{_ANY_NAME}|{_SMALL_NAME})",
+    ),
+    # The cue leaves no doubt, so one capitalised word is enough.
+    (
+        rf"(?-i:Mrs?|Ms|Miss|Mx|Dr|Prof)\.? |(?-i:Dear) |(?:his|her|maiden) name is |my {_RELATIONS},? "
+        r"|call me |attn:? |(?:account|card) ?holder(?: is|:)? |under the name (?:of )?|in the name of "
+        r"|(?:его|е[её]) зовут |уважаем(?:ый|ая) |г-(?:н|жа) |господин[ау]? |госпож[аеи] |на имя |фио:? "
+        r"|граждан(?:ин|ка) |получател[ья](?::| —)? |заявление от |сотрудни(?:к|ца) |пациент(?:ка)? ",
+        rf"(?P<value>{_ANY_NAME})",
+    ),
+    # Greetings and signatures.
+    (
+        r"(?-i:Hi|Hello|Hey|Thanks|Здравствуйте|Привет|Добрый день)[ ,]",
+        rf" ?(?P<value>{_ANY_NAME})(?=,|[!.]?\n|! )",
+    ),
+    (
+        r"(?:regards|sincerely|cheers|thanks|thank you|best|wishes|yours|yours truly|с уважением),",
+        rf"(?:\s{{1,4}}(?={_FULL_NAME})|\s{{0,2}}\n)(?P<value>{_ANY_NAME})(?=[.,]?[ \r]*(?:\n|\Z|\"))",
+    ),
+    # The cue also comes before other things, so it takes a first and a last name.
+    (
+        r"(?-i:I am|I'm|I’m|Я,) |\n(?:from|to|cc|author|contact|signed-off-by): "
+        r"|(?:patient|customer|employee|applicant|tenant|recipient|colleague|signed by|on behalf of)[,:]? "
+        r"|(?:клиент|заявитель|менеджер|коллега|контактное лицо):? ",
+        rf"(?P<value>{_FULL_NAME})",
+    ),
+    (r"(?-i:[Tt]his is) ", rf"(?P<value>{_FULL_NAME})(?= (?:from|calling|speaking|again)\b)"),
+    # Fields.
+    (
+        rf"{_PERSON_ROLES}[ _-]?name|[\"'](?:fio|recipient|customer|patient|passenger|holder)"
+        r"|фамилия|имя|отчество|фио",
+        rf"{_VALUE}(?P<value>{PERSON.pattern})(?![\w.]*[(\[])",
+    ),
+    # Chinese. After the weaker cues, the name must also visibly end.
+    (
+        "我叫|名叫|[他她]叫|名字[叫是]|姓名|户名|收件人|收货人|寄件人|联系人|收款人|持卡人|申请人|负责人"
+        "|[甲乙]方|患者|乘客|旅客|本人|签名",
+        rf"""["']?[是为：: ]{{0,3}}["']?(?P<value>{_CHINESE_NAME})""",
+    ),
+    (
+        "我是|联系|客户|同事|员工|经理|[转发寄]给|尊敬的|儿子|女儿|朋友",
+        rf"[：: ]?(?P<value>{_CHINESE_WHOLE})",
+    ),
+)
+
+_BARE_NAME = re.compile(rf"(?i:name){_VALUE}(?P<value>{_FULL_NAME}|{_CHINESE_WHOLE})(?=[\"',<\n\r]|\Z)")
+_OF_A_PERSON = re.compile(
+    r"(?i)e-?mail|phone|mobile|addr|\bage\b|birth|\bdob|passport|gender|ssn|card|contact"
+)
+
+
+def _find_name_field(text: str, at: int) -> Iterator[Span]:
+    """A bare `name` is as often a product's or a build step's. The fields beside it tell."""
+    found = _BARE_NAME.search(text, max(0, at - 16), at + 80)
+    if found and (
+        not found["value"].isascii() or _OF_A_PERSON.search(text, max(0, at - FIELD_REACH), at + FIELD_REACH)
+    ):
+        yield Span(*found.span("value"), "name", cued=True)
+
+
+_PATRONYMIC_ENDING = "(?:[ое]вич(?:[аеу]|ем)?|(?:[ое]в|ич)н(?:[аеуы]|ой))"
+_WITH_PATRONYMIC = (
+    rf"(?<!\w)(?P<value>(?:{_WORD} ){{1,2}}[А-Я][а-яё]{{1,14}}{_PATRONYMIC_ENDING}\b(?: {_WORD})?)"
+)
+_RUSSIAN_SURNAME = r"[А-Я][а-яё]{1,20}(?:[оеё]в|[иы]н|[сц]к|енк|ук|юк|ян)[а-я]{0,3}\b"
+_WITH_INITIALS = rf"(?<!\w)(?:{_RUSSIAN_SURNAME} [А-Я]\. ?[А-Я]\.|[А-Я]\. ?[А-Я]\. ?{_RUSSIAN_SURNAME})"
+_CHINESE_TITLE = "(?:先生|女士|小姐)"
+
+RULES = (
+    *(Rule(cues, following(pattern, "name")) for cues, pattern in _CUED),
+    Rule(
+        r"[\s\"'<*]name[\"'*]{0,2} ?[:=>][\"'* ]{0,4}(?-i:[A-Z][a-z]|[\xc3-\xe9][\x80-\xbf])",
+        _find_name_field,
+    ),
+    Rule(_PATRONYMIC_ENDING, around(_WITH_PATRONYMIC, "name", 64, 32)),
+    Rule(r"(?-i:[А-Я]\. ?[А-Я]\.)", around(_WITH_INITIALS, "name", 32, 32)),
+    # How a parcel is addressed.
+    Rule("收[）)。\\n]", around(rf"(?<![{HAN}])(?P<value>{_CHINESE_NAME})[ （(]?收", "name", 8, 0)),
+    Rule(
+        _CHINESE_TITLE, around(rf"(?P<value>{_CHINESE_NAME}|{CHINESE_SURNAME}){_CHINESE_TITLE}", "name", 6, 0)
+    ),
+)

@@ -1,0 +1,90 @@
+"""Keys with no shape of their own. A random token is a key only if the words around it say so:
+by itself it could as well be a commit, a checksum or a request's id."""
+
+import re
+import string
+from collections.abc import Iterator
+
+from tracetap_capture.scrub.rules.values import FILLER, is_wordy, looks_random
+from tracetap_capture.scrub.spans import CLEAN, Rule, Span, run_start
+from tracetap_capture.scrub.words import Cues, field_reach
+
+MIN_LENGTH = 16
+MIN_DATA, MIN_DATA_URI = 1024, 256  # Characters of base64. Public keys and icons are shorter.
+CUE_REACH, LATE_CUE_REACH, NEXT_TO = 96, 48, 20  # In letters.
+
+_CUES = Cues(
+    {
+        "key": """key, apikey*, appkey, accesskey*, secretkey, privkey, key id, token, apitoken,
+            authtoken, accesstoken, secret, appsecret, clientsecret, secret id, credential, creds,
+            bearer, auth, oauth, authoriz*, authoris*, authenticat*, cookie, sessionid, jsessionid,
+            phpsessid, sessid, csrf*, xsrf*, sig, amz signature, salt, hmac, pat, ak, sk, jwt, otp, totp,
+            appid, licen*, dsn, login,
+            密钥, 秘钥, 密匙, 私钥, 金鑰, 密鑰, 令牌, 凭证, 凭据, 鉴权, 授权码, 激活码,
+            ключ, ключа, ключу, ключом, ключе, ключи, ключик*, токен*, секрет*, авторизац*""",
+        "password": "password, passwd, pwd, passphrase, 密码, 密碼, 口令, парол*",
+        # Random, and no secret.
+        CLEAN: """id, uuid, guid, commit*, bug, fix*, merge*, revert*, revision, rev, sha*, md5*, hash*,
+            digest, checksum, integrity, etag, fingerprint, cursor, nonce, trace*, request, order,
+            transaction, tx, address, contract, image, container, pod, branch, file, path, model,
+            version, page token, next token, continuation token, pagination token, idempotency key,
+            cache key, primary key, foreign key, partition key, sort key, object key, row key,
+            public key, pubkey, host key, ssh rsa, ssh ed25519, licenses, begin certificate,
+            公钥, 主键, 哈希, 提交, 校验, 摘要, 订单, 编号, 指纹,
+            хеш*, хэш*, коммит*, идентификатор*, контрольн*, публичный ключ, открытый ключ,
+            первичный ключ""",
+    }
+)
+_CHARACTERS = string.ascii_letters + string.digits + "_+/~-"
+_TOKEN = re.compile(r"[A-Za-z0-9_+/~-]++(?:[.:](?=[A-Za-z_-]{0,12}[0-9])[A-Za-z0-9_+/~-]{8,}+)*+={0,2}")
+_UNBROKEN = re.compile(r"[A-Za-z0-9+/]{20,}=*")
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# The ids that model APIs hand out, paths, constants' names and machine words.
+_NOT_A_KEY = re.compile(
+    r"(?:call|toolu|msg|req|resp|chatcmpl|cmpl|run|file|sha\d+)[_-]|/*(?:[a-z0-9_-]+/){2}"
+    r"|[A-Z]+(?:_[A-Z0-9]{1,10}){2,}\Z|0x[0-9a-fA-F]{1,16}\b"
+)
+_FAR = re.compile(r"\n.*\n.*\n|\A[A-Za-z0-9+/]{12,}\n\Z")  # Lines away, or inside a block of base64.
+_SENTENCE_END = re.compile(r"[\n。;；]|[.!?] |[\"'], ?[\"']")
+
+
+def _find_token(text: str, at: int) -> Iterator[Span]:
+    start = run_start(text, at - 1, _CHARACTERS)
+    if not (found := _TOKEN.match(text, start)):
+        return
+    end, kind = found.end(), CLEAN
+    if end - start >= MIN_DATA_URI and _is_data(text, start, end):
+        kind = "data"
+    elif end - start >= MIN_LENGTH and not _NOT_A_KEY.match(token := found[0]):
+        if looks_random(token):
+            kind = _cued_kind(text, start, end, NEXT_TO if _UUID.fullmatch(token) else CUE_REACH)
+        elif _UNBROKEN.fullmatch(token) and not (is_wordy(token) or FILLER.search(token)):
+            # By chance a key can look less random. Its cue must then be next to it.
+            kind = _cued_kind(text, start, end, NEXT_TO)
+    yield Span(start, end, kind, cued=True)
+
+
+def _is_data(text: str, start: int, end: int) -> bool:
+    """A file pasted as base64. No rule can read it, so it goes. A hex dump has only one letter case."""
+    sample = text[start : min(end, start + MIN_DATA)]
+    is_long_base64 = len(sample) == MIN_DATA and sample.lower() != sample != sample.upper()
+    return is_long_base64 or text.endswith(";base64,", 0, start)
+
+
+def _cued_kind(text: str, start: int, end: int, reach: int) -> str:
+    field = field_reach(text, start)
+    for cue in _CUES.before(text, start, field or reach + NEXT_TO):
+        if cue.distance <= (reach if cue.kind else NEXT_TO) and not _FAR.search(cue.gap):
+            return cue.kind
+    late = [] if field else _CUES.after(text, end, min(reach + NEXT_TO // 2, LATE_CUE_REACH))
+    return late[0].kind if late and not _SENTENCE_END.search(late[0].gap) else CLEAN
+
+
+RULES = (
+    # The end of eight letters and digits with at least one of each, or case that changes as in no identifier.
+    Rule(
+        r"(?:(?:[0-9][a-z]|[a-z][0-9])[a-z0-9]{6,}|[a-z0-9]{6}(?:[0-9][a-z]+|[a-z][0-9]+))[^a-z0-9]"
+        r"|(?-i:[A-Z][a-z]{1,2}[A-Z]{2,6}[a-z]{1,2}[A-Z]|[A-Z][a-z][A-Z][a-z][A-Z])",
+        _find_token,
+    ),
+)

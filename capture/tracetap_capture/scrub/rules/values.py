@@ -1,0 +1,66 @@
+"""Telling a secret from what else stands next to the word "password": code, prose and stand-ins."""
+
+import re
+
+SAMPLE = 48  # Characters of a long token that decide for all of it.
+
+_SCRAMBLE = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]|[a-z][A-Z](?![a-z]{2})|[A-Z]{2}[a-z](?![a-z])|[0-9]{6}")
+_WORD = re.compile(r"[A-Z](?:[b-df-hj-np-tv-z]?[aeiouy][a-z]+|[a-z]{3,})")
+_DIGITS = re.compile(r"[0-9]+")
+FILLER = re.compile(r"(?i)x{5}|\*{3}|\.{3}|…|your[_ -]|[_ -]here\b|redacted|placeholder|你的|您的|ваш")
+
+# Where a value will go, or where it comes from.
+_REFERENCE = re.compile(
+    r"""(?x) \$[A-Z_][A-Z_0-9]*\Z | \$[a-z_]+(?:[A-Z][a-z]+)*\Z | \$[{(] | %[A-Z_]+%\Z | %[sr(]\S{0,20}\Z
+    | \{[\w.\[\]{ $]*\}*\Z | \{\{ | <[\w -]*>?\Z | \[[A-Za-z_ ]*\]\Z
+    | [a-z]+:// | (?:~|\.\.?)?/(?:[a-z._]+/|\^)"""
+)
+_CODE = re.compile(
+    r"""(?x) [*&!]{0,2} (?: [A-Za-z_]\w*+ (?:(?:\.|->|::)[A-Za-z_]\w*+)*+ [(\[<]   # a call or an index
+    | [A-Za-z_]\w*+ (?:(?:\.|->|::)[A-Za-z_]\w*+)++ \W* \Z                         # an attribute
+    | _*[A-Za-z][a-z0-9]*+ (?:_[a-z][a-z0-9]*+)++ \W* \Z | [A-Z][A-Z0-9]*+ (?:_[A-Z0-9]++)++ \Z
+    | [a-z_]++= | --?[a-z][a-z-]*+ (?:=|\Z) | [rbfu]{1,2}["'] )"""
+)
+# Words with digits in them that come up wherever passwords are discussed.
+_TECHNICAL = re.compile(
+    r"""(?ix) (?: sha|md|aes|rsa|utf|base|argon|pbkdf|bcrypt|hmac|ed|x|oauth|wpa|tls|ssl|pkcs|rfc|cve|iso|ora
+    |nist|sp|fips|http|ipv|win|windows|ubuntu|centos|debian|macos|ios|iphone|android|office|python|java|php
+    |mysql|postgres|sqlite|psycopg|urllib|oracle|u?int|float|latin|ntlmv|scram-sha|v|arg|param|user|str
+    ) [-_ ]? [0-9][0-9.]* (?:[-_+]?[0-9]{0,4}[a-z]{1,6}[0-9]*|-[0-9]+)? \Z
+    | 1password | 0x[0-9a-f]+\Z
+    | [0-9]+(?:[-+–][0-9]*)?-?(?:char|digit|bit|byte|day|min|hour|word|factor|step|[а-я])
+    | [a-z_]*(?:password|passwd|pwd|key|token|secret)[0-2]?\Z | a-z"""
+)
+_SYMBOL_INSIDE = re.compile(r"[!@#$%^&*+=?~]\w|[a-z][A-Z].*[!@#$%^&*]|[@#$%^&]\Z")
+_EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+\Z")
+
+
+def looks_random(token: str) -> bool:
+    """Whether letters, digits and cases change too often for a word or an identifier."""
+    token = token[:SAMPLE]
+    if len(_SCRAMBLE.findall(token)) < max(3, len(token) // 8) or len(set(token)) < 6 or FILLER.search(token):
+        return False
+    return not is_wordy(token) or len(_DIGITS.findall(token)) > 1
+
+
+def is_wordy(token: str) -> bool:
+    """As xmlSecOpenSSLAppPkcs12Load is."""
+    words = _WORD.findall(token, 0, SAMPLE)
+    return len(words) >= 3 and 2 * len("".join(words)) >= min(len(token), SAMPLE)
+
+
+def is_stand_in(value: str) -> bool:
+    """Such as `${DB_PASSWORD}`, `<password>` or `your-key-here`."""
+    return bool(_REFERENCE.match(value) or FILLER.search(value)) or not any(map(str.isalnum, value))
+
+
+def is_code(value: str) -> bool:
+    return bool(code := _CODE.match(value)) and not looks_random(code[0] if code else "")
+
+
+def is_password_like(word: str) -> bool:
+    """Letters mixed with digits or symbols, as in no ordinary word."""
+    is_mixed = any(map(str.isdigit, word)) or _SYMBOL_INSIDE.search(word)
+    if not (len(word) >= 5 and is_mixed and any(map(str.isalpha, word))):
+        return False
+    return not (is_stand_in(word) or is_code(word) or _TECHNICAL.match(word) or _EMAIL.match(word))
