@@ -1,13 +1,16 @@
 """The recorder process: the loop, the engine's observer and the exporters, put together."""
 
 import gc
+import logging
 import os
 import signal
 import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import NoReturn
 
@@ -35,6 +38,7 @@ from tracetap_exporters.segments import SegmentWriter
 FIRST_LOOK_S = 1.0  # Readiness waits this long to learn which engine is there.
 CLOSE_S = 60.0  # For closing everything but the upload, which has a setting.
 METRICS_SEND_S = 2.0
+HELD_LOG_LINES = 100
 
 
 class Assembly:
@@ -169,6 +173,20 @@ def _yield_to_the_proxy() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
+@contextmanager
+def _log_held_back() -> Iterator[None]:
+    """A start that is refused says one line, without the news that came before it."""
+    root = logging.getLogger()
+    (stderr,) = root.handlers
+    held = MemoryHandler(HELD_LOG_LINES, target=stderr)
+    root.handlers = [held]
+    try:
+        yield
+    finally:
+        root.handlers = [stderr]
+    held.flush()
+
+
 def _die(error: BaseException | None) -> NoReturn:
     """A thread that ended would lose records unseen, so the whole process ends and is replaced.
 
@@ -188,7 +206,8 @@ def main() -> NoReturn:
         while (start := channel.receive()) is None:
             pass
         assert isinstance(start, Start)
-        assembly = Assembly(channel, start)
+        with _log_held_back():
+            assembly = Assembly(channel, start)
     except TracetapError as error:
         channel.send(Refused(str(error)))
     except (EOFError, ConnectionError):

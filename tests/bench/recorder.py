@@ -1,4 +1,4 @@
-"""The sidecar's start, size, recovery and off switch, and what the hand-off costs the proxy's loop.
+"""The sidecar's recovery and off switch, and what the hand-off costs the proxy's loop.
 
 Run: ./run.sh python -m tests.bench.recorder
 """
@@ -32,13 +32,10 @@ def seconds_until(condition):
 def one_life(folder, engine):
     config = folder / "tracetap.yaml"
     config.write_text("content: scrubbed\n")
-    began = time.monotonic()
     with sidecar(folder, engine, "--config", config) as tap:
-        yield "ready, s", time.monotonic() - began
         ask(tap, "Write to ann@example.org.")
         tap.records(at_least=1)
-        both = [psutil.Process(tap.process.pid), recorder_of(tap)]
-        yield "resident memory of both processes when idle, MB", sum(p.memory_info().rss for p in both) / MB
+        proxy = psutil.Process(tap.process.pid)
 
         config.write_text("content: none\n")
         yield "an edit applies, s", seconds_until(lambda: not tap.metric("tracetap_storing_text"))
@@ -48,7 +45,7 @@ def one_life(folder, engine):
         for fault, strike in [("killed", psutil.Process.kill), ("stopped", psutil.Process.suspend)]:
             old = recorder_of(tap)
             strike(old)
-            restarted_s = seconds_until(lambda old=old: both[0].children() not in ([], [old]))
+            restarted_s = seconds_until(lambda old=old: proxy.children() not in ([], [old]))
             yield f"recorder {fault}: new process, s", restarted_s
             yield (
                 f"recorder {fault}: recording again, s",

@@ -23,7 +23,7 @@ def has_ended(process):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_the_whole_group_ends_with_all_written_and_sealed(tmp_path, stop):
-    with simulated_engine(tmp_path) as engine, sidecar(tmp_path, engine, "--slots", 7) as tap:
+    with simulated_engine(tmp_path, "--slots", 7) as engine, sidecar(tmp_path, engine) as tap:
         ask(tap, headers={"x-tracetap-opt-out": "record"})
         ask(tap, headers={"user-agent": "kube-probe/1.34"})
         body = {"model": "m", "prompt": "Count.", "max_tokens": 60, "ignore_eos": True, "stream": True}
