@@ -30,6 +30,7 @@ class Troubles:
 
     scrape: str | None = None
     gpu: str | None = None
+    lacks_series: bool = False  # The engine answers, but not with its metrics.
 
 
 def check_fields(record: Record, settings: EngineSettings, troubles: Troubles) -> list[FieldCheck]:
@@ -40,7 +41,7 @@ def check_fields(record: Record, settings: EngineSettings, troubles: Troubles) -
     declared = record.get("model_version") == settings.model_version
     sources["model_version"] = "declared" if declared else "discovered"
     values = {**usage(record), **metrics, "model_version": record.get("model_version")}
-    load_advice = troubles.scrape and f"{troubles.scrape} {adapter.cures.get('load', '')}".strip()
+    load_advice = adapter.cures.get("load", troubles.scrape) if troubles.lacks_series else troubles.scrape
     cures = {
         **dict.fromkeys(TIMINGS, _timings_cure(adapter, settings)),
         **dict.fromkeys(COUNTS, None),
@@ -60,7 +61,7 @@ def check_fields(record: Record, settings: EngineSettings, troubles: Troubles) -
 
 def _is_scraped(name: str, adapter: Adapter) -> bool:
     role = "queue_delay_ms" if name == "window" else name
-    return adapter.series is not None and role in adapter.series.roles
+    return role in adapter.series.roles if adapter.series else adapter.name == Adapter.name
 
 
 def _timings_cure(adapter: Adapter, settings: EngineSettings) -> str | None:

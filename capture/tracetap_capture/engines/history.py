@@ -5,6 +5,7 @@ One thread adds and another asks, so the lists are only ever appended to or repl
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter
 from statistics import fmean
 
@@ -15,6 +16,7 @@ from tracetap_capture.record import Record, Window
 
 HISTORY_S = 900
 MAX_LOAD_AGE_S = 3.5  # An older scrape says little about the load at arrival.
+MISSED_BEATS = 5  # A source that has been regular is stale once it misses this many readings.
 SETTLE_S = 0.05  # An engine counts a request a moment after it has answered.
 _at_s = attrgetter("at_s")
 
@@ -79,8 +81,7 @@ class LoadHistory:
 
 
 def _window(before: Values, after: Values) -> Window | None:
-    # A series that appears in between was zero before: engines create them at first use.
-    grown = {role: value - before.get(role, 0) for role, value in after.items()}
+    grown = {role: value - before[role] for role, value in after.items() if role in before}
     window: Window = {"requests": round(grown.get("queue_delay_ms:count", 0))}
     if not window["requests"]:
         return None
@@ -110,7 +111,8 @@ class GpuHistory:
         samples, ended_s = self._samples, end_s(record)
         stop = bisect_right(samples, ended_s, key=_at_s)
         start = min(bisect_left(samples, arrival_s(record), key=_at_s), stop - 1)
-        if stop and (age_s := ended_s - samples[stop - 1].at_s) <= self._max_age_s:
+        recent = samples[max(0, stop - MISSED_BEATS) : stop]
+        if recent and (age_s := ended_s - recent[-1].at_s) <= self._fresh_for_s(recent):
             put(
                 record,
                 self._source,
@@ -118,3 +120,9 @@ class GpuHistory:
                 gpu_samples=stop - start,
                 gpu_age_ms=round(age_s * 1000, 1),
             )
+
+    def _fresh_for_s(self, recent: list[GpuSample]) -> float:
+        if len(recent) < MISSED_BEATS:
+            return self._max_age_s
+        beat_s = max(later.at_s - earlier.at_s for earlier, later in pairwise(recent))
+        return min(self._max_age_s, MISSED_BEATS * beat_s)

@@ -1,6 +1,5 @@
 """From the text of a Prometheus endpoint to the few numbers that a record needs."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from prometheus_client.samples import Sample
 
 MAX_SAMPLES = 5000  # of the series that we read; 64 ranks of 4 models make about 3,500
 MAX_LINE_CHARS = 8192
+MAX_VALUE = 2**50  # so that any sum of them fits in 64 bits
 GAUGES = ("running", "waiting", "kv_cache_usage")
 PHASES = ("queue_delay_ms", "prefill_dur_ms", "decode_dur_ms")
 _START_TIME = "process_start_time_seconds"
@@ -58,7 +58,7 @@ class Reading:
 
 
 def parse_samples(text: str, names: Iterable[str]) -> dict[str, list[Sample]]:
-    """The finite samples of these series. Raises ValueError if their lines are malformed or too many.
+    """The plausible samples of these series. Raises ValueError if their lines are malformed or too many.
 
     The parser is slow and vLLM's page has 700 lines, so it gets only the lines that matter.
     """
@@ -70,7 +70,7 @@ def parse_samples(text: str, names: Iterable[str]) -> dict[str, list[Sample]]:
     try:
         for family in text_string_to_metric_families("\n".join(lines)):
             for sample in family.samples:
-                if 0 <= sample.value < 2**63 and math.isfinite(sample.value):
+                if 0 <= sample.value < MAX_VALUE:
                     found[sample.name].append(sample)
     except (LookupError, OverflowError):
         raise ValueError("malformed series") from None

@@ -48,10 +48,7 @@ class Checkup:
 def examine(settings: Settings, model: str | None = None) -> Checkup:
     key = settings.engine_api_key.get_secret_value().strip() if settings.engine_api_key else None
     listed = _first_model(settings, key)
-    # Nothing is stored, so the user's secret and tokenizer are not needed.
-    plain = Settings(upstream=settings.upstream).model_copy(  # type: ignore[call-arg]
-        update={name: getattr(settings, name) for name in ("replica", "scheduler", "model_version")}
-    )
+    plain = settings.model_copy(update={"tokenizer": None, "content": "scrubbed"})
     builder = RecordBuilder(plain, Keys(secrets.token_hex()), "doctor", keep_all=True)
     observer = EngineObserver(settings, CollectorRegistry(), logs_advice=False)
     observer.start()
@@ -99,7 +96,7 @@ def _ask(settings: Settings, key: str | None, model: str | None, engine: EngineI
     path, body = _request(model, engine)
     exchange = Exchange(arrival_order=0, arrived_at=0, trace_id=secrets.token_hex(16), path=path)
     exchange.request_body = orjson.dumps(body)
-    headers = {"content-type": "application/json", "accept-encoding": "identity"}
+    headers = httpx.Headers({"content-type": "application/json", "accept-encoding": "identity"}, "utf-8")
     if key:
         headers["authorization"] = f"Bearer {key}"
     if settings.otlp_listen:

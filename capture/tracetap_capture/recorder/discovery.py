@@ -109,16 +109,14 @@ class EngineFinder:
 
     def _look(self) -> float:
         try:
-            probed = probe(*self._target)
-        except TimeoutError:  # Busy, and so still the same engine.
-            return RECHECK_S
-        except OSError:
+            self._take(probed := probe(*self._target))
+        except ConnectionRefusedError:
             self._is_down, self._retry_s, self._heard = True, FIRST_RETRY_S, {}
             return FIRST_RETRY_S
-        else:
-            self._take(probed)
-            # An engine that is loading its model answers, but not yet as itself.
-            self._retry_s = FIRST_RETRY_S if probed else min(self._retry_s * 2, RECHECK_S)
-            return RECHECK_S if probed else self._retry_s
+        except OSError:  # Perhaps only busy, and so still the same engine.
+            probed = None
         finally:
             self.first_look.set()
+        # An engine that is loading its model answers, but not yet as itself.
+        self._retry_s = FIRST_RETRY_S if probed else min(self._retry_s * 2, RECHECK_S)
+        return RECHECK_S if probed else self._retry_s

@@ -82,7 +82,6 @@ class Dcgm:
             page = fetch(self._url).body.decode(errors="replace")
             found = parse_samples(page, (_PERCENT, _RATIO, *_SIGNS_OF_LIFE))
         except (OSError, ValueError) as error:
-            self._last = []
             cause = error if isinstance(error, OSError) else "malformed metrics"
             raise NoReadingError(f"No reading from dcgm-exporter ({cause}). Check --dcgm-url.") from None
         own = {

@@ -81,11 +81,15 @@ class EngineObserver:
         if not (engine or self._declared):
             return None
         engine = engine or EngineInfo(None)
-        return replace(engine, settings=self._declared | self._scraper.settings | engine.settings)
+        is_same = by_metrics and by_metrics.series is adapter_for(engine.name).series
+        scraped = self._scraper.settings if is_same else {}
+        return replace(engine, settings=self._declared | scraped | engine.settings)
 
     @property
     def troubles(self) -> Troubles:
-        return Troubles(self._scraper.trouble, self._gpu.trouble)
+        scrape = self._scraper.trouble if self._settings.scrape else "Scraping is switched off."
+        gpu = self._gpu.trouble if self._settings.gpu != "off" else "GPU readings are switched off."
+        return Troubles(scrape, gpu, lacks_series=self._scraper.result in ("absent", "garbage"))
 
     def offer(self, record: Record) -> None:
         engine = self.engine

@@ -9,6 +9,7 @@ from tracetap_capture.errors import describe_bug
 
 log = logging.getLogger(__name__)
 PAUSE_AFTER_BUG_S = 30
+MIN_PERIOD_S = 0.25  # however often it is hurried
 
 
 class Periodic:
@@ -39,3 +40,4 @@ class Periodic:
                 period_s = PAUSE_AFTER_BUG_S
             self._wake.wait(max(0, began + period_s - time.monotonic()))
             self._wake.clear()
+            time.sleep(max(0, began + MIN_PERIOD_S - time.monotonic()))

@@ -24,7 +24,7 @@ from tracetap_capture.recorder.periodic import Periodic
 log = logging.getLogger(__name__)
 
 INTERVAL_S = 1
-RETRY_S = 5  # once the endpoint has been absent for as many scrapes
+RETRY_S, PATIENCE = 5, 10  # After so many refusals in a row, ask less often, to spare the engine's log.
 CONFIRMING_SCRAPES = 3  # taken at once after a start or a break, before anything is believed
 MIXED_BREAKS, MIXED_WITHIN_S = 3, 60
 MIXED_FOR_S = 300
@@ -59,10 +59,11 @@ class Scraper:
         self._breaks_s: deque[float] = deque(maxlen=MIXED_BREAKS)
         self._past_runs: deque[str | None] = deque(maxlen=64)
         self._mixed_until_s = 0.0
-        self._failures = 0
+        self._refusals = 0
         self.history = LoadHistory()
         self.adapter: Adapter | None = None  # whose series the page holds
         self.settings: dict[str, Any] = {}
+        self.result: str | None = None
         self.trouble: str | None = None
         self.has_tried = False
         self.job = Periodic("scraper", self.step)
@@ -71,17 +72,18 @@ class Scraper:
         try:
             if self._is_useful():
                 self._scrape()
-                self._results.labels("ok").inc()
-                self._failures, self.trouble = 0, None
+                self._note("ok", None)
         except ScrapeError as error:
-            self._results.labels(error.result).inc()
-            self.trouble = str(error)
-            if error.result not in ("unreachable", "mixed"):
-                self._failures += 1
-            if error.result == "absent":
-                self.adapter, self.settings = None, {}
+            self._note(error.result, str(error))
         self.has_tried = True
-        return RETRY_S if self._failures >= RETRY_S else INTERVAL_S
+        return RETRY_S if self._refusals >= PATIENCE else INTERVAL_S
+
+    def _note(self, result: str, trouble: str | None) -> None:
+        self._results.labels(result).inc()
+        self.result, self.trouble = result, trouble
+        self._refusals = self._refusals + 1 if result in ("denied", "absent") else 0
+        if result == "absent":
+            self.adapter, self.settings = None, {}
 
     def _scrape(self) -> None:
         scrape = self._read()
@@ -98,7 +100,7 @@ class Scraper:
                     self._mixed_until_s = time.monotonic() + MIXED_FOR_S
                     break
         if self._is_mixed():
-            if self.trouble != _MIXED:
+            if self.result != "mixed":
                 log.warning(_MIXED)
             raise ScrapeError("mixed", _MIXED)
         self.settings = scrape.reading.settings

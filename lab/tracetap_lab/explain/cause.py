@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracetap_capture.fields import finish_reason, is_failure, lookup, server_metrics, ttft_ms
+from tracetap_capture.fields import finish_reason, is_failure, lookup, server_metrics, timing, ttft_ms
 from tracetap_lab.explain.case import Case
 from tracetap_lab.explain.request import overlap_s
 
@@ -118,17 +118,21 @@ def _slow_phase(case: Case, phase: str, took_ms: float | None, usual_ms: float |
 
 
 def _outside(case: Case) -> Cause | None:
-    if (outside_ms := case.request.outside_ms) is None:
-        return None
-    sentence = (
-        f"It spent {duration(outside_ms)}{_usually(case.usual.outside_ms)} outside the engine's phases: "
-        "the data cannot tell whether on the upload, in tokenising or on the network."
-    )
+    request, usual_ms = case.request, case.usual.outside_ms
+    outside_ms = request.outside_ms
     # A slow client also takes time to drain the buffers, which shows here and not as a stall.
-    is_clients = case.stall_ms >= MIN_SHARE_OF_TOTAL * outside_ms
-    return (
-        None if is_clients else Cause("outside_engine", sentence, outside_ms - (case.usual.outside_ms or 0))
+    if outside_ms is None or case.stall_ms >= MIN_SHARE_OF_TOTAL * outside_ms:
+        return None
+    if (first_ms := timing(case.record).get("ttft_ms")) is not None:
+        lag_ms = (request.total_ms or 0) - first_ms - (request.decode_ms or 0)
+        if lag_ms > outside_ms / 2:
+            sentence = f"A slow client or network: the reply took {duration(lag_ms)} longer than its decode."
+            return Cause("slow_client", sentence, lag_ms)
+    sentence = (
+        f"It spent {duration(outside_ms)}{_usually(usual_ms)} outside the engine's phases: "
+        "the data cannot tell whether on a slow client, on the network or in tokenising."
     )
+    return Cause("outside_engine", sentence, outside_ms - (usual_ms or 0))
 
 
 _SUSPECTS: tuple[Callable[[Case], Cause | None], ...] = (
@@ -167,31 +171,18 @@ def _missing_data(case: Case) -> Cause | None:
 def _size(case: Case) -> Cause:
     """Nothing went wrong, as far as the data shows."""
     request, usual = case.request, case.usual
-    prefill_ms, decode_ms = request.prefill_ms or 0, request.decode_ms or 0
     if (request.total_ms or 0) < LARGER * (usual.total_ms or 0):
-        return Cause(
-            "not_slow", "It was not slow as the sidecar saw it: no phase took much longer than usual."
-        )
-    if prefill_ms > decode_ms:
-        kind, phase, took_ms, tokens, median = (
-            "long_prompt",
-            "prefill",
-            prefill_ms,
-            request.prompt_tokens,
-            usual.prompt_tokens,
-        )
-    else:
-        kind, phase, took_ms, tokens, median = (
-            "long_answer",
-            "decode",
-            decode_ms,
-            request.output_tokens,
-            usual.output_tokens,
-        )
+        sentence = "It was not slow at the sidecar: if it felt slow, look at the client and its network."
+        return Cause("not_slow", sentence)
+    prefill_ms, decode_ms = request.prefill_ms or 0, request.decode_ms or 0
+    is_prompt = prefill_ms > decode_ms
+    part, phase, took_ms = ("prompt", "prefill", prefill_ms) if is_prompt else ("answer", "decode", decode_ms)
+    tokens = request.prompt_tokens if is_prompt else request.output_tokens
+    median = usual.prompt_tokens if is_prompt else usual.output_tokens
     if not (tokens and median and tokens >= SLOWER * median):
         return Cause("unknown", "The data cannot tell: it was slower than most, but no one phase stands out.")
     size = f"{tokens:,} tokens, against a median of {median:,.0f}"
-    return Cause(kind, f"A {kind.replace('_', ' ')}: {size}, took {duration(took_ms)} to {phase}.", took_ms)
+    return Cause(f"long_{part}", f"A long {part}: {size}, took {duration(took_ms)} to {phase}.", took_ms)
 
 
 def _prefills_during(case: Case, phase: str, cost_ms: float) -> int:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from tracetap_capture import fields
+from tracetap_capture.engines.series import PHASES as FIELDS
+from tracetap_capture.engines.values import count, millis
 from tracetap_capture.record import Record
 
 PHASES = ("queue", "prefill", "decode")
@@ -27,9 +29,9 @@ class Request:
 
     @classmethod
     def of(cls, record: Record) -> "Request":
-        metrics = fields.server_metrics(record)
-        queue_ms, prefill_ms = metrics.get("queue_delay_ms"), metrics.get("prefill_dur_ms")
-        decode_ms, total_ms = metrics.get("decode_dur_ms"), fields.timing(record).get("e2e_ms")
+        """A number that is none, as in an edited file, counts as unknown."""
+        queue_ms, prefill_ms, decode_ms = (millis(fields.server_metrics(record).get(name)) for name in FIELDS)
+        total_ms = millis(fields.timing(record).get("e2e_ms"))
         if total_ms is None and queue_ms is not None and prefill_ms is not None and decode_ms is not None:
             total_ms = queue_ms + prefill_ms + decode_ms
         return cls(
@@ -43,9 +45,9 @@ class Request:
             queue_ms,
             prefill_ms,
             decode_ms,
-            fields.prompt_tokens(record),
-            fields.usage(record).get("cached_tokens"),
-            fields.completion_tokens(record),
+            count(fields.prompt_tokens(record)),
+            count(fields.usage(record).get("cached_tokens")),
+            count(fields.completion_tokens(record)),
             fields.is_flagged(record),
         )
 

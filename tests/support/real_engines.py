@@ -1,0 +1,51 @@
+"""Ollama and vLLM as real processes on loopback."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.processes import free_port, running
+from tests.support.servers import LLAMA_MODEL, llama_model
+from tests.support.tools import TOOLS, program
+
+# The API server, scheduler, prefix cache, metrics and tracing are vLLM's own. Its kernels are stand-ins.
+_VLLM_ON_A_CPU = {
+    "VLLM_TARGET_DEVICE": "cpu",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+}
+
+
+@contextmanager
+def ollama_server(folder):
+    """Yield the URL of a fresh Ollama that has LLAMA_MODEL and one slot."""
+    ollama, address = program("ollama", "ollama"), f"127.0.0.1:{free_port()}"
+    env = {"OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "HOME": str(folder), "OLLAMA_NUM_PARALLEL": "1"}
+    (folder / "Modelfile").write_text(f"FROM {llama_model()}\nPARAMETER num_thread 1\n")
+    with running([ollama, "serve"], folder / "ollama.log", f"http://{address}/api/version", env) as server:
+        create = [ollama, "create", LLAMA_MODEL, "-f", folder / "Modelfile"]
+        subprocess.run(create, env=os.environ | env, check=True, capture_output=True)
+        try:
+            yield f"http://{address}"
+        finally:
+            server.terminate()  # Only so does it stop its model runner.
+            server.wait(60)
+
+
+@contextmanager
+def vllm_server(folder, *flags, env=None):
+    """Yield the URL of a fresh vLLM with two slots. It takes a minute or two to start."""
+    port = free_port()
+    command = [program("vllm", "vllm"), "serve", TOOLS / "vllm/model", "--served-model-name", LLAMA_MODEL]
+    command += ["--host", "127.0.0.1", "--port", port, "--dtype", "float32", "--max-model-len", 2048]
+    command += ["--max-num-seqs", 2, "--block-size", 32, "--enforce-eager", '-cc.custom_ops=["none"]']
+    command += ["--worker-cls", "vllm_cpu_shim.Worker", *flags]
+    url = f"http://127.0.0.1:{port}"
+    with running(command, folder / "vllm.log", f"{url}/health", _VLLM_ON_A_CPU | (env or {}), timeout=900):
+        yield url
