@@ -63,7 +63,7 @@ class Selection:
         return bool(self._hashes or self._trace_ids) or self._before_s is not None
 
     def __call__(self, record: Record) -> bool:
-        if self._before_s is not None and arrival_s(record) >= self._before_s:
+        if self._before_s is not None and not _is_older(record, self._before_s):
             return False
         if self._trace_ids and _bare_id(record.get("trace_id") or "") not in self._trace_ids:
             return False
@@ -73,6 +73,11 @@ class Selection:
         if key_id and key_id != self._key_id and any(lookup(record, path) for path in self._needs_secret):
             self.other_secrets.add(key_id)
         return False
+
+
+def _is_older(record: Record, before_s: float) -> bool:
+    """A public trace with only offsets is dated 1970, which is not its age."""
+    return arrival_s(record) < before_s and "relative_time" not in (record.get("flags") or ())
 
 
 def _bare_id(trace_id: str) -> str:

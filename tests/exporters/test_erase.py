@@ -100,8 +100,9 @@ def test_nothing_changes_until_told_and_the_key_comes_from_stdin(folder):
 
 def test_by_age(folder):
     write_segment(folder, [make_record(12, at_s=time.time() - START_S - 3600)])
+    write_segment(folder, [make_record(13, at_s=-START_S, flags=["relative_time"])])
     tracetap("erase", folder, "--older-than", "1.5 Hours", "--yes")
-    assert orders(folder) == [12]
+    assert orders(folder) == [13, 12]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,55 @@
+import importlib.util
+
+import pytest
+
+from tests.support.processes import refusal
+from tests.support.scrubbing import kinds_only, new_scrubber, scores
+from tests.support.tools import missing
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.scrub.models import name_search
+
+
+@pytest.fixture(scope="module")
+def scrubber():
+    if not importlib.util.find_spec("natasha"):
+        missing("The names extra", "names")
+    return new_scrubber(names=True)
+
+
+def test_without_the_extra_the_error_names_it(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(TracetapError, match="'names' extra"):
+        name_search.__wrapped__()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Yesterday Marta Okonkwo flew to Lisbon.", "Yesterday <NAME> flew to Lisbon."),
+        ("Вчера Тимур Галиев улетел в Казань.", "Вчера <NAME> улетел в Казань."),
+        ("昨天孙晓梅去了北京。", "昨天<NAME>去了北京。"),
+        ('{"note": "Ask\\nPeter Olsen \\ud83d"}', '{"note": "Ask\\n<NAME> \\ud83d"}'),
+        ("Nothing here. " * 300 + "Ask Peter Olsen.", "Nothing here. " * 300 + "Ask <NAME>."),
+        ("def add(a, b):\n    return a + b", "def add(a, b):\n    return a + b"),
+    ],
+    ids=["English", "Russian", "Chinese", "JSON", "long", "code"],
+)
+def test_a_name_without_a_cue_goes(scrubber, text, expected):
+    once = scrubber.text(text)
+    assert kinds_only(once) == expected
+    assert scrubber.text(once) == once
+
+
+@pytest.mark.full
+def test_a_folder_without_the_model_is_named(scrubber, tmp_path):
+    complaint = refusal("scrub", "--names", input="", env={"TRACETAP_NAMES_MODEL": str(tmp_path)})
+    assert f"No config.json in {tmp_path}" in complaint
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1800)
+def test_the_public_set_meets_the_targets(scrubber, tmp_path):
+    found = scores(tmp_path, "--names")
+    assert min(found["name_en"], found["name_ru"]) >= 0.9
+    assert found["name_zh"] >= 0.7
