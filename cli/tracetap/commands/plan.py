@@ -4,7 +4,7 @@ import typer
 
 from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
 from tracetap.output import JsonFlag, progress
-from tracetap.profile_flags import SlotsFlag, TokenBudgetFlag
+from tracetap.profile_flags import KvTokensFlag, SlotsFlag, TokenBudgetFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 
@@ -35,6 +35,7 @@ def plan(
     ] = None,
     slots: SlotsFlag = None,
     token_budget: TokenBudgetFlag = None,
+    kv_tokens: KvTokensFlag = None,
     speedup: Annotated[
         float,
         typer.Option(
@@ -77,7 +78,7 @@ def plan(
     check_outputs(html, figures)
     changes = {"slots": slots, "token_budget": token_budget, "weights_gb": weights_gb, "gpu_gb": gpu_gb}
     given = [load_profile(name) for name in (*profile, *(more_profiles or ()))]
-    profiles = [size.but(**changes) for one in given for size in one.sizes()]
+    profiles = [size.but(kv_tokens=kv_tokens, **changes) for one in given for size in one.sizes()]
     scaling, wanted = Scaling(speedup, token_comm, step_comm), None if sizes is None else parse_sizes(sizes)
     question, chosen_axis = (
         Question(gpus, profiles, Slo.parse(slo), scaling, wanted, requests, window),

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import lsq_linear
 
 from tracetap_lab.calibrate.observed import Observed
 from tracetap_lab.calibrate.regression import Equations, Load, cost_of
@@ -18,14 +18,15 @@ from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.cluster import Cluster, Floats, largest_tokens, play
 from tracetap_lab.simulate.summary import Mask
 
-SIMULATED_REQUESTS = 1500  # The polish plays the busiest stretch of this length, a hundred times or so.
+SIMULATED_REQUESTS = 1500  # The polish plays the busiest stretch of this length, some hundred times.
 DEFAULT_SLOTS, DEFAULT_BUDGET = 256, 2048  # vLLM's, for data that does not show them
 OTHER_BUDGETS = (512, 8192, None)
 CLEARLY_BETTER = 0.9  # A limit is believed only if it lowers the misfit to this share.
 OUTLIER = 0.1  # A request that is missed by more than this counts less and less.
 MEASURES = ("ttft_ms", "tpot_ms", "e2e_ms")  # whose means must match
 MEANS_WEIGHT = 4.0
-MAX_POLISH_ROUNDS = 15
+PROBES = (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01, 0.005, 0.002)
+REACH = 5  # One round moves at most this many probes far.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +38,20 @@ class Known:
 
 
 def fit_replica(seen: Observed, train: Mask, known: Known) -> Profile:
-    load = Load(seen.only(seen.is_timed))
+    load, largest = Load(seen.only(seen.is_timed)), largest_tokens(seen.requests)
     equations = load.equations(known.limits.get("token_budget", DEFAULT_BUDGET)).of(train[seen.is_timed])
     window = _busiest_stretch(seen, train)
     trial = _Trial(seen.only(window), train[window], equations)
-    largest = largest_tokens(seen.requests)
-    profile = Profile(cost=equations.solve(), token_budget=DEFAULT_BUDGET).but(**known.limits)
-    profile = _choose(trial, profile, _capacities(load, train[seen.is_timed], largest), known)
-    profile = _polish(trial, profile, known, largest)
-    # The budget's effect is slight, and shows only once all else fits.
-    chosen = _choose(trial, profile, {"token_budget": [DEFAULT_BUDGET, *OTHER_BUDGETS]}, known)
+    # The shortest waits before scheduling met no queue.
+    overhead_ms = (
+        1000 * known.has_overhead * float(np.quantile((seen.scheduled_s - seen.arrival_s)[train], 0.05))
+    )
+    profile = Profile(cost=equations.solve(), token_budget=DEFAULT_BUDGET, overhead_ms=overhead_ms)
+    capacities = _capacities(load, train[seen.is_timed], largest)
+    profile = _polish(trial, _choose(trial, profile.but(**known.limits), capacities, known), known, largest)
+    # One slot more or another budget has a slight effect, which shows only once all else fits.
+    finer = {"slots": capacities["slots"], "token_budget": [DEFAULT_BUDGET, *OTHER_BUDGETS]}
+    chosen = _choose(trial, profile, finer, known)
     return profile if chosen == profile else _polish(trial, chosen, known, largest)
 
 
@@ -128,31 +133,44 @@ def _choose(trial: _Trial, profile: Profile, options: dict[str, list[int | None]
 
 
 def _polish(trial: _Trial, profile: Profile, known: Known, largest: int) -> Profile:
-    """Each unknown is scaled so that 1 is a natural size for it, and shifted by 1 so that 0 can be left."""
-    terms = trial.equations.terms
-    units = trial.equations.took_ms.sum() / np.maximum(terms.sum(axis=0), 1)
+    """Gauss-Newton with ever finer probes: admissions are discrete, so only a coarse one shows the slope."""
+    terms, took_ms = trial.equations.terms, trial.equations.took_ms
+    # Each unknown is counted in a unit that is a natural size for it; 0 holds it still.
+    cost_units = took_ms.sum() / np.maximum(terms.sum(axis=0), 1) * terms.any(axis=0)
     # Prefill is a small share of all time, but the whole of an idle engine's TTFT.
-    units[1:3] = np.minimum(units[1:3], 2 * profile.cost.prefill_s(1000) * 1000 / np.array([1000, 500_000]))
-    overhead_unit_ms = float(np.median(trial.equations.took_ms / terms[:, 0])) * known.has_overhead
-    kv_tokens = None if "kv_tokens" in known.limits else profile.kv_tokens
-
-    def changed(shifted: Floats) -> Profile:
-        *coefficients, lag_steps, overhead, memory = shifted - 1
-        return profile.but(
-            cost=cost_of(np.array(coefficients) * units * (terms.sum(axis=0) > 0)),
-            lag_steps=round(float(lag_steps) * 2, 3),
-            overhead_ms=round(float(overhead) * overhead_unit_ms * 2, 3),
-            kv_tokens=kv_tokens and max(largest, round(kv_tokens * memory)),
-        )
-
-    start = 1 + np.array([*(np.array(astuple(profile.cost)) / units), 0.01, 0.01, 1])
-    highest = [*[np.inf] * len(units), 2, np.inf, np.inf]
-    # Admissions are discrete, so only a coarse step shows the slope.
-    found = least_squares(
-        lambda shifted: trial.misses(changed(shifted)),
-        start.clip(1.001),
-        bounds=(1, highest),
-        diff_step=0.01,
-        max_nfev=MAX_POLISH_ROUNDS,
+    cost_units[1:3] = np.minimum(cost_units[1:3], profile.cost.prefill_s(1000) * np.array([2, 0.004]))
+    step_ms = float(np.median(took_ms / terms[:, 0]))
+    kv_tokens = 0 if "kv_tokens" in known.limits else profile.kv_tokens or 0
+    units = np.array([*cost_units, 4, 4 * step_ms * known.has_overhead, kv_tokens])
+    lowest, highest = (
+        np.array([0] * 7 + [largest * bool(kv_tokens)]),
+        np.array([np.inf] * 5 + [1, np.inf, np.inf]),
     )
-    return min(profile, changed(found.x), key=trial.misfit)
+
+    def with_values(values: Floats) -> Profile:
+        lag_steps, overhead_ms, memory = (round(float(value), 3) for value in values[5:])
+        changes = {"lag_steps": lag_steps, "overhead_ms": overhead_ms, "kv_tokens": round(memory) or None}
+        return profile.but(cost=cost_of(values[:5]), **changes)
+
+    def moved(move: Floats) -> Floats:
+        return np.clip(values + move * units, lowest, highest)
+
+    values = np.array([*astuple(profile.cost), profile.lag_steps, profile.overhead_ms, kv_tokens])
+    free = np.flatnonzero(units)
+    axes = np.eye(len(units))[free]
+    for probe in PROBES:
+        ends = [(moved(probe * axis), moved(-probe * axis)) for axis in axes]
+        slopes = [
+            (trial.misses(with_values(up)) - trial.misses(with_values(down))) * units[i] / (up - down)[i]
+            for i, (up, down) in zip(free, ends, strict=True)
+        ]
+        bounds = [
+            ((edge - values)[free] / units[free]).clip(-REACH * probe, REACH * probe)
+            for edge in (lowest, highest)
+        ]
+        move = lsq_linear(np.transpose(slopes), -trial.misses(with_values(values)), bounds, "bvls").x @ axes
+        values = min(
+            (moved(move * share) for share in (0, 1, 0.5, 0.2)),
+            key=lambda one: trial.misfit(with_values(one)),
+        )
+    return with_values(values)

@@ -1,0 +1,105 @@
+from dataclasses import replace
+from statistics import mean
+
+import pytest
+
+from tests.support.lab import GPU, poisson_records, report_of, saved
+from tests.support.processes import refusal, tracetap
+from tests.support.records import make_record
+from tests.support.tools import shared
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.fields import ttft_ms
+from tracetap_exporters.jsonl import read_records
+from tracetap_hub.data import DataInfo, read
+from tracetap_lab.calibrate.capture import calibrate_capture
+from tracetap_lab.calibrate.table import calibrate_table
+from tracetap_lab.profile import load_profile
+from tracetap_lab.simulate.cluster import Cluster, play
+from tracetap_lab.simulate.results import records as results
+from tracetap_lab.stats import e2e_ms, tpot_ms
+from tracetap_lab.workload import workload_of
+
+INFO = DataInfo("capture", "sha256:0", [])
+
+
+def captured(profile, count=120, rate_per_s=8, replica="a"):
+    workload = workload_of(poisson_records(count, rate_per_s), "load")
+    records = results(workload, play(workload.requests, Cluster(profile)), replica)
+    return [record | {"engine": {"replica": replica}} for record in records]
+
+
+@pytest.mark.parametrize(
+    ("run", "limit", "truth"), [("rtx4090", "kv_tokens", 41_408), ("pro6000", "slots", 128)]
+)
+def test_real_vllm_runs_are_reproduced_from_arrivals_and_lengths(tmp_path, run, limit, truth):
+    timings, profile = shared(f"data/vllm_timings_{run}_llama8b_tp1.jsonl.zst"), tmp_path / "p.json"
+    (fitted,) = report_of("calibrate", timings, "--out", profile)["profiles"]
+    assert fitted[limit] == pytest.approx(truth, rel=0.03)
+    assert all(abs(error["mean_error"]) < 0.04 for error in fitted["fit"]["held_out"].values())
+    real = list(read(timings))
+    bare = saved(tmp_path / "bare.jsonl", [record | {"server_metrics": None} for record in real])
+    tracetap("simulate", bare, "--profile", profile, "--out", tmp_path / "out.jsonl")
+    simulated = list(read_records(tmp_path / "out.jsonl"))
+    for measure in (ttft_ms, tpot_ms, e2e_ms):
+        assert mean(map(measure, simulated)) == pytest.approx(mean(map(measure, real)), rel=0.02)
+
+
+def test_each_replica_gets_its_own_costs_and_limits():
+    slow = GPU.but(cost=GPU.cost.faster(0.5), slots=8)
+    records = captured(GPU.but(overhead_ms=20), rate_per_s=3) + captured(slow, 100, 3, "b")
+    profiles, notes = calibrate_capture(sorted(records, key=lambda record: record["timestamp"]), INFO, {})
+    assert [(one.name, one.slots) for one in profiles] == [("capture/a", 256), ("capture/b", 8)]
+    for fitted, truth in zip(profiles, (GPU, slow), strict=True):
+        for batch in ((1000, 5e5, 0, 0), (0, 0, 1, 500), (0, 0, 8, 7000)):
+            assert fitted.cost.duration_s(*batch) == pytest.approx(truth.cost.duration_s(*batch), rel=0.05)
+    assert profiles[0].overhead_ms == pytest.approx(20, abs=3)
+    assert "simulated" in [note.kind for note in notes]
+
+
+def test_a_load_without_batches_is_called_narrow():
+    _, notes = calibrate_capture(captured(GPU, 24, 0.001), INFO, {})
+    assert any("cost of a batch is unknown" in note.text for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("records", "info", "words"),
+    [
+        (captured(GPU), replace(INFO, sample_rate=0.5), "sampled at a rate of 0.5"),
+        (captured(GPU)[::2], INFO, "missing from arrival_order"),
+        (captured(GPU)[:10], INFO, "no replica has 20"),
+        (captured(GPU), replace(INFO, engine_settings={"kv_tokens": 99}), "of KV memory"),
+        (
+            [make_record(server_metrics={"window": {"prefill_dur_ms": 1, "decode_dur_ms": 9}})],
+            INFO,
+            "prefill_dur_ms",
+        ),
+    ],
+)
+def test_it_says_when_the_data_cannot_support_a_fit(records, info, words):
+    with pytest.raises(TracetapError, match=words):
+        calibrate_capture(records, info, {})
+
+
+def test_splitwises_table_gives_every_size_and_drops_its_faults(tmp_path):
+    report = report_of("calibrate", shared("data/splitwise_perf_model.csv.zst"), "--out", tmp_path / "p.json")
+    assert len(report["profiles"]) == 8
+    assert sum("batch 64 was left out" in note["text"] for note in report["notes"]) == 2
+    sizes = {size.tensor_parallel: size for size in load_profile(tmp_path / "p.json").sizes()}
+    for size, (prefill_ms, step_ms) in {2: (310.32, 41.97), 4: (200.68, 32.84), 8: (136.80, 34.17)}.items():
+        assert sizes[size].cost == load_profile(f"llama2-70b-h100:tp{size}").cost
+        assert sizes[size].cost.prefill_s(2048) * 1000 == pytest.approx(prefill_ms, rel=0.25)
+        assert sizes[size].cost.duration_s(0, 0, 16, 16 * 576) * 1000 == pytest.approx(step_ms, rel=0.05)
+
+
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
+    shapes = [(prompt, batch) for prompt in (100, 400, 900) for batch in (1, 4)]
+    rows = [f"{p};{b};10;{20 + p * b / 4};{20 + b / 2}".replace(".", ",") for p, b in shapes]
+    path = tmp_path / "table.csv"
+    path.write_text(
+        "\n".join(["Our runs", "", "Prompt size;Batch size;Token size;Prompt time;Token time", *rows])
+    )
+    (profile,), _ = calibrate_table(path, {})
+    cost = profile.cost
+    assert (cost.base_ms, cost.prefill_token_ms, cost.decoder_ms) == pytest.approx((20, 0.25, 0.5))
+    path.write_text("prompt_size,token_size,prompt_time,token_time\n1,1,1,1\n")
+    assert "line 2: batch_size is missing" in refusal("calibrate", path, "--out", tmp_path / "p.json")

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+
+from tests.support.lab import GPU, TICKING, poisson_records, report_of, saved
+from tests.support.processes import refusal
+from tests.support.tools import shared
+from tracetap_capture.errors import TracetapError
+from tracetap_lab.plan.queueing import Service, erlang_c, service
+from tracetap_lab.plan.sizes import Scaling, choose_sizes
+from tracetap_lab.plan.study import Question, make_plan
+from tracetap_lab.plan.sweep import find_turn
+from tracetap_lab.profile import load_profile
+from tracetap_lab.stats import Slo
+from tracetap_lab.workload import Request, load_workload, workload_of
+
+
+def test_the_queueing_model_is_exact_for_mm1_and_knows_overload():
+    assert erlang_c(2, 0.5) == pytest.approx(1 / 3)
+    exponential = Service(mean_s=1, second_moment_s2=2, prefill_p95_s=0)
+    assert exponential.ttft_p95_ms(0.5, 1, burstiness=1) == pytest.approx(2000 * np.log(10))
+    assert exponential.ttft_p95_ms(1, 1, burstiness=1) is None
+
+
+def test_a_full_batch_shares_the_steps():
+    assert service([Request(0, 1, 40)], np.zeros(1), TICKING.but(slots=8)).mean_s == 5
+
+
+def test_sizes_are_measured_derived_or_left_out():
+    four = load_profile("llama2-70b-h100")
+    sizes, notes = choose_sizes([four], 8, None, Scaling(2, 0, 0), 1000)
+    assert {number: size.derived_from for number, size in sizes.items()} == {2: 4, 4: None, 8: 4}
+    assert sizes[8].profile.cost.prefill_s(1000) == pytest.approx(four.cost.prefill_s(1000) / 2)
+    assert sizes[2].profile.kv_tokens == pytest.approx(load_profile("llama2-70b-h100:tp2").kv_tokens, abs=1)
+    assert "TP1 is left out: 138 GB of weights do not fit" in notes[0].text
+    assert list(choose_sizes([four], 8, None, Scaling(), 100_000)[0]) == [4, 8]
+    assert choose_sizes([GPU.but(tensor_parallel=2)], 2, None, Scaling(), 1)[1][-1].kind == "fit_unknown"
+    with pytest.raises(TracetapError, match="both for TP1"):
+        choose_sizes([GPU, TICKING], 8, None, Scaling(), 1)
+
+
+def test_a_budget_that_no_size_divides(tmp_path):
+    data = saved(tmp_path / "data.jsonl", poisson_records(30, 1))
+    assert "TP2: it does not divide 7 GPUs" in refusal(
+        "plan", data, "--gpus", 7, "--profile", "llama2-70b-h100"
+    )
+
+
+def test_the_report_has_the_boundary_windows_and_sensitivity(tmp_path):
+    data, other = (saved(tmp_path / f"{seed}.jsonl", poisson_records(240, 5, seed)) for seed in (1, 2))
+    one = saved(tmp_path / "1.json", GPU)
+    two = saved(tmp_path / "2.json", GPU.but(cost=GPU.cost.faster(1.5), tensor_parallel=2))
+    flags = ["--overlay", other, "--axis", "utilization", "--figures", tmp_path / "plots"]
+    report = report_of("plan", data, "--gpus", 4, "--profile", one, two, *flags)
+    assert [(size["size"], size["extrapolated"]) for size in report["sizes"]] == [
+        (1, False),
+        (2, False),
+        (4, True),
+    ]
+    first, _ = report["workloads"]
+    assert first["loads"][0]["best_size"] == first["loads"][0]["model_best_size"] == 4
+    assert first["turning_point"]["size"] < 4
+    turns = {change: turn["prefill_tokens_per_s_per_gpu"] for change, turn in first["sensitivity"].items()}
+    assert turns["communication doubled"] < turns["communication halved"]
+    heaviest = first["loads"][-1]["sizes"][-1]
+    assert (heaviest["overloaded"], heaviest["ttft_p95_ms"], heaviest["model_ttft_p95_ms"]) == (
+        True,
+        None,
+        None,
+    )
+    assert sum(window["requests"] for window in first["windows"]) == 240
+    assert "turn of 1" in (tmp_path / "plots/best-size.svg").read_text()
+
+
+def test_requests_at_one_moment_have_no_load():
+    workload = workload_of(poisson_records(30, 1e9), "data")
+    with pytest.raises(TracetapError, match="not all at one moment"):
+        make_plan([workload], Question(1, [GPU], Slo(), Scaling()))
+
+
+def test_code_turns_earlier_than_chat_on_the_azure_traces(tmp_path):
+    workloads = [
+        load_workload(shared(f"data/azure2023_{name}.csv.zst"), tmp_path) for name in ("code", "conv")
+    ]
+    question = Question(8, load_profile("llama2-70b-h100").sizes(), Slo(), Scaling(), [2, 4], 2000, 1e9)
+    code, chat = make_plan(workloads, question).studies
+    turn = find_turn(code.loads).prefill_tokens_per_s_per_gpu
+    assert 75 < turn < 370
+    assert {load.best for load in chat.loads if load.prefill_tokens_per_s_per_gpu < 2 * turn} == {4}
