@@ -1,11 +1,15 @@
 """Leaving service without failing a request."""
 
+from __future__ import annotations
+
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
-from mitmproxy import http
+if TYPE_CHECKING:  # Signals are handled from before mitmproxy is imported.
+    from mitmproxy import http
 
-from tracetap_addons.internals.server import ProxyServer
+    from tracetap_addons.internals.server import ProxyServer
 
 # Kubernetes tells a pod to stop before every node has stopped sending it new connections.
 ACCEPT_AFTER_STOP_S = 5

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tracetap_addons.drain import Drain
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.logs import log, log_loop_error, log_to_stderr
 from tracetap_capture.settings import Settings
@@ -19,30 +20,28 @@ FEW_STREAMS = 2000
 def run_sidecar(settings: Settings, config: Path | None, flags: dict[str, Any]) -> None:
     """Serve until SIGTERM or Ctrl-C. The recorder reads `config` and `flags` again on a reload."""
     log_to_stderr()
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Until there is a handler, it would kill the process.
     asyncio.run(_run(settings, RecorderLink(settings, config, flags)))
 
 
 async def _run(settings: Settings, link: RecorderLink) -> None:
-    asyncio.get_running_loop().set_exception_handler(log_loop_error)
-    await link.start()
+    drain, loop = Drain(), asyncio.get_running_loop()
+    loop.set_exception_handler(log_loop_error)
+    loop.add_signal_handler(signal.SIGTERM, drain.stop)
+    loop.add_signal_handler(signal.SIGINT, drain.stop)
+    loop.add_signal_handler(signal.SIGUSR1, drain.retiring.set)
     try:
-        await _serve(settings, link)
+        await link.start()
+        await _serve(settings, link, drain)
     finally:
         await link.close()
 
 
-async def _serve(settings: Settings, link: RecorderLink) -> None:
+async def _serve(settings: Settings, link: RecorderLink, drain: Drain) -> None:
     # Imported only now, so that mitmproxy loads while the recorder's process is starting.
-    from tracetap_addons.drain import Drain
     from tracetap_addons.internals.server import ProxyServer
     from tracetap_addons.routing import Routing
     from tracetap_addons.tap import Tap
 
-    drain, loop = Drain(), asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGTERM, drain.stop)
-    loop.add_signal_handler(signal.SIGINT, drain.stop)
-    loop.add_signal_handler(signal.SIGUSR1, drain.retiring.set)
     server = ProxyServer(settings, [Tap(settings, link), Routing(settings.upstream), drain])
     link.requests_in_flight = server.requests_in_flight
     listener = await server.listen()

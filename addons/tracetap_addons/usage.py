@@ -8,12 +8,14 @@ import re
 
 import orjson
 
+from tracetap_capture.dialects.loose import Object, UnreadableError, parse_object
+
 # Asking means holding the request and parsing it on the event loop, where every stream waits meanwhile.
 MAX_ASK_BYTES = 4 * 2**20  # about a million tokens of text
-MAX_ASK_COMMAS = 200_000  # parsing time follows the number of values, and this bounds it
+MAX_ASK_MARKS = 200_000  # commas and opening brackets, which bound the number of values
 MAX_USAGE_EVENT_BYTES = 64 * 2**10
 
-_STREAM = re.compile(rb'"stream"\s*:\s*true')
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _OPTIONS = re.compile(rb'"stream_options"\s*:\s*(null|\{[^{}]*\})')
 _NO_CHOICES = re.compile(rb'"choices"\s*:\s*\[\s*\]')  # Generated text cannot match: its quotes are escaped.
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
@@ -26,13 +28,10 @@ def can_ask(path: str) -> bool:
 
 def with_usage_asked(body: bytes) -> bytes | None:
     """The body with `include_usage` spliced in, or None if it should go as it is."""
-    if not _STREAM.search(body) or body.count(b",") > MAX_ASK_COMMAS:
+    if body.rfind(b'"stream"') < 0 or len(body.translate(None, _NOT_MARKS)) > MAX_ASK_MARKS:
         return None
-    try:
-        request = orjson.loads(body)
-    except orjson.JSONDecodeError:
-        return None
-    if not isinstance(request, dict) or request.get("stream") is not True:
+    request = _parsed(body)
+    if request.get("stream") is not True:
         return None
     if "stream_options" in request:
         return _with_options_extended(body, request["stream_options"])
@@ -50,10 +49,15 @@ def _with_options_extended(body: bytes, options: object) -> bytes | None:
         return None
     wanted = wanted | {"include_usage": True}
     asking = _splice(body, *found.span(1), orjson.dumps(wanted))
-    try:  # What was found may belong to something else, such as a tool's schema.
-        return asking if orjson.loads(asking)["stream_options"] == wanted else None
-    except orjson.JSONDecodeError:
-        return None
+    # What was found may belong to something else, such as a tool's schema.
+    return asking if _parsed(asking).get("stream_options") == wanted else None
+
+
+def _parsed(text: bytes) -> Object:
+    try:
+        return parse_object(text)
+    except UnreadableError:
+        return {}
 
 
 def _splice(body: bytes, start: int, end: int, new: bytes) -> bytes:
@@ -89,8 +93,5 @@ def _is_usage(event: bytes) -> bool:
     """Empty `choices` alone prove nothing: SGLang and Azure send other news that way."""
     if not _NO_CHOICES.search(event):
         return False
-    try:
-        data = orjson.loads(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")))
-    except orjson.JSONDecodeError:
-        return False
-    return isinstance(data, dict) and data.get("choices") == [] and bool(data.get("usage"))
+    data = _parsed(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")))
+    return data.get("choices") == [] and bool(data.get("usage"))

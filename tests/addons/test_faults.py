@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import psutil
@@ -32,6 +33,7 @@ from tests.support.wire_engine import (
     stream,
     wire_engine,
 )
+from tracetap_addons.internals.relay import CLOSE_AFTER_STREAM_S
 
 BEGUN = STREAM_HEAD + chunk(event("So far"))
 BROKEN = (http.client.IncompleteRead, ConnectionResetError)
@@ -173,6 +175,9 @@ def test_an_engine_that_is_down_gives_502_until_it_is_back(engine, tmp_path):
     with sidecar(tmp_path, f"http://127.0.0.1:{port}") as proxy, Client(proxy.url) as client:
         assert_bad_gateway(client.ask(call), call)
         assert_bad_gateway(client.ask(upload, chat("a" * 20 * 2**20)), upload)
+        waits = engine.expect()
+        headers = {"x-trace-id": waits.trace_id, "Expect": "100-continue"}
+        assert_bad_gateway(client.ask(waits, headers=headers), waits)
         head = client.ask(engine.expect(), method="HEAD", path="/")
         assert (head.status, head.read()) == (502, b"")
         with wire_engine(port) as back:
@@ -215,13 +220,38 @@ def test_an_idle_connection_is_retired_before_the_engine_would_close_it(engine, 
     assert call.runs == 1
 
 
-def test_silence_ends_a_request_only_after_the_set_time(engine, tmp_path):
-    with sidecar(tmp_path, engine.url, "--silence-seconds", "1") as proxy, Client(proxy.url) as client:
-        call = engine.expect(stalls_after(BEGUN))
+def test_a_connection_is_not_reused_right_after_a_stream(engine, client):
+    """llama.cpp closes it then, without a word. Here that close is always too late to be seen in time."""
+    done_s = []
+
+    def close_as_llama_cpp_does(visit):
+        done_s.append(time.monotonic())
+        visit.send(stream(STOP))
+        visit.rfile.read(1)
+        if time.monotonic() - done_s[0] < CLOSE_AFTER_STREAM_S:
+            visit.hang_up()
+        else:  # On a busy machine the request came late enough to be reused rightly.
+            visit.send(reply(answer()))
+
+    assert client.ask(engine.expect(close_as_llama_cpp_does)).read() == STOP
+    assert client.ask(engine.expect()).read() == answer()
+
+
+def test_only_silence_times_a_request_out(engine, tmp_path):
+    def talk_past_the_limit_then_stall(visit):
+        visit.send(STREAM_HEAD)
+        for _ in range(60):
+            visit.send(chunk(event("a")))
+            time.sleep(0.05)
+        visit.wait_for_close()
+
+    with sidecar(tmp_path, engine.url, "--silence-seconds", "2") as proxy, Client(proxy.url) as client:
+        call = engine.expect(talk_past_the_limit_then_stall)
         with pytest.raises(BROKEN):
             client.ask(call).read()
         assert call.finished.wait(WAIT_S)
-        assert call.record(proxy)["error"]["kind"] == "timeout"
+        record = call.record(proxy)
+        assert (record["error"]["kind"], record["completion"]["content"]) == ("timeout", "a" * 60)
 
 
 def test_sigterm_lets_streams_finish_and_seals_their_records(engine, tmp_path):

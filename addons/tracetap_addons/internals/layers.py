@@ -1,6 +1,5 @@
 """mitmproxy's HTTP/1 layers, mended for the front of an inference server."""
 
-import time
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +47,8 @@ class Front(_http1.Http1Server):
 
     def send(self, event: _events.HttpEvent) -> CommandGenerator[None]:
         failed = isinstance(event, _events.ResponseProtocolError) and event.code.http_status_code() == 502
-        if failed and self.request and not self.response and self.conn.connected:
+        unanswered = not self.response or self.response.status_code == 100
+        if failed and self.request and unanswered and self.conn.connected:
             return self._send_bad_gateway(self.request)
         return super().send(event)
 
@@ -144,12 +144,12 @@ class Layer(core.HttpLayer):
         A request that meets a closing connection cannot be sent again, since the engine may have it.
         mitmproxy would remember each old connection for good, and answer 502 ever after a failed one.
         """
-        oldest_s = time.monotonic() - self._connection.settings.upstream_idle_seconds
+        idle_limit_s = self._connection.settings.upstream_idle_seconds
         for server in [known for known in self.connections if isinstance(known, Server)]:
             gate = self._connection.gates.get(server)
             if server.timestamp_end or server.error:
                 del self.connections[server]
                 self._connection.forget(server)
-            elif gate and server.connected and (gate.closed or gate.last_read_s < oldest_s):
+            elif gate and server.connected and not gate.may_reuse(idle_limit_s):
                 yield commands.CloseConnection(server)
         yield from super().get_connection(event, reuse=reuse)

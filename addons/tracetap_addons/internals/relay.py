@@ -19,6 +19,8 @@ from typing import Protocol
 from tracetap_addons.chunked import LAST_CHUNK, Dechunker, chunk
 
 MAX_HEAD_BYTES = 128 * 2**10
+# llama.cpp closes its connection just after each stream, though its head promised to keep it.
+CLOSE_AFTER_STREAM_S = 0.1
 
 _HEAD_END = re.compile(rb"\n\r?\n")
 _INTERIM_HEAD = re.compile(rb"HTTP/1\.1 1(?!01)")  # mitmproxy would take a 100 or 103 for the reply
@@ -34,9 +36,10 @@ class Client(Protocol):
 
 class Gate(asyncio.Protocol):
     def __init__(self, engine: asyncio.Transport, client: Client) -> None:
-        self.closed = False  # by the engine
         self.was_reset = False
-        self.last_read_s = time.monotonic()
+        self._closed = False
+        self._last_read_s = time.monotonic()
+        self._streamed = False  # the last reply
         self._engine, self._client = engine, client
         mitmproxy = engine.get_protocol()
         assert isinstance(mitmproxy, asyncio.Protocol)
@@ -49,14 +52,19 @@ class Gate(asyncio.Protocol):
         self._waiting: asyncio.Task[None] | None = None
         engine.set_protocol(self)
 
+    def may_reuse(self, idle_limit_s: float) -> bool:
+        """Whether it is safe to say that the engine is not closing this connection right now."""
+        idle_s = time.monotonic() - self._last_read_s
+        return not self._closed and (CLOSE_AFTER_STREAM_S if self._streamed else 0) <= idle_s < idle_limit_s
+
     def expect_reply(self) -> None:
-        self._state = self._head
+        self._state, self._streamed = self._head, False
 
     def release(self, relay: bool, callback: StreamCallback | None) -> None:
         """mitmproxy has dealt with the reply's head."""
         if self._state != self._hold:
             return
-        self._state = self._relay if relay else self._pass
+        self._state, self._streamed = self._relay if relay else self._pass, relay
         self._body, self._callback = Dechunker(), callback if relay else None
         if held := self._take_held():
             self._state(held)
@@ -67,7 +75,7 @@ class Gate(asyncio.Protocol):
         self._state(data)
 
     def eof_received(self) -> bool | None:
-        self.closed = True
+        self._closed = True
         if self._state == self._hold:
             self._put_off.append(self.eof_received)
             return not self._engine.get_extra_info("sslcontext")  # TLS has no half-open state
@@ -75,7 +83,7 @@ class Gate(asyncio.Protocol):
         return self._mitmproxy.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed, self.was_reset = True, exc is not None
+        self._closed, self.was_reset = True, exc is not None
         if self._state == self._hold:
             self._put_off.append(lambda: self.connection_lost(exc))
         else:
@@ -113,7 +121,7 @@ class Gate(asyncio.Protocol):
             self._hand_back(_NOT_HTTP if self._body.broken else LAST_CHUNK + self._body.rest)
 
     def _pass(self, data: bytes) -> None:
-        self.last_read_s = time.monotonic()
+        self._last_read_s = time.monotonic()
         self._mitmproxy.data_received(data)
 
     def _send(self, forward: Iterable[bytes] | bytes) -> None:

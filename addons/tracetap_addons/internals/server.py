@@ -27,6 +27,7 @@ from tracetap_capture.settings.section import split_address
 BACKLOG = 4096
 READ_BYTES = 64 * 2**10
 
+_THIS_HOST = {"localhost", "127.0.0.1", "0.0.0.0"}
 # All the options that the core reads. No user's value reaches mitmproxy.
 _OPTIONS = {
     "body_size_limit": None,
@@ -54,9 +55,8 @@ class ProxyServer:
 
     async def listen(self) -> asyncio.Server:
         host, port = split_address(self.settings.listen)
-        if self.mode.address in [(name, port) for name in (host, "localhost", "127.0.0.1")] and (
-            host in (self.mode.address[0], "localhost", "127.0.0.1", "0.0.0.0")
-        ):
+        engine_host, engine_port = self.mode.address
+        if port == engine_port and (host == engine_host or {host, engine_host} <= _THIS_HOST):
             raise TracetapError(f"The upstream is tracetap's own address, {host}:{port}. Change --listen.")
         try:
             listener = await asyncio.start_server(self._serve, host, port, backlog=BACKLOG)
