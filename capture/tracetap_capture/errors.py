@@ -15,7 +15,7 @@ def require_extra(extra: str, *modules: str) -> None:
         if importlib.util.find_spec(module) is None:
             raise TracetapError(
                 f"This needs {module}, from the '{extra}' extra. "
-                f"In a clone of tracetap, run: pip install '.[{extra}]'"
+                f"In a clone, run pip install '.[{extra}]', or ./run.sh --extra {extra} tracetap ..."
             )
 
 
