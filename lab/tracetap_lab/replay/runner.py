@@ -4,12 +4,14 @@ The order of work is: note replies, since turns may wait for them; hand over wha
 then build records. So the cost of a record never delays a request unless this process falls far behind.
 """
 
+import os
 import signal
+import sys
 import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 
 from tracetap_lab.replay.conversations import Turn
@@ -57,6 +59,11 @@ def open_runner(timeout_s: float) -> Iterator[Runner]:
     with ExitStack() as undo:
         runner = Runner(SenderLink(), timeout_s)
         undo.callback(runner.link.close)
+        if sys.platform == "linux":
+            with suppress(OSError):  # As a batch task, we do not push the sender aside when it wakes us.
+                policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                undo.callback(os.sched_setscheduler, 0, policy, priority)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 before = signal.signal(number, lambda *_: setattr(runner, "is_interrupted", True))

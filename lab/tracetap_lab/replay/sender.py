@@ -26,6 +26,10 @@ CONNECT_AHEAD_S = 0.25  # enough for TCP and TLS across a continent
 # A request that met either would fail by our fault, so a connection is reused only between these ages.
 MIN_IDLE_S, MAX_IDLE_S = 0.02, 1.0
 MAX_OPEN_FILES = 2**20
+# A collection stops all sending for tens of milliseconds. The threshold counts objects made and not freed,
+# so with this one it comes only if cycles really pile up.
+GC_THRESHOLD = 500_000
+READS_BETWEEN_SENDS = 8
 
 
 class PreciseSelector(selectors.DefaultSelector):
@@ -35,7 +39,9 @@ class PreciseSelector(selectors.DefaultSelector):
         if timeout:
             select.select([self.fileno()], [], [], timeout)
             timeout = 0
-        return super().select(timeout)
+        ready = super().select(timeout)
+        # asyncio serves all that is ready before any timer. The rest will be reported again.
+        return ready[: max(READS_BETWEEN_SENDS, len(ready) // 4)]
 
 
 class Sender(asyncio.Protocol):
@@ -155,6 +161,7 @@ def main() -> None:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard % 2**63, MAX_OPEN_FILES), hard))
     gc.freeze()
+    gc.set_threshold(GC_THRESHOLD)
     loop = asyncio.SelectorEventLoop(PreciseSelector())
     loop.run_until_complete(_serve(socket.socket(fileno=int(sys.argv[1]))))
     os._exit(0)  # Requests in flight are meant to be cut.
