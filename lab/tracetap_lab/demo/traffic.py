@@ -20,12 +20,12 @@ _SUPPORT = (
     "it again or to refund it. Never promise a delivery date, and never ask for a password."
 )
 _CODER = "You are a coding assistant. Reply with the corrected code and one sentence on what was wrong."
-_INVOICE_TOOL = {
+_TICKET_TOOL = {
     "type": "function",
     "function": {
-        "name": "send_invoice",
-        "description": "Email the invoice of an order.",
-        "parameters": {"type": "object", "properties": {"email": {"type": "string"}}, "required": ["email"]},
+        "name": "open_ticket",
+        "description": "Pass a request on to the shop's staff.",
+        "parameters": {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]},
     },
 }
 
@@ -57,7 +57,7 @@ def _broken_script(draw: random.Random) -> Conversation:
 
 
 def _invoice(draw: random.Random) -> Conversation:
-    return Conversation(_SUPPORT, [f"Send the invoice to {_email(draw)}."], {"tools": [_INVOICE_TOOL]})
+    return Conversation(_SUPPORT, [f"Send the invoice to {_email(draw)}."], {"tools": [_TICKET_TOOL]})
 
 
 def _other_languages(draw: random.Random) -> Conversation:
