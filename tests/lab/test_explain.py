@@ -150,11 +150,6 @@ def turn(number, at_s, opening, **fields):
         ([timed(0, 100, outside=2000)], "outside_engine", "cannot tell whether"),
         ([timed(0, 100, timing={"ttft_ms": 2050, "e2e_ms": 2550})], "outside_engine", "cannot tell whether"),
         ([timed(0, 100, timing={"ttft_ms": 54, "e2e_ms": 2554})], "slow_client", "2.0 s longer"),
-        (
-            [timed(0, 100, timing={"e2e_ms": "slow"}, completion={"usage": {"prompt_tokens": "9"}})],
-            "not_slow",
-            "",
-        ),
         ([timed(0, 100, queue=900, server_metrics=None)], "unknown", "tracetap doctor"),
         ([timed(0, 100, server_metrics=None, status=502, error={"kind": "engine_broke"})], "error", "502"),
         ([timed(0, 100, server_metrics=None, completion={"finish_reason": "abort"})], "abort", "given up"),
@@ -164,6 +159,15 @@ def test_causes(tmp_path, records, kind, words):
     cause = summary_of(tmp_path, *USUAL, *records)["cause"]
     assert cause["kind"] == kind
     assert words in cause["sentence"]
+
+
+@pytest.mark.bad_records
+def test_edited_records_are_read_or_their_fault_is_named(tmp_path):
+    assert summary_of(tmp_path, *USUAL, timed(0, 100, prompt=500.0))["prompt_tokens"] == 500
+    with pytest.raises(TracetapError, match=r"req_00000000, field timing\.e2e_ms"):
+        summary_of(tmp_path, *USUAL, timed(0, 100, timing={"e2e_ms": "slow"}))
+    with pytest.raises(TracetapError, match="req_00000030, field status"):
+        summary_of(tmp_path, timed(0, 100), timed(30, 99, status="200"))
 
 
 def test_alone_a_request_has_no_usual_and_gets_no_guess(tmp_path):

@@ -25,7 +25,8 @@ def millis(value: Any, ms_per_unit: float = 1) -> float | None:
 
 
 def count(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < MAX_COUNT else None
+    is_whole = type(value) in (int, float) and 0 <= value < MAX_COUNT and value.is_integer()
+    return int(value) if is_whole else None
 
 
 def label(value: Any) -> str | None:
