@@ -3,11 +3,18 @@
 import re
 
 from tracetap_hub.card import Card, Spread, Statistics
+from tracetap_hub.provenance import NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OWN, UNKNOWN
 
 type Item = tuple[str, str]
 
 _CLOCKS = {"relative": "the source gives no date", "simulated": "arrival times are made up"}
-_LICENCES = {"own": "own (the publisher's own data)", "unknown": "unknown (not for publication)"}
+_LICENCES = {
+    OWN: "own (the publisher's own data)",
+    UNKNOWN: "unknown (for the internal tier only)",
+    **{
+        name: f"{name} (spdx.org/licenses/{name}.html)" for name in (*OPEN_LICENCES, *NON_COMMERCIAL_LICENCES)
+    },
+}
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
 
 
@@ -57,6 +64,10 @@ def warnings(card: Card) -> list[str]:
         notes.append(
             f"The capture kept {card.sample_rate:.0%} of conversations, so the real load was higher."
         )
+    if card.time_range and card.time_range.clock == "simulated":
+        notes.append("Arrival times are simulated: the source has none.")
+    if card.statistics and "simulated_engine" in card.statistics.flags:
+        notes.append("A simulated engine answered, so timings are a model's and not measurements.")
     if card.length_unit == "bytes":
         notes.append("Lengths are bytes of text: the source counts no tokens, and no tokenizer was named.")
     return notes

@@ -23,7 +23,7 @@ RECORDS_FILE = "records.jsonl.zst"
 CARD_FILE = "card.json"
 INDEX_FILE = "index.sqlite"
 COPIES_FILE = "copies.json"
-_WORK_FOLDER = ".work"
+_WORK_FOLDER = ".tracetap-drafts"
 _NAME_PART = re.compile(r"\w[\w.+-]{0,63}")
 
 
@@ -120,7 +120,11 @@ class HubFolder:
     def commit(self, draft: Path, name: str) -> None:
         """Put the draft in the dataset's place. An empty draft removes the dataset."""
         with self.locked():
-            self.place(name)
+            place = self.place(name)
+            if place.exists() and not (place / CARD_FILE).exists() and any(place.iterdir()):
+                raise TracetapError(
+                    f"{place} holds files but no {CARD_FILE}. Move them, or choose another name."
+                )
             (draft.parent / "name").write_text(name, "utf-8")
             for path in (*draft.iterdir(), draft, draft.parent / "name", draft.parent):
                 _sync(path)

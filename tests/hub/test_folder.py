@@ -63,6 +63,15 @@ def test_adding_is_repeatable_and_never_replaces_unasked(hub):
     assert hub.sql("SELECT request_id FROM requests") == [("req_00000001",)]
 
 
+def test_a_folder_that_is_no_dataset_is_never_replaced(hub):
+    (hub.root / NAME).mkdir(parents=True)
+    (hub.root / NAME / "notes.txt").touch()
+    with pytest.raises(TracetapError, match="holds files but no card"):
+        hub.add([make_record()], "--replace")
+    assert (hub.root / NAME / "notes.txt").exists()
+    assert hub.json("ls") == []
+
+
 class Killed(BaseException):
     pass
 
@@ -85,7 +94,7 @@ def test_a_kill_at_any_step_of_a_commit_leaves_the_old_dataset_or_the_new(hub, m
     expected = "req_00000001" if renames else "req_00000000"
     assert [record["request_id"] for record in hub.records()] == [expected]
     assert hub.sql("SELECT request_id FROM requests") == [(expected,)]
-    assert not (hub.root / ".work").exists()
+    assert not (hub.root / ".tracetap-drafts").exists()
 
 
 def test_a_killed_writer_and_two_at_once(hub, tmp_path):
@@ -96,7 +105,10 @@ def test_a_killed_writer_and_two_at_once(hub, tmp_path):
         return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     victim = start(NAME)
-    wait_for(lambda: victim.poll() is not None or any(hub.root.glob(".work/*/dataset/records*")), timeout=200)
+    wait_for(
+        lambda: victim.poll() is not None or any(hub.root.glob(".tracetap-drafts/*/dataset/records*")),
+        timeout=200,
+    )
     victim.kill()
     victim.wait()
     assert [writer.wait() for writer in [start(NAME), start(NAME)]] == [0, 0]

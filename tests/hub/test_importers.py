@@ -76,6 +76,8 @@ def test_a_file_as_people_save_it_gives_the_same_records(tmp_path, content):
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS"),
         ("a,b\n1,2\n", r"no known format \(its columns: a, b\)"),
         (" \n", "is empty"),
+        (HEADER, "holds no rows"),
+        ("# a comment\n" + lines({"conversations": turns("a", "b")}), "line 1: not JSON"),
         (lines({"timestamp": 0.5, "input_length": 5, "output_length": 1}), "line 1: .* --time-unit"),
         (lines({"conversations": turns("a", "b")}) + "{oops\n", "line 2: not JSON"),
         (
@@ -85,7 +87,7 @@ def test_a_file_as_people_save_it_gives_the_same_records(tmp_path, content):
         ('[\n{"conversations": []},\n', "line 3: not JSON, or cut short"),
         ('[{"conversations": ' + "[" * 200_000, "nested too deeply"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_bad_input_is_named_by_file_and_line(tmp_path, content, message):
     with pytest.raises(TracetapError, match=f"trace.*{message}"):
@@ -109,10 +111,16 @@ def test_a_count_is_whole_or_refused(cell):
     assert 0 <= count < 2**31
 
 
-@pytest.mark.parametrize(("cell", "whole"), [("2.000", True), ("1,250", False)])
+@pytest.mark.parametrize(("cell", "whole"), [("2.000", True), ("1,250", False), ("1.045", False)])
 def test_a_number_with_two_meanings_is_refused(cell, whole):
     with pytest.raises(BadRow, match="ambiguous"):
-        Row(1, {"n": cell}, separator=";").number("n", whole=whole)
+        Row(1, {"n": cell}, decimal_mark=None).number("n", whole=whole)
+
+
+@pytest.mark.parametrize(("other", "offset_ms"), [("0,5", 1_044_500), ("0.5", 545)])
+def test_the_files_other_numbers_settle_it(tmp_path, other, offset_ms):
+    records = load(tmp_path, f"arrived_at;num_prefill_tokens;num_decode_tokens\n{other};1;1\n1.045;1;1")
+    assert records[1]["offset_ms"] == offset_ms
 
 
 def test_rows_out_of_order_are_sorted_and_ties_keep_their_place(tmp_path):

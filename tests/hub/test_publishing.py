@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import re
 import subprocess
@@ -8,6 +9,7 @@ from tests.support.hubs import NAME, all_bytes, chat
 from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tests.support.servers import simulated_engine
+from tests.support.tools import missing
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.keys import load_keys
 from tracetap_capture.prefix import PrefixHasher
@@ -132,6 +134,8 @@ def test_a_planted_guess_matches_nothing_of_another_user(hub):
 
 @pytest.mark.full
 def test_the_name_model_rescans_the_text(hub):
+    if not importlib.util.find_spec("natasha"):
+        missing("The names extra", "names")
     text = "Yesterday Margaret Thompson walked home." + FILLER
     hub.add([captured(0, text), captured(1, text, user="eve")])
     assert b"Thompson" in all_bytes(hub.root)
@@ -149,7 +153,7 @@ def test_the_public_tier_takes_open_traces_and_synthetic_flows(hub, tmp_path):
     hub.add(
         [chat(0, "USERTEXT", origin="synthetic", model="<script>alert(1)</script>![x](y)")], name=synthetic
     )
-    publish(hub, "public")
+    assert all_bytes(publish(hub, "public")) == all_bytes(publish(hub, "public"))
     out = publish(hub, "public", name=synthetic)
     assert [record["completion"]["usage"]["prompt_tokens"] for record in read(out / NAME)] == [40, 20]
     assert len(list(read(synthetic, out))) == 1

@@ -10,6 +10,7 @@ from tracetap_capture.errors import TracetapError
 if TYPE_CHECKING:
     from datetime import tzinfo
 
+# Not the one in `setting_flags`, whose imports would take half of a query's time.
 ConfigFlag = Annotated[
     Path | None,
     typer.Option(
@@ -101,7 +102,8 @@ def add(
     """Clean captures or a public trace into a dataset."""
     from tracetap_capture.settings import load_section
     from tracetap_hub import card_page
-    from tracetap_hub.add import AddOptions, add
+    from tracetap_hub.adding import add
+    from tracetap_hub.adding.options import AddOptions
     from tracetap_hub.cleaning.cleaner import CleaningSettings
     from tracetap_hub.cleaning.filters import parse_thresholds
     from tracetap_hub.folder import HubFolder

@@ -20,7 +20,7 @@ from tracetap_hub.inputs import Line, Part
 from tracetap_hub.sorting import sort_lines
 
 BATCH_LINES, BATCH_BYTES = 500, 2 * 2**20
-BATCHES_BEFORE_WORKERS = 40  # A small input is done before workers would have started.
+BATCHES_BEFORE_WORKERS = 20  # A small input is done before workers would have started.
 MAX_WORKERS = 4  # Past this, the one process that sorts and writes is the limit.
 SPARK_PARTITION_BYTES = 32 * 2**20  # The driver holds one partition at a time.
 

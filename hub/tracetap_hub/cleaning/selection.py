@@ -85,7 +85,7 @@ class Selection:
             if line.startswith(NOTICE):
                 self._take_notice(json.loads(line[len(NOTICE) :]))
                 continue
-            key, listed, body = line.split(b"\t")
+            key, listed, body = line.split(b"\t", 2)
             if key == previous:
                 self.counts["left out: duplicate"] += 1
                 continue

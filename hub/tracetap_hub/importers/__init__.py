@@ -119,7 +119,9 @@ def recognise(path: Path, options: ImportOptions) -> Format:
         if found := _fitting(row.keys()):
             return found
         keys = keys or row.keys()
-    seen = f" (its columns: {', '.join(sorted(keys)[:12])})" if keys else ""
+    if not keys:
+        raise TracetapError(f"{path} holds no rows of CSV, JSON or Parquet.")
+    seen = f" (its columns: {', '.join(sorted(keys)[:12])})"
     raise TracetapError(
         f"{path} is in no known format{seen}. Give it to tracetap hub add with "
         "--map timestamp=COLUMN --map prompt_tokens=COLUMN --map completion_tokens=COLUMN"

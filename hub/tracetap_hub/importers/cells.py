@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from datetime import datetime
@@ -15,8 +16,9 @@ from tracetap_capture.record import Record
 
 MAX_COUNT = 2**31 - 1
 _BLANKS = frozenset({"", "-", "null", "none", "nan", "na", "n/a", "#n/a"})
-_SPACING = str.maketrans({" ": None, "\u00a0": None, "\u202f": None, "'": None, "’": None, "−": "-"})
+_SPACING = str.maketrans({" ": None, "'": None, "’": None, "−": "-"})
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+_DECIMAL = re.compile(r"\d+([,.])\d+")
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
 
 
@@ -37,10 +39,10 @@ def column_key(name: str) -> str:
 class Row:
     """A row that could not be parsed holds its `fault`, and raises it when a cell is asked for."""
 
-    __slots__ = ("_cells", "_fault", "_given", "_separator", "line")
+    __slots__ = ("_cells", "_decimal_mark", "_fault", "_given", "line")
 
-    def __init__(self, line: int, given: Mapping[str, Any] | BadRow, separator: str = ",") -> None:
-        self.line, self._separator = line, separator
+    def __init__(self, line: int, given: Mapping[str, Any] | BadRow, decimal_mark: str | None = ".") -> None:
+        self.line, self._decimal_mark = line, decimal_mark
         self._fault = given if isinstance(given, BadRow) else None
         self._given: Mapping[str, Any] = {} if isinstance(given, BadRow) else given
         self._cells = {column_key(name): value for name, value in self._given.items()}
@@ -103,20 +105,33 @@ class Row:
         """The number without grouping, and with a point for its decimal mark."""
         if text.isdecimal():
             return text
-        text = text.translate(_SPACING)
+        text = unicodedata.normalize("NFKC", text).translate(_SPACING)
         if "," in text and "." in text:
             return text.replace(min(",.", key=text.rindex), "").replace(",", ".")
         mark = "," if "," in text else "."
         if not _GROUPED[mark].fullmatch(text):
             return text.replace(",", ".")
-        # 1,234 or 1.234. Spreadsheets that separate cells with commas have no decimal comma.
-        if text.count(mark) > 1 or (mark == "," and self._separator == ","):
+        # 1,234 or 1.234: the file's decimal mark decides, and a count has no decimals but zeros.
+        if text.count(mark) > 1 or self._decimal_mark not in (None, mark):
             return text.replace(mark, "")
         if whole and not text.endswith(".000"):
             return text.replace(mark, "")
-        if not whole and mark == ".":
-            return text
+        if not whole and self._decimal_mark:
+            return text.replace(",", ".")
         raise BadRow(f"{name} is {quote(text)}, which is ambiguous: save it without thousands separators")
+
+
+def decimal_mark(lines: list[str], separator: str) -> str | None:
+    """As a CSV's first lines show it, by numbers such as 2,5 that can be read in only one way."""
+    if separator == ",":
+        return "."
+    cells = (cell.strip('" \r\n') for line in lines for cell in line.split(separator))
+    marks = {
+        found[1]
+        for cell in cells
+        if (found := _DECIMAL.fullmatch(cell)) and not _GROUPED[found[1]].fullmatch(cell)
+    }
+    return marks.pop() if len(marks) == 1 else None
 
 
 class DateReader:

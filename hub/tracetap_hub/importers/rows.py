@@ -17,7 +17,7 @@ import zstandard
 
 from tracetap_capture.errors import TracetapError, require_extra
 from tracetap_exporters.jsonl import MAX_LINE_BYTES, Inflater, read_lines
-from tracetap_hub.importers.cells import BadRow, Row, column_key
+from tracetap_hub.importers.cells import BadRow, Row, column_key, decimal_mark
 
 MAX_TITLE_LINES = 50
 PARQUET_BATCH_ROWS = 256
@@ -71,8 +71,11 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
 def is_json_lines(file: io.BufferedReader) -> bool:
     """Whether each line holds one object. The first line may be damaged, or longer than we can see."""
     first, *rest = _start(file).split(b"\n", 2)
-    is_whole = not rest or first.rstrip().endswith(b"}") or rest[0].startswith(b'{"')
-    return first.startswith(b"{") and is_whole and b"\r" not in first.rstrip()
+    if rest and rest[0].startswith(b'{"'):
+        return not first.startswith(b"[")
+    return (
+        first.startswith(b"{") and (not rest or first.rstrip().endswith(b"}")) and b"\r" not in first.rstrip()
+    )
 
 
 def json_lines(file: io.BufferedReader, path: Path) -> Iterator[tuple[int, bytes]]:
@@ -138,7 +141,7 @@ def _csv_rows(text: IO[str], path: Path, is_header: IsHeader) -> Iterator[Row]:
     reader = csv.reader(
         chain(opening[skipped:], lines), delimiter=separator, skipinitialspace=True, strict=True
     )
-    line = skipped + 1
+    line, mark = skipped + 1, decimal_mark(opening[skipped:], separator)
     try:
         header = next(reader)
         keys = [column_key(name) for name in header]
@@ -149,7 +152,7 @@ def _csv_rows(text: IO[str], path: Path, is_header: IsHeader) -> Iterator[Row]:
             if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
                 yield Row(line, BadRow(f"has {len(cells)} cells, but the header has {len(header)}"))
             elif "".join(cells).strip() and cells != header:  # Files that were joined repeat the header.
-                yield Row(line, dict(zip(header, cells, strict=False)), separator)
+                yield Row(line, dict(zip(header, cells, strict=False)), mark)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise TracetapError(f"{path}, line {line}: not CSV ({error}). Is a quote left open?") from None

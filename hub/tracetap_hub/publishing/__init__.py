@@ -89,8 +89,7 @@ def _scrubbing_notes(tier: Tier, had_text: bool, keeps_text: bool) -> str:
 
 def _counted(records: Iterator[Record], card: Card, progress: Progress) -> Iterator[Record]:
     for done, record in enumerate(records):
-        if done % 100 == 0:
-            progress("Publishing", done, card.request_count)
+        progress("Publishing", done, card.request_count)
         yield record
 
 
