@@ -10,11 +10,12 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
+from tracetap_lab.calibrate.descent import Unknown, descend
 from tracetap_lab.calibrate.observed import Observed
 from tracetap_lab.calibrate.regression import Equations, Load, cost_of
 from tracetap_lab.profile import Profile
+from tracetap_lab.scheduler.cost import attention_pairs
 from tracetap_lab.simulate.cluster import Cluster, Floats, largest_tokens, play
 from tracetap_lab.simulate.summary import Mask
 
@@ -25,8 +26,6 @@ CLEARLY_BETTER = 0.9  # A limit is believed only if it lowers the misfit to this
 OUTLIER = 0.1  # A request that is missed by more than this counts less and less.
 MEASURES = ("ttft_ms", "tpot_ms", "e2e_ms")  # whose means must match
 MEANS_WEIGHT = 4.0
-PROBES = (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01, 0.005, 0.002)
-REACH = 5  # One round moves at most this many probes far.
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +41,7 @@ def fit_replica(seen: Observed, train: Mask, known: Known) -> Profile:
     equations = load.equations(known.limits.get("token_budget", DEFAULT_BUDGET)).of(train[seen.is_timed])
     window = _busiest_stretch(seen, train)
     trial = _Trial(seen.only(window), train[window], equations)
-    # The shortest waits before scheduling met no queue.
-    overhead_ms = (
-        1000 * known.has_overhead * float(np.quantile((seen.scheduled_s - seen.arrival_s)[train], 0.05))
-    )
+    overhead_ms = _overhead_ms(load, train[seen.is_timed]) if known.has_overhead else 0
     profile = Profile(cost=equations.solve(), token_budget=DEFAULT_BUDGET, overhead_ms=overhead_ms)
     capacities = _capacities(load, train[seen.is_timed], largest)
     profile = _polish(trial, _choose(trial, profile.but(**known.limits), capacities, known), known, largest)
@@ -61,6 +57,7 @@ class _Trial:
     def __init__(self, seen: Observed, train: Mask, equations: Equations) -> None:
         self._seen, self._train = seen, train
         self.equations = equations
+        self.mean_prefill_tokens = round((seen.prompt_tokens - seen.cached_tokens).mean())
 
     def misses(self, profile: Profile) -> Floats:
         """Relative errors, scaled so that each kind weighs alike: their squares add up to the misfit."""
@@ -102,6 +99,15 @@ def _busiest_stretch(seen: Observed, train: Mask) -> Mask:
     return (indices >= begin) & (indices < start + SIMULATED_REQUESTS)
 
 
+def _overhead_ms(load: Load, train: Mask) -> float:
+    """The wait before scheduling, of the requests that found the engine emptiest and so met no queue."""
+    running, _ = load.at_admission()
+    waits_s = (load.seen.scheduled_s - load.seen.arrival_s)[train]
+    emptiest = running[train] == running[train].min()
+    # With one slot, every request runs alone.
+    return round(1000 * float(min(np.median(waits_s[emptiest]), np.quantile(waits_s, 0.1))), 3)
+
+
 def _capacities(load: Load, train: Mask, largest: int) -> dict[str, list[int | None]]:
     """The defaults first. A request that had to queue was admitted just when the engine had room again."""
     seen = load.seen
@@ -133,44 +139,22 @@ def _choose(trial: _Trial, profile: Profile, options: dict[str, list[int | None]
 
 
 def _polish(trial: _Trial, profile: Profile, known: Known, largest: int) -> Profile:
-    """Gauss-Newton with ever finer probes: admissions are discrete, so only a coarse one shows the slope."""
     terms, took_ms = trial.equations.terms, trial.equations.took_ms
-    # Each unknown is counted in a unit that is a natural size for it; 0 holds it still.
-    cost_units = took_ms.sum() / np.maximum(terms.sum(axis=0), 1) * terms.any(axis=0)
-    # Prefill is a small share of all time, but the whole of an idle engine's TTFT.
-    cost_units[1:3] = np.minimum(cost_units[1:3], profile.cost.prefill_s(1000) * np.array([2, 0.004]))
-    step_ms = float(np.median(took_ms / terms[:, 0]))
+    # One unit of a coefficient explains all the time there was, or two mean prefills if that is less:
+    # prefill is a small share of all time, but the whole of an idle engine's TTFT.
+    units = took_ms.sum() / np.maximum(terms.sum(axis=0), 1) * terms.any(axis=0)
+    tokens = trial.mean_prefill_tokens
+    in_a_prefill = np.array([1, tokens, attention_pairs(0, tokens), 0, 0])
+    units = np.minimum(units, 2000 * profile.cost.prefill_s(tokens) / np.maximum(in_a_prefill, 1e-9))
     kv_tokens = 0 if "kv_tokens" in known.limits else profile.kv_tokens or 0
-    units = np.array([*cost_units, 4, 4 * step_ms * known.has_overhead, kv_tokens])
-    lowest, highest = (
-        np.array([0] * 7 + [largest * bool(kv_tokens)]),
-        np.array([np.inf] * 5 + [1, np.inf, np.inf]),
-    )
+    unknowns = [
+        *map(Unknown, astuple(profile.cost), units),
+        Unknown(profile.lag_steps, 4, highest=1),
+        Unknown(kv_tokens, kv_tokens, lowest=min(largest, kv_tokens)),
+    ]
 
     def with_values(values: Floats) -> Profile:
-        lag_steps, overhead_ms, memory = (round(float(value), 3) for value in values[5:])
-        changes = {"lag_steps": lag_steps, "overhead_ms": overhead_ms, "kv_tokens": round(memory) or None}
-        return profile.but(cost=cost_of(values[:5]), **changes)
+        lag_steps, memory = round(float(values[-2]), 3), round(values[-1])
+        return profile.but(cost=cost_of(values[:-2]), lag_steps=lag_steps, kv_tokens=memory or None)
 
-    def moved(move: Floats) -> Floats:
-        return np.clip(values + move * units, lowest, highest)
-
-    values = np.array([*astuple(profile.cost), profile.lag_steps, profile.overhead_ms, kv_tokens])
-    free = np.flatnonzero(units)
-    axes = np.eye(len(units))[free]
-    for probe in PROBES:
-        ends = [(moved(probe * axis), moved(-probe * axis)) for axis in axes]
-        slopes = [
-            (trial.misses(with_values(up)) - trial.misses(with_values(down))) * units[i] / (up - down)[i]
-            for i, (up, down) in zip(free, ends, strict=True)
-        ]
-        bounds = [
-            ((edge - values)[free] / units[free]).clip(-REACH * probe, REACH * probe)
-            for edge in (lowest, highest)
-        ]
-        move = lsq_linear(np.transpose(slopes), -trial.misses(with_values(values)), bounds, "bvls").x @ axes
-        values = min(
-            (moved(move * share) for share in (0, 1, 0.5, 0.2)),
-            key=lambda one: trial.misfit(with_values(one)),
-        )
-    return with_values(values)
+    return with_values(descend(lambda values: trial.misses(with_values(values)), unknowns))

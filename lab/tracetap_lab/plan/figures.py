@@ -1,12 +1,14 @@
 """A plan's plots, against the axis that the user chose."""
 
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from tracetap_capture.errors import TracetapError
 from tracetap_hub.figures import Figure, Mark, Series
 from tracetap_lab.plan.study import Plan, Study
-from tracetap_lab.plan.sweep import Load, baseline, find_turn
+from tracetap_lab.plan.sweep import Load, Turn, baseline, find_turn
 from tracetap_lab.reports import percent
 
 type Axis = tuple[str, Callable[[Load], float]]
@@ -32,101 +34,75 @@ def short_name(study: Study) -> str:
 
 
 def plan_figures(plan: Plan, axis: Axis) -> Iterator[Figure]:
-    base = baseline(plan.sizes)
-    x_label, place = axis[0].format(base), axis[1]
-    labels = {
-        number: f"TP{number}" + (" (extrapolated)" if size.derived_from else "")
-        for number, size in plan.sizes.items()
-    }
-    lanes = {number: float(lane) for lane, number in enumerate(plan.sizes)}
-    best, gains, marks = [], [], []
-    for colour, study in enumerate(plan.studies):
-        name, x = short_name(study), [place(load) for load in study.loads]
-        best.append(
-            Series(
-                f"{name}, simulator", x, [lanes.get(load.best or 0) for load in study.loads], colour=colour
-            )
-        )
-        by_model = [lanes.get(load.model_best or 0) for load in study.loads]
-        best.append(Series(f"{name}, queueing model", x, by_model, dashed=True, colour=colour))
-        gains += [
-            Series(
-                f"{name}, {labels[size]}",
-                x,
-                [percent(load.gain(size)) for load in study.loads],
-                dashed=colour > 0,
-                colour=int(lanes[size]),
-            )
-            for size in plan.sizes
-            if size != base
-        ]
-        if turn := find_turn(study.loads):
-            marks.append(
-                Mark(f"turn of {name}", x=(place(turn.before or turn.after) * place(turn.after)) ** 0.5)
-            )
-    ticks = [(lanes[size], label) for size, label in labels.items()]
-    title = f"The best size for {plan.question.gpus} GPUs"
-    yield Figure(
-        "best-size",
-        "lines",
-        title,
-        x_label,
-        "lowest p95 TTFT",
-        best,
-        log_x=True,
-        wide=True,
-        marks=marks,
-        y_ticks=ticks,
-    )
-    title, caption = f"SLO-goodput over TP{base}", f"SLO: {plan.question.slo}."
-    yield Figure(
-        "goodput-gain",
-        "lines",
-        title,
-        x_label,
-        "gain (%)",
-        gains,
-        caption,
-        log_x=True,
-        wide=True,
-        marks=marks,
-    )
-    for number, study in enumerate(plan.studies, 1):
-        yield _ttft_figure(number, study, labels, (x_label, place))
+    plots = _Plots(plan, axis)
+    yield plots.best_size()
+    yield plots.goodput_gain()
+    yield from (plots.ttft(number, study) for number, study in enumerate(plan.studies, 1))
 
 
-def _ttft_figure(number: int, study: Study, labels: dict[int, str], axis: Axis) -> Figure:
-    x_label, place = axis
-    x, series = [place(load) for load in study.loads], []
-    for colour, (size, label) in enumerate(labels.items()):
-        points = [load.sizes[size] for load in study.loads]
-        series.append(Series(label, x, [point.ttft_p95_ms for point in points], colour=colour))
-        series.append(
-            Series(
-                f"TP{size}, model",
-                x,
-                [point.model_ttft_p95_ms for point in points],
-                dashed=True,
-                colour=colour,
-            )
+class _Plots:
+    def __init__(self, plan: Plan, axis: Axis) -> None:
+        self._plan, self._base, self._place = plan, baseline(plan.sizes), axis[1]
+        self._figure = partial(
+            Figure, kind="lines", x_label=axis[0].format(self._base), log_x=True, wide=True
         )
-    turn = find_turn(study.loads)
-    marks = (
-        [Mark(f"turn to TP{turn.size}", x=(place(turn.before or turn.after) * place(turn.after)) ** 0.5)]
-        if turn
-        else []
-    )
-    title, caption = f"p95 TTFT of {short_name(study)}", "A line ends where its size is overloaded."
-    return Figure(
-        f"ttft-{number}",
-        "lines",
-        title,
-        x_label,
-        "p95 TTFT (ms)",
-        series,
-        caption,
-        log_x=True,
-        log_y=True,
-        wide=True,
-        marks=marks,
-    )
+        self._lanes: dict[int | None, int] = {size: lane for lane, size in enumerate(plan.sizes)}
+        self._labels = {
+            number: f"TP{number}" + " (extrapolated)" * bool(size.derived_from)
+            for number, size in plan.sizes.items()
+        }
+
+    def best_size(self) -> Figure:
+        series, marks = [], []
+        for colour, study in enumerate(self._plan.studies):
+            name, x = short_name(study), self._x(study)
+            simulated = [self._lanes.get(load.best) for load in study.loads]
+            modelled = [self._lanes.get(load.model_best) for load in study.loads]
+            series.append(Series(f"{name}, simulator", x, simulated, colour=colour))
+            series.append(Series(f"{name}, queueing model", x, modelled, dashed=True, colour=colour))
+            if turn := find_turn(study.loads):
+                lane = (self._lanes[(turn.before or turn.after).best] + self._lanes[turn.size]) / 2
+                marks.append(Mark(f"turn of {name}", self._at(turn), lane))
+        ticks = [(self._lanes[size], label) for size, label in self._labels.items()]
+        title = f"The best size for {self._plan.question.gpus} GPUs"
+        return self._figure(
+            "best-size", title=title, y_label="lowest p95 TTFT", series=series, marks=marks, y_ticks=ticks
+        )
+
+    def goodput_gain(self) -> Figure:
+        series, marks = [], []
+        for number, study in enumerate(self._plan.studies):
+            name, x = short_name(study), self._x(study)
+            for size, label in self._labels.items():
+                if size != self._base:
+                    gains = [percent(load.gain(size)) for load in study.loads]
+                    series.append(
+                        Series(f"{name}, {label}", x, gains, dashed=number > 0, colour=self._lanes[size])
+                    )
+            if turn := find_turn(study.loads):
+                marks.append(Mark(f"turn of {name}", self._at(turn)))
+        title = f"SLO-goodput over TP{self._base} ({self._plan.question.slo})"
+        return self._figure("goodput-gain", title=title, y_label="gain (%)", series=series, marks=marks)
+
+    def ttft(self, number: int, study: Study) -> Figure:
+        x, series, turn = self._x(study), [], find_turn(study.loads)
+        for size, label in self._labels.items():
+            points, colour = [load.sizes[size] for load in study.loads], self._lanes[size]
+            series.append(Series(label, x, [point.ttft_p95_ms for point in points], colour=colour))
+            modelled = [point.model_ttft_p95_ms for point in points]
+            series.append(Series(f"TP{size}, model", x, modelled, dashed=True, colour=colour))
+        return self._figure(
+            f"ttft-{number}",
+            title=f"p95 TTFT of {short_name(study)}",
+            y_label="p95 TTFT (ms)",
+            series=series,
+            caption="A line ends where its size is overloaded.",
+            log_y=True,
+            marks=[Mark(f"turn to TP{turn.size}", self._at(turn))] if turn else [],
+        )
+
+    def _x(self, study: Study) -> list[float]:
+        return [self._place(load) for load in study.loads]
+
+    def _at(self, turn: Turn) -> float:
+        return math.sqrt(self._place(turn.before or turn.after) * self._place(turn.after))

@@ -23,7 +23,7 @@ def plan_report(plan: Plan, axis: Axis) -> Report:
         }
     return Report(
         title=f"Tensor parallelism on {question.gpus} GPUs",
-        subtitle=f"The best size has the lowest p95 TTFT. A turn is to below TP{baseline(plan.sizes)}.",
+        subtitle="The best size is the one with the lowest p95 TTFT.",
         headline=headline,
         notes=[*plan.notes, *_extrapolation_notes(plan)],
         tables=[table for study in plan.studies for table in _tables(plan, study, axis) if table.rows],

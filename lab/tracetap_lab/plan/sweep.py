@@ -62,7 +62,7 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """Between these two loads, a size smaller than the baseline takes the lead and keeps it."""
+    """Between these two loads, a smaller size takes the lead and keeps it."""
 
     before: Load | None
     after: Load
@@ -80,11 +80,14 @@ def baseline(sizes: Mapping[int, object]) -> int:
 
 
 def find_turn(loads: Sequence[Load], *, by_model: bool = False) -> Turn | None:
+    """Where the best size falls below the baseline for good. Failing that, below the largest size."""
     ranked = [(load, best) for load in loads if (best := load.model_best if by_model else load.best)]
-    streaks = [list(run) for _, run in groupby(ranked, lambda entry: entry[1] < baseline(entry[0].sizes))]
-    if not streaks or streaks[-1][0][1] >= baseline(loads[0].sizes):
+    sizes = loads[0].sizes
+    if not ranked or ranked[-1][1] == max(sizes):
         return None
-    return Turn(streaks[-2][-1][0] if len(streaks) > 1 else None, *streaks[-1][0])
+    limit = baseline(sizes) if ranked[-1][1] < baseline(sizes) else max(sizes)
+    *earlier, last = (list(run) for _, run in groupby(ranked, lambda entry: entry[1] < limit))
+    return Turn(earlier[-1][-1][0] if earlier else None, *last[0])
 
 
 class Sweep:
