@@ -16,8 +16,8 @@ OPEN = SEALED + ".open"
 MANIFEST = ".manifest.json"
 
 # Each turn of a conversation repeats the turns before it, far back in the file, so a segment is one
-# frame with a long window. Decoders accept up to 2**27 by default.
-WINDOW_LOG = 23
+# frame with a long window. It costs the writer and each reader up to 32 MiB; decoders accept 128 by default.
+WINDOW_LOG = 25
 # An empty last block. It ends a frame after any flush, even one whose compressor is gone.
 END_OF_FRAME = b"\x01\x00\x00"
 
