@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import hyperscan
@@ -40,82 +41,74 @@ def _database() -> hyperscan.Database:
     return database
 
 
-class _Scan:
-    """Where the triggers end in one text."""
+type _Hits = list[tuple[int, int]]
+"""The byte at which a trigger ended, and the trigger's number."""
 
-    def __init__(self, text: str, scratch: hyperscan.Scratch, until: int | None = None) -> None:
-        self.text, self._until = text, until
-        self.hits: dict[int, list[int]] = {}  # Byte offsets, by the number of the trigger.
-        # A lone surrogate becomes one question mark: Hyperscan needs valid UTF-8.
-        self._data = b"\n%b\n" % text.encode(errors="replace")
-        try:  # noqa: SIM105 - `suppress` would cost as much as the scan of a short text
-            _database().scan(self._data, self._note, scratch=scratch)
-        except hyperscan.ScanTerminated:
-            pass
 
-    def _note(self, number: int, _start: int, end: int, _flags: int, _context: Any) -> bool:
-        self.hits.setdefault(number, []).append(end)
-        return number == self._until
+def _note(number: int, _start: int, end: int, _flags: int, hits: Any) -> None:
+    hits.append((end, number))
 
-    def spans(self) -> list[Span]:
-        found = []
-        for number in sorted(self.hits):
-            if number >= len(RULES):
-                break
-            find, read_to = RULES[number].find, 0
-            for at in self._in_characters(self.hits[number]):
-                if at > read_to:
-                    for span in find(self.text, at):
-                        read_to = max(read_to, span.end)
-                        if span.kind != CLEAN:
-                            found.append(span)
-        return found
 
-    def _in_characters(self, ends: list[int]) -> list[int]:
-        size = len(self.text)
-        if self.text.isascii():
-            return [end - 1 if end <= size else size for end in ends]
-        places, counted, at = [], 1, 0
-        for end in ends:
-            at += len(self._data[counted:end].translate(None, _CONTINUATION_BYTES))
-            places.append(min(at, size))
-            counted = end
-        return places
+def _note_until_escape(number: int, _start: int, end: int, _flags: int, hits: Any) -> bool:
+    hits.append((end, number))
+    return number == _ESCAPES
 
 
 class Scanner:
     """Finds what the built-in rules and any further searches would remove. For one thread at a time."""
 
     def __init__(self, searches: Sequence[Search]) -> None:
-        self._searches = searches
-        self._scratch = hyperscan.Scratch(_database())
+        self._searches, self._database = searches, _database()
+        self._scratch = hyperscan.Scratch(self._database)
 
     def find(self, text: str, known: Values, learned: Values) -> list[Span]:
         """Spans in no order, which may overlap each other but never a placeholder.
 
         Repetitions of `known` values are among them, and of those that this call adds to `learned`.
         """
-        scan = _Scan(with_plain_spaces(text), self._scratch, until=_ESCAPES)
-        view = unescaped(scan.text) if _ESCAPES in scan.hits else None
-        if view:
-            scan = _Scan(view.text, self._scratch)
-        spans = self._spans(scan)
-        if _WEB_ESCAPES in scan.hits:
+        text, view = with_plain_spaces(text), None
+        try:
+            spans, has_web_escapes = self._search(text, _note_until_escape)
+        except hyperscan.ScanTerminated:
+            view = unescaped(text)
+            spans, has_web_escapes = self._search(text := view.text, _note)
+        if has_web_escapes:
             # As well as the text itself, not in its place: a decoded space or & would end a password early.
-            web = web_unescaped(scan.text)
-            spans += map(web.in_source, self._spans(_Scan(web.text, self._scratch)))
+            web = web_unescaped(text)
+            spans += map(web.in_source, self._search(web.text, _note)[0])
         if spans or known:
-            learn(learned, scan.text, spans)
-            spans += find_repeats(known | learned, scan.text)
+            learn(learned, text, spans)
+            spans += find_repeats(known | learned, text)
         if not view:
             return spans
-        return [view.in_source(piece) for span in spans for piece in _outside_masks(span, view.text)]
+        return [view.in_source(piece) for span in set(spans) for piece in _outside_masks(span, text)]
 
-    def _spans(self, scan: _Scan) -> list[Span]:
-        spans = scan.spans()
+    def _search(self, text: str, note: Callable[..., bool | None]) -> tuple[list[Span], bool]:
+        # A lone surrogate becomes one question mark: Hyperscan needs valid UTF-8.
+        data = b"\n%b\n" % text.encode(errors="replace")
+        hits: _Hits = []
+        self._database.scan(data, note, context=hits, scratch=self._scratch)
+        spans = _follow(text, data, hits) if hits else []
         for search in self._searches:
-            spans += search(scan.text)
-        return spans
+            spans += search(text)
+        return spans, _WEB_ESCAPES in map(itemgetter(1), hits)
+
+
+def _follow(text: str, data: bytes, hits: _Hits) -> list[Span]:
+    """Call each rule's finder where its trigger ended."""
+    spans, size, is_ascii = [], len(text), text.isascii()
+    read_to: dict[int, int] = {}
+    counted, at = 1, 0
+    for end, number in sorted(hits):
+        at += end - counted if is_ascii else len(data[counted:end].translate(None, _CONTINUATION_BYTES))
+        counted = end
+        # A trigger may read one character past its value.
+        if number < _ESCAPES and at > read_to.get(number, -1) + 1:
+            for span in RULES[number].find(text, at if at < size else size):
+                read_to[number] = max(span.end, read_to.get(number, 0))
+                if span.kind != CLEAN:
+                    spans.append(span)
+    return spans
 
 
 def _outside_masks(span: Span, text: str) -> Iterator[Span]:

@@ -24,7 +24,7 @@ from tracetap_capture.settings.scrub import ScrubSettings
 # why scrubbing twice changes nothing. Two passes are the rule; a text that outlasts these is dropped whole.
 MAX_PASSES = 8
 DIGEST_BYTES = hashlib.blake2b.MAX_DIGEST_SIZE
-SURROUNDINGS = 256  # Characters. No cue reaches this far.
+SURROUNDINGS = 192  # Characters. No cue reaches this far.
 
 _NUMBER_KINDS = frozenset({"phone", "card", "iban", "account", "id", "passport"})
 _SEPARATOR = re.compile(r"[\W_]")
@@ -109,18 +109,23 @@ class Scrubber:
 
     def _is_settled(self, text: str, places: list[int]) -> bool:
         """Only near a new placeholder can a rule see anything new, so a long text is not read again."""
-        if not places:
-            return True
-        if len(text) < 4 * SURROUNDINGS * len(places) or "\\u" in text:  # Escapes stretch a cue's reach.
-            return False
-        surroundings = (text[max(0, at - SURROUNDINGS) : at + SURROUNDINGS] for at in places)
-        return not self._scanner.find("\n".join(surroundings), {}, {})
+        pieces: list[str] = []
+        end = 0
+        for at in places:
+            is_apart = at - SURROUNDINGS > end
+            pieces += "\n" * is_apart, text[max(end, at - SURROUNDINGS) : (end := at + SURROUNDINGS)]
+        near = "".join(pieces)
+        # Escapes stretch a cue's reach.
+        return not places or (
+            2 * len(near) < len(text) and "\\u" not in near and not self._scanner.find(near, {}, {})
+        )
 
     def _replace(
         self, text: str, spans: list[Span], stays_json: bool, counts: dict[str, int]
     ) -> tuple[str, list[int]]:
         """The new text, and where in it the new placeholders are."""
-        pieces, places, done, length = [], [], 0, 0
+        pieces: list[str] = []
+        places, done, length = [], 0, 0
         for span, quote in fitted(text, spans) if stays_json else ((span, False) for span in spans):
             placeholder = self._placeholder(span.kind, text[span.start : span.end])
             pieces += text[done : span.start], f'"{placeholder}"' if quote else placeholder

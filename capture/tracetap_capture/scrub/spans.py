@@ -85,10 +85,10 @@ def any_of(words: str) -> str:
 def merged(spans: Iterable[Span]) -> list[Span]:
     """In order, with overlapping spans joined under the kind of the longer, or of the one with a shape."""
     result: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end, span.cued)):
-        if result and span.start < (last := result[-1]).end:
-            longer = span if span.end - span.start > last.end - last.start else last
-            result[-1] = longer._replace(start=last.start, end=max(last.end, span.end))
-        else:
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, span.cued, span.kind)):
+        if not result or span.start >= (last := result[-1]).end:
             result.append(span)
+        elif span.end > last.end:
+            longer = span if span.end - span.start > last.end - last.start else last
+            result[-1] = longer._replace(start=last.start, end=span.end)
     return result

@@ -1,7 +1,6 @@
 """Seeing through spellings that hide a value: escapes, full-width forms, invisible characters."""
 
 import html
-import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable
@@ -32,6 +31,7 @@ _ESCAPE = re.compile(
     r"""\\\\*+(?:u[dD][89abAB][0-9a-fA-F]{2}\\+u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[nrt"'/])?|"""
     + "|".join([PLACEHOLDER.pattern, *_INVISIBLE])
 )
+_LETTER_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "": "\\"}
 _WEB_ESCAPE = re.compile(
     r"(?i)%(?:25)?[0-7][0-9a-f]|%[cd][0-9a-f]%[89ab][0-9a-f]|%e[0-9a-f](?:%[89ab][0-9a-f]){2}"
     r"|&(?:#[0-9]{2,5}|#x[0-9a-f]{2,4}|commat|period|nbsp|quot|apos|amp|lt|gt);"
@@ -48,17 +48,23 @@ class View:
         self._ends = [0]  # In the view, after each escape,
         self._lost = [0]  # and how many characters shorter than the source it is from there on.
 
+        lost = 0
+
         def replace(found: re.Match[str]) -> str:
-            decoded = decode(found[0])
-            self._lost.append(self._lost[-1] + len(found[0]) - len(decoded))
-            self._ends.append(found.end() - self._lost[-1])
+            nonlocal lost
+            decoded = decode(escaped := found[0])
+            lost += len(escaped) - len(decoded)
+            self._lost.append(lost)
+            self._ends.append(found.end() - lost)
             return decoded
 
         self.text = fold(escape.sub(replace, source))
 
     def in_source(self, span: Span) -> Span:
-        start, end = (at + self._lost[bisect_right(self._ends, at) - 1] for at in span[:2])
-        return Span(start, end, span.kind, span.cued)
+        return Span(self._source_offset(span.start), self._source_offset(span.end), span.kind, span.cued)
+
+    def _source_offset(self, at: int) -> int:
+        return at + self._lost[bisect_right(self._ends, at) - 1]
 
 
 def unescaped(text: str) -> View:
@@ -85,9 +91,11 @@ def _decode_escape(escape: str) -> str:
     if escape[0] != "\\":
         return MASK if escape[0] == "<" else ""
     letters = escape.lstrip("\\")
-    if letters[:1] == "u":
-        return str(json.loads('"' + letters.replace("\\", "").replace("u", "\\u") + '"'))
-    return {"n": "\n", "r": "\r", "t": "\t", "": "\\"}.get(letters, letters)
+    if letters[:1] != "u":
+        return _LETTER_ESCAPES.get(letters, letters)
+    if len(letters) == len("u0000"):
+        return chr(int(letters[1:], 16))
+    return bytes.fromhex(letters[1:5] + letters[-4:]).decode("utf-16-be")
 
 
 def _decode_web_escape(escape: str) -> str:

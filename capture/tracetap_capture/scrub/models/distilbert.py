@@ -58,8 +58,7 @@ class TokenClassifier:
 
 def _gelu(x: Matrix) -> Matrix:
     """By the usual approximation with tanh, since NumPy has no erf."""
-    result: Matrix = 0.5 * x * (1 + np.tanh(0.7978845608 * x * (1 + 0.044715 * x * x)))
-    return result
+    return np.asarray(0.5 * x * (1 + np.tanh(0.7978845608 * x * (1 + 0.044715 * x * x))), np.float32)
 
 
 def _softmax(x: Matrix) -> Matrix:

@@ -2,6 +2,7 @@
 
 from tracetap_capture.scrub.rules import (
     addresses,
+    assignments,
     emails,
     ips,
     lettered_numbers,
@@ -15,5 +16,5 @@ from tracetap_capture.scrub.rules import (
     vendor_keys,
 )
 
-_FILES = (private_keys, vendor_keys, emails, ips, lettered_numbers, numbers, tokens, logins, passwords)
-RULES = tuple(rule for file in (*_FILES, addresses, names, tables) for rule in file.RULES)
+_FILES = (private_keys, vendor_keys, emails, ips, lettered_numbers, numbers, tokens, logins, assignments)
+RULES = tuple(rule for file in (*_FILES, passwords, addresses, names, tables) for rule in file.RULES)

@@ -12,11 +12,12 @@ _LETTER = "A-Za-z0-9À-ÖØ-öø-ɏͰ-ϿА-яЁё"
 _LOCAL_REVERSED = re.compile(rf"[{_LETTER}_+-](?:[{_LETTER}._%+'-]*[{_LETTER}_])?|[{HAN}]{{2,4}}")
 _DOMAIN = re.compile(
     rf"(?:[{_LETTER}][{_LETTER}_-]{{0,62}}\.){{1,8}}(?P<top>xn--[a-z0-9]+|[A-Za-z]{{2,24}}|[а-я]{{2,8}})"
-    r"(?![A-Za-z(])"
+    r"(?![A-Za-z])"
 )
 # `logo@2x.png` is a file and `W@x.shape` a matrix product. No top-level domain is spelled like these.
 _NOT_TOP_LEVEL = re.compile(
-    r"png|jpe?g|gif|svg|webp|css|js|ts|json|html|txt|tgz|service|socket|timer|shape|weight|bias|mT|real|imag"
+    r"png|jpe?g|gif|svg|webp|css|js|ts|json|html|txt|tgz|service|socket|timer|shape|weight|bias|mT|real"
+    r"|imag|dot|transpose|reshape|view|sum|mean"
 )
 _REMOTE_PATH = re.compile(r":[\w~/.-]*/")  # git@github.com:owner/repo
 _URL_USER = re.compile(r"://[^\s/@]*\Z")  # The password rules take scheme://user:password@host.

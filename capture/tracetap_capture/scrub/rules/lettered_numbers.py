@@ -74,8 +74,13 @@ RULES = (
     Rule(r"(?-i:[A-Z])[0-9]{3}-?[0-9]|[0-9]{2}(?-i:[A-Z]{1,2})[0-9]{2}", _find_lettered_id),
     # A Russian passport's series and number, with a word between them.
     Rule(rf"[0-9]{{2}}{_NUMBER_SIGN}[0-9]{{6}}", around(_SERIES_AND_NUMBER, "passport", 28, 2)),
+    Rule("паспорт", following(r"[^\d\n.]{0,24}(?P<value>\d{6})(?![ -]?\d)", "passport")),
     # British National Insurance numbers.
     Rule(r"[0-9]{2} [0-9]{2} [0-9]{2} [a-d]", around(r"\b[A-Z]{2} \d\d \d\d \d\d [A-D]\b", "id", 14, 2)),
+    Rule(
+        "微信号|wechat id",
+        following(r"[是为：: ]{0,3}(?:is )?(?P<value>[A-Za-z][A-Za-z_-]{1,18}\d[A-Za-z0-9_-]{0,18})", "id"),
+    ),
     Rule(r"cv[vc]2?|security code|安全码", following(_SECURITY_CODE, "card")),
     Rule(rf"{_DIGIT_WORD}[ -]{_DIGIT_WORD}[ ,-]", around(_SPELLED, "passage", 120, 200, _is_not_counting)),
     Rule(f"{_HAN_DIGIT}{{5}}", around(_SPELLED_IN_HAN, "passage", 12, 48, _is_not_counting)),

@@ -58,6 +58,7 @@ _PLACES = (
         r"""["']?(?:\w{1,32}:)?(?P<value>[^\s"']{3,128})["']? ?\| ?""" + _READS_A_PASSWORD,
         _is_given,
     ),
+    (r"net user ", rf"\w{{1,32}} {_ARGUMENT}", is_password_like),
     (r"sqlplus ", r"\w{1,32}/(?P<value>[^\s@]{3,64})", _is_literal),
     (r"ConvertTo-SecureString (?:-String )?", _QUOTED, _is_given),
     # SQL.
@@ -73,19 +74,18 @@ _PLACES = (
         rf"""(?:["'][^"'\n]{{1,160}}["'], ?){{2}}{_QUOTED}""",
         _is_given,
     ),
-    (
-        r"authorization[\"']?[:=] ?[\"']?(?:basic|bearer|token) ",
-        r"(?P<value>[\w+/=.~-]{8,2000})",
-        lambda v: is_password_like(v) or v.endswith("="),
-    ),
-    (r"[\s,]pass ", rf"{_LAST_WORD}(?![\w/])", _is_long_password),
+    (r"[\s,]pass ", rf"(?:is |was )?{_LAST_WORD}(?![\w/])", _is_long_password),
     (
         r"(?:log|logged|sign|signed) ?(?:in|on)",
-        rf"[^\n.]{{0,40}}? (?:with|using) {_LAST_WORD}(?![\w/])",
+        rf"[^\n.]{{0,40}}? (?:with|using|use|used|type) {_LAST_WORD}(?![\w/])",
         _is_long_password,
     ),
     # "Log in with admin / hunter2x", and the same after an email address.
-    (_LOGIN_CUES, rf"[^\n{MASK}]{{0,40}}?[\w'\"](?: ?/ ?|:){_LAST_WORD}(?![\w/])", is_password_like),
+    (
+        _LOGIN_CUES,
+        rf"[^\n{MASK}]{{0,40}}?[\w'\"](?: ?/ ?|:|(?<=admin) and |(?<=root) and ){_LAST_WORD}(?![\w/])",
+        is_password_like,
+    ),
     (r"@[a-z0-9.-]+\.[a-z]+[\"']?(?: ?/ |:)", _LAST_WORD + r"(?![\w/])", is_password_like),
 )
 

@@ -22,7 +22,7 @@ _NOT_A_NAME = any_of(
 )
 _UPPER, _LOWER = "A-ZÀ-ÖØ-ÞĀ-ŽА-ЯЁ", "a-zß-öø-ÿĀ-žа-яё"
 _WORD = (
-    rf"(?!{_NOT_A_NAME}\b)(?:Ma?c|[OD]['’])?[{_UPPER}][{_LOWER}]{{1,24}}"
+    rf"(?=[{_UPPER}])(?!{_NOT_A_NAME}\b)(?:Ma?c|[OD]['’])?[{_UPPER}][{_LOWER}]{{1,24}}"
     rf"(?:-[{_UPPER}]?[{_LOWER}]{{1,24}})?(?![{_UPPER}{_LOWER}_(])"
 )
 _MORE = rf"(?: (?:[{_UPPER}]\.? |(?:van|von|de|der|da|del|di|la|bin|al) ){{0,2}}{_WORD})"
@@ -79,8 +79,8 @@ _CUED = (
     ),
     # Greetings and signatures.
     (
-        r"(?-i:Hi|Hello|Hey|Thanks|Здравствуйте|Привет|Добрый день)[ ,]",
-        rf" ?(?P<value>{_ANY_NAME})(?=,|[!.]?\n|! )",
+        r"(?-i:Hi|Hello|Hey|Thanks|Здравствуйте|Привет|Добрый день),? ",
+        rf"(?P<value>{_ANY_NAME})(?=,|[!.]?\n|! )",
     ),
     (
         r"(?:regards|sincerely|cheers|thanks|thank you|best|wishes|yours|yours truly|с уважением),",
@@ -112,18 +112,17 @@ _CUED = (
     ),
 )
 
-_BARE_NAME = re.compile(rf"(?i:name){_VALUE}(?P<value>{_FULL_NAME}|{_CHINESE_WHOLE})(?=[\"',<\n\r]|\Z)")
+_BARE_NAME = re.compile(rf"{_VALUE}(?P<value>{_FULL_NAME}|{_CHINESE_WHOLE})(?=[\"',<\n\r]|\Z)")
 _OF_A_PERSON = re.compile(
-    r"(?i)e-?mail|phone|mobile|addr|\bage\b|birth|\bdob|passport|gender|ssn|card|contact"
+    r"mail|phone|mobile|addr|age(?<!\wage)\b|birth|dob|passport|gender|ssn|card|contact"
 )
 
 
 def _find_name_field(text: str, at: int) -> Iterator[Span]:
     """A bare `name` is as often a product's or a build step's. The fields beside it tell."""
-    found = _BARE_NAME.search(text, max(0, at - 16), at + 80)
-    if found and (
-        not found["value"].isascii() or _OF_A_PERSON.search(text, max(0, at - FIELD_REACH), at + FIELD_REACH)
-    ):
+    found = _BARE_NAME.match(text, text.rfind("ame", 0, at - 2) + 3)
+    beside = text[max(0, at - FIELD_REACH) : at + FIELD_REACH]
+    if found and (not found["value"].isascii() or _OF_A_PERSON.search(beside.lower())):
         yield Span(*found.span("value"), "name", cued=True)
 
 
@@ -138,7 +137,7 @@ _CHINESE_TITLE = "(?:先生|女士|小姐)"
 RULES = (
     *(Rule(cues, following(pattern, "name")) for cues, pattern in _CUED),
     Rule(
-        r"[\s\"'<*]name[\"'*]{0,2} ?[:=>][\"'* ]{0,4}(?-i:[A-Z][a-z]|[\xc3-\xe9][\x80-\xbf])",
+        r"[\s\"'<*]n(?-i:ame)[\"'*]{0,2} ?[:=>][\"'* ]{0,4}(?-i:[A-Z][a-z]|[\xc3-\xe9][\x80-\xbf])",
         _find_name_field,
     ),
     Rule(_PATRONYMIC_ENDING, around(_WITH_PATRONYMIC, "name", 64, 32)),

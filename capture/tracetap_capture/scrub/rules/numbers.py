@@ -6,9 +6,7 @@ that, the nearest cue does. So a cue outranks a failed checksum: a mistyped card
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from tracetap_capture.scrub.rules import checksums
 from tracetap_capture.scrub.rules.number_cues import (
     CALL,
     CURRENCY_SIGNS,
@@ -18,76 +16,15 @@ from tracetap_capture.scrub.rules.number_cues import (
     OTHER,
     UNIT,
 )
-from tracetap_capture.scrub.spans import CLEAN, Check, Rule, Span, run_start
+from tracetap_capture.scrub.rules.number_shapes import EXTENSION, Shape, find_shapes
+from tracetap_capture.scrub.spans import CLEAN, Rule, Span, run_start
 from tracetap_capture.scrub.words import Cue, field_reach
 
 CUE_REACH, WEAK_CUE_REACH, LATE_CUE_REACH, NEXT_TO = 72, 28, 36, 16  # In letters.
-
-
-class Shape(NamedTuple):
-    kind: str
-    pattern: str
-    check: Check = bool
-    sure: bool = True
-    """If not, an order number or a quantity could look the same, and the words around it can say so."""
-
-
-_CARD_START = r"(?=4|5[0-8]|2[2-7]|3[04-8]|6|1800|2131|8[16]00|9860)"
-_BIRTH_DATE = r"(?:19|20)\d\d[ -]?(?:0[1-9]|1[0-2])[ -]?(?:0[1-9]|[12]\d|3[01])"
-_EXTENSION = r"(?: ?(?:x|ext\.?|доб\.?|转) ?\d{1,5})?"
-_SHAPES = (
-    Shape("id", rf"[1-8]\d{{5}}[ -]?{_BIRTH_DATE}[ -]?\d{{3}}[\dXx]", checksums.chinese_id),
-    Shape("id", rf"[1-6][1-7]\d{{4}}{_BIRTH_DATE}\d{{3}}[\dXx]", sure=False),
-    Shape("card", _CARD_START + r"(?:\d{4}[ .–-]{1,3}){4}\d{3}", checksums.luhn),
-    Shape("card", _CARD_START + r"(?:\d{4}[ .–-]{1,3}){3}\d{1,4}", checksums.luhn),
-    Shape("card", _CARD_START + r"\d{4}[ -]\d{6}[ -]\d{4,5}", checksums.luhn),
-    Shape("card", _CARD_START + r"(?:\d{13,19}|\d{6,8} \d{8,13})", checksums.luhn, sure=False),
-    Shape("card", r"(?:4\d|5[1-5]|62|22)\d\d(?:[ -]\d{4}){3}(?![ -]\d{4})", sure=False),
-    Shape("id", r"\d{3}-\d{3}-\d{3}[ -]\d\d"),  # SNILS
-    Shape("id", r"\d{3} \d{3} \d{3} \d\d", checksums.snils),
-    Shape("id", r"(?!000)\d{3}-\d\d-\d{4}"),  # SSN
-    Shape("id", r"(?!000|9)\d{3} \d\d \d{4}(?! \d)", sure=False),
-    Shape("passport", r"(?!19|20[0-3])\d\d ?\d\d \d{6}(?! \d)", sure=False),  # Russia's series and number.
-    # With a country code.
-    Shape("phone", r"\(?\+(?: (?=\d{1,3}[ (-]))?[1-9](?:[ ()（）.–-]{0,3}\d){7,14}" + _EXTENSION),
-    Shape("phone", r"00[1-9]\d{0,2}[ -](?:[ ()-]{0,2}\d){8,12}" + _EXTENSION),
-    # North America.
-    Shape("phone", r"(?:1[ -]?)?[(（]\d{3}[)）][ -]?\d{3}[ .–-]?\d{4}" + _EXTENSION),
-    Shape("phone", r"(?:1[ .-])?\d{3}(?:[–-]\d{3}[–-]|\.\d{3}\.)\d{4}" + _EXTENSION, sure=False),
-    Shape("phone", r"(?:1 )?[2-9]\d\d \d{3}[ -]\d{4}(?! \d)", sure=False),
-    # Russia.
-    Shape("phone", r"(?:[78][ -]?)?\(\d{3,5}\)[ -]?\d{1,3}[ -]?\d\d[ -]?\d\d"),
-    Shape(
-        "phone", r"(?:[78][ -]?)?[3489]\d\d[ -]\d{3}[ -]\d\d[ -]\d\d|[78][ -][3489]\d\d[ -]?\d{3}[ -]?\d{4}"
-    ),
-    Shape("phone", r"[78] ?9\d{9}", sure=False),
-    # China.
-    Shape("phone", r"(?:86[ -]?)?1[3-9]\d[ .-]\d{4}[ .-]?\d{4}"),
-    Shape("phone", r"(?:(?:00)?86[ -]?)?1[3-9]\d{9}", sure=False),
-    # A trunk zero and an area code, as in China, Britain and most of Europe.
-    Shape("phone", r"[(（]0\d{1,4}[)）][ -]?\d{3,4}[ -]?\d{3,4}|0[1-9]\d{1,2}[—-]\d{7,8}"),
-    Shape(
-        "phone",
-        r"0[1-9]\d{0,3}(?:[ -]\d{2,8}){1,4}|0[1-9](?:\.\d\d){4}|07\d{9}",
-        lambda n: 10 <= len(n) <= 12,
-        False,
-    ),
-    Shape("phone", r"\(\d\d\) \d{3,5}-\d{3,4}"),  # Brazil, Hungary and others.
-    Shape("id", r"\d{12}", checksums.personal_inn, sure=False),
-)
-_SHAPE_START = r"(?<![0-9+])(?<![0-9][.-])"
-_SHAPE_END = r"(?!\d|\.\d{1,2}(?!\d))"
-_COMPILED = [(shape, re.compile(f"(?:{shape.pattern}){_SHAPE_END}", re.ASCII)) for shape in _SHAPES]
-# All shapes as one pattern, to pass quickly over a run that has none. Its last group tells which came first.
-_ANY_SHAPE = re.compile(
-    rf"(?=[0-9(（+]){_SHAPE_START}(?:{'|'.join(f'(?:{shape.pattern})()' for shape in _SHAPES)}){_SHAPE_END}",
-    re.ASCII,
-)
-MIN_SHAPE_LENGTH, MAX_NUMBER_LENGTH = 9, 32  # In characters, separators included.
+MAX_LENGTH = 32  # In characters, separators included.
 
 _SEPARATORS = " ()（）.–—-"
-_RUN = re.compile(rf"[(（]?\+?[0-9](?:[{_SEPARATORS}]{{0,3}}[0-9])*+(?:[Xx](?![A-Za-z0-9])|{_EXTENSION})")
-_NOT_SYMBOL = re.compile(r"[^0-9A-Za-z]")
+_RUN = re.compile(rf"[(（]?\+?[0-9](?:[{_SEPARATORS}]{{0,3}}[0-9])*+(?:[Xx](?![A-Za-z0-9])|{EXTENSION})")
 _NOT_DIGIT = re.compile(r"[^0-9]")
 _IMPERSONAL = re.compile(
     r"""(?x)\(?(?:
@@ -97,7 +34,7 @@ _IMPERSONAL = re.compile(
     | [12]\d{3}\ ?[–-]\ ?[12]\d{3} | \d{1,3}(?:\ ?000){2,} )"""  # years, or a round sum
 )
 _LIST_JOINT = re.compile(r"""["']?(?: ?[,;/、，] ?| or | and | или | и |或者?|和)["']?(?=[(+0-9])""")
-_FIGURE = re.compile(r"[1-9]\d{6,7}|1[5-9]\d{8}(?:\d{3})?")  # A short count, or a Unix time.
+_FIGURE = re.compile(r"[1-9]\d{6,8}|1[5-9]\d{8}|[1-9]\d{11,}")  # A count, or a Unix time.
 _NORTH_AMERICAN = re.compile(r"[2-9]\d\d[2-9]\d{6}")
 _NOT_LIKE_A_PHONE = re.compile(r"[1-9]\d+|.*\b\d\b.*|[1-9]\d?(?: \d{3})+")
 _COMMA = re.compile(r"[,，;。\n]|\. ")
@@ -106,25 +43,29 @@ _CLAUSE_END = re.compile(r"[\n;；。!！?？0-9]|\. |, ?[\"']")
 
 def _find_numbers(text: str, at: int) -> Iterator[Span]:
     start = run_start(text, at - 1, "0123456789+" + _SEPARATORS, 48)
-    run = next(run for run in _RUN.finditer(text, start) if run.end() >= at - 1)
+    while (run := _RUN.search(text, start)) and run.end() < at - 1:
+        start = run.end()
+    assert run, "the trigger has seen digits"
     spans = [] if _IMPERSONAL.fullmatch(run[0]) else _read_run(text, run)
     yield from spans
     # The second number of "phones: A, B" is a phone too.
-    while (
-        spans
-        and (joint := _LIST_JOINT.match(text, run.end()))
-        and (following_run := _RUN.match(text, joint.end()))
-    ):
-        if abs(len(following_run[0]) - len(run[0])) > 2 or _IMPERSONAL.fullmatch(following_run[0]):
-            break
-        run = following_run
-        yield from list(_shaped(text, run)) or [Span(*run.span(), spans[-1].kind, cued=True)]
+    while spans and (item := _next_in_list(text, run)):
+        run, by_list = item, Span(*item.span(), spans[-1].kind, cued=True)
+        yield from list(find_shapes(text, *run.span(), _stands_out)) or [by_list]
     yield Span(*run.span(), CLEAN)
+
+
+def _next_in_list(text: str, run: re.Match[str]) -> re.Match[str] | None:
+    joint = _LIST_JOINT.match(text, run.end())
+    item = joint and _RUN.match(text, joint.end())
+    return (
+        item if item and abs(len(item[0]) - len(run[0])) <= 2 and not _IMPERSONAL.fullmatch(item[0]) else None
+    )
 
 
 def _read_run(text: str, run: re.Match[str]) -> list[Span]:
     start, end = run.span()
-    shaped = list(_shaped(text, run)) if end - start >= MIN_SHAPE_LENGTH else []
+    shaped = list(find_shapes(text, start, end, _stands_out))
     is_whole = shaped and shaped[0].start <= start + 1 and shaped[0].end >= end
     if is_whole or not (kind := _cued_kind(text, start, end)):
         return shaped
@@ -132,34 +73,15 @@ def _read_run(text: str, run: re.Match[str]) -> list[Span]:
     return [Span(start + is_in_brackets, end, kind, cued=True)]
 
 
-def _shaped(text: str, run: re.Match[str]) -> Iterator[Span]:
-    """One run can hold several numbers: a card and its expiry date, or two phones."""
-    at = run.start()
-    while run.end() - at >= MIN_SHAPE_LENGTH and (first := _ANY_SHAPE.search(text, at, run.end() + 1)):
-        at = first.start() + 1
-        for shape, pattern in _COMPILED[(first.lastindex or 1) - 1 :]:
-            found = pattern.match(text, first.start())
-            if found and shape.check(_NOT_SYMBOL.sub("", found[0])) and _stands_out(text, found, shape):
-                yield Span(*found.span(), shape.kind)
-                at = found.end()
-                break
-
-
-def _stands_out(text: str, found: re.Match[str], shape: Shape) -> bool:
-    start, end = found.span()
-    if found[0][0] == "+":
-        return (
-            not (start and (text[start - 1].isdigit() or text[start - 1] in ")]+E"))
-            and found[0].count(".") != 1
-        )
+def _stands_out(text: str, start: int, end: int, shape: Shape) -> bool:
+    if text[start] == "+":  # Unless it is a sum, an exponent or a fraction.
+        return not text.endswith((")", "]", "E"), 0, start) and text.count(".", start, end) != 1
     if shape.sure:
         return True
     if _is_inside_token(text, start, end) or _is_quantity(text, start, end):
         return False
-    cues = [cue for cue in NUMBER_CUES.before(text, start, NEXT_TO * 2) if cue.kind != HINT]
-    is_other = (
-        cues and cues[0].kind == OTHER and cues[0].distance <= NEXT_TO and not _COMMA.search(cues[0].gap)
-    )
+    cue = next((cue for cue in NUMBER_CUES.before(text, start, 2 * NEXT_TO) if cue.kind != HINT), None)
+    is_other = cue and cue.kind == OTHER and cue.distance <= NEXT_TO and not _COMMA.search(cue.gap)
     return not is_other or bool(_late_kind(text, start, end))
 
 
@@ -178,11 +100,7 @@ def _is_quantity(text: str, start: int, end: int) -> bool:
 
 def _cued_kind(text: str, start: int, end: int) -> str | None:
     number = text[start:end]
-    if (
-        len(number) > MAX_NUMBER_LENGTH
-        or _is_inside_token(text, start, end)
-        or _is_quantity(text, start, end)
-    ):
+    if len(number) > MAX_LENGTH or _is_inside_token(text, start, end) or _is_quantity(text, start, end):
         return None
     field = field_reach(text, start)
     hinted = None
@@ -208,6 +126,8 @@ def _late_kind(text: str, start: int, end: int) -> str | None:
 def _kind_by(cue: Cue, number: str, reach: int) -> str | None:
     if len(_NOT_DIGIT.sub("", number)) not in DIGIT_COUNTS.get(cue.kind, ()):
         return None
+    if cue.kind == "phone" and _FIGURE.fullmatch(number):
+        reach = WEAK_CUE_REACH
     if cue.kind not in (CALL, HINT):
         return cue.kind if cue.distance <= reach else None
     is_argument = "(" in cue.gap or "=" in cue.gap or (number[0] == "(" and ")" not in number)
@@ -217,6 +137,6 @@ def _kind_by(cue: Cue, number: str, reach: int) -> str | None:
 
 
 RULES = (
-    Rule(r"[0-9](?:[ ().-]{0,3}[0-9]){5}[^0-9]", _find_numbers),
+    Rule(r"[0-9](?:[ ().-]{0,3}[0-9]){6}[^0-9]", _find_numbers),
     Rule(r"[0-9]{3}(?:[–—]|） ?)[0-9]{2}", _find_numbers),
 )

@@ -8,12 +8,12 @@ from tracetap_capture.scrub.spans import Rule, Span, any_of, following
 MAX_KEY = 16_000  # Characters between BEGIN and END. An RSA key of 8,192 bits has 6,400.
 
 # A key's lines may be indented, quoted, joined with + or run together, so all up to the END line goes.
-_ARMOURED = re.compile(r"(?s)\s*+(?P<value>.{32,}?)\s*-{2,5} ?END [A-Z0-9 ]{0,30}PRIVATE KEY")
+_ARMOURED = re.compile(r"(?s)\s*+(?P<value>.{32,}?)(?<!\s)\s*+-{2,5} ?END [A-Z0-9 ]{0,30}PRIVATE KEY")
 _UNFINISHED = re.compile(
-    r"""\s*+(?P<value>(?:[\s"',+>#]{0,40}(?:[A-Za-z0-9+/=]{16,}+|[A-Za-z-]{4,20}: [^\n"]{1,80}))++"""
+    r"""\s*+(?P<value>(?:[\s"',+>#]{0,40}(?:[A-Za-z0-9+/=]{12,}+|[A-Za-z-]{4,20}: [^\n"]{1,80}))++"""
     r"(?:\s?[A-Za-z0-9+/=]{1,15}(?![^\n]))?)"
 )
-_KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{16}")
+_KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{12}")
 
 
 def _find_private_key(text: str, at: int) -> Iterator[Span]:
@@ -21,10 +21,8 @@ def _find_private_key(text: str, at: int) -> Iterator[Span]:
     if not _KEY_MATERIAL.search(text, at, at + 200):
         return  # Code that only looks for the BEGIN line.
     next_key = text.find("BEGIN ", at, at + MAX_KEY)
-    found = _ARMOURED.match(text, at, next_key if next_key > 0 else at + MAX_KEY) or _UNFINISHED.match(
-        text, at
-    )
-    if found:
+    limit = next_key if next_key > 0 else at + MAX_KEY
+    if found := _ARMOURED.match(text, at, limit) or _UNFINISHED.match(text, at):
         yield Span(*found.span("value"), "private_key")
 
 

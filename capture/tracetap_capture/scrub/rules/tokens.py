@@ -5,8 +5,8 @@ import re
 import string
 from collections.abc import Iterator
 
-from tracetap_capture.scrub.rules.values import FILLER, is_wordy, looks_random
-from tracetap_capture.scrub.spans import CLEAN, Rule, Span, run_start
+from tracetap_capture.scrub.rules.values import has_filler, is_password_like, is_wordy, looks_random
+from tracetap_capture.scrub.spans import CLEAN, Rule, Span, following, run_start
 from tracetap_capture.scrub.words import Cues, field_reach
 
 MIN_LENGTH = 16
@@ -58,7 +58,7 @@ def _find_token(text: str, at: int) -> Iterator[Span]:
     elif end - start >= MIN_LENGTH and not _NOT_A_KEY.match(token := found[0]):
         if looks_random(token):
             kind = _cued_kind(text, start, end, NEXT_TO if _UUID.fullmatch(token) else CUE_REACH)
-        elif _UNBROKEN.fullmatch(token) and not (is_wordy(token) or FILLER.search(token)):
+        elif _UNBROKEN.fullmatch(token) and not (is_wordy(token) or has_filler(token)):
             # By chance a key can look less random. Its cue must then be next to it.
             kind = _cued_kind(text, start, end, NEXT_TO)
     yield Span(start, end, kind, cued=True)
@@ -80,11 +80,18 @@ def _cued_kind(text: str, start: int, end: int, reach: int) -> str:
     return late[0].kind if late and not _SENTENCE_END.search(late[0].gap) else CLEAN
 
 
+_TYPED = r"""["'`]?(?P<value>[A-Za-z0-9_+/=-]{12,}+)"""
+
+
+def _is_typed_key(value: str) -> bool:
+    return is_password_like(value) and not looks_random(value)  # For a random one, the nearest cue decides.
+
+
 RULES = (
-    # The end of eight letters and digits with at least one of each, or case that changes as in no identifier.
-    Rule(
-        r"(?:(?:[0-9][a-z]|[a-z][0-9])[a-z0-9]{6,}|[a-z0-9]{6}(?:[0-9][a-z]+|[a-z][0-9]+))[^a-z0-9]"
-        r"|(?-i:[A-Z][a-z]{1,2}[A-Z]{2,6}[a-z]{1,2}[A-Z]|[A-Z][a-z][A-Z][a-z][A-Z])",
-        _find_token,
-    ),
+    # Letters among digits, or case that changes as in no identifier. Each starts with a rare character,
+    # which lets Hyperscan skip ahead.
+    Rule(r"[0-9][a-z](?:[a-z0-9]{4,}|[a-z]*[0-9]+[a-z]*)[^a-z0-9]", _find_token),
+    Rule(r"(?-i:[A-Z][a-z]{1,2}[A-Z]{2,6}[a-z]{1,2}[A-Z]|[A-Z][a-z][A-Z][a-z][A-Z])", _find_token),
+    # A key that someone typed need not look random.
+    Rule(r"(?:key|token|secret) is ", following(_TYPED, "key", _is_typed_key)),
 )

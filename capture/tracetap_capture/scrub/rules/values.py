@@ -2,12 +2,14 @@
 
 import re
 
+from tracetap_capture.scrub.spans import any_of
+
 SAMPLE = 48  # Characters of a long token that decide for all of it.
 
 _SCRAMBLE = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]|[a-z][A-Z](?![a-z]{2})|[A-Z]{2}[a-z](?![a-z])|[0-9]{6}")
 _WORD = re.compile(r"[A-Z](?:[b-df-hj-np-tv-z]?[aeiouy][a-z]+|[a-z]{3,})")
 _DIGITS = re.compile(r"[0-9]+")
-FILLER = re.compile(r"(?i)x{5}|\*{3}|\.{3}|…|your[_ -]|[_ -]here\b|redacted|placeholder|你的|您的|ваш")
+_FILLER = re.compile(r"xxxxx|\*\*\*|\.\.\.|…|your[_ -]|_here\b|-here\b|redacted|placeholder|你的|您的|ваш")
 
 # Where a value will go, or where it comes from.
 _REFERENCE = re.compile(
@@ -27,20 +29,41 @@ _TECHNICAL = re.compile(
     |nist|sp|fips|http|ipv|win|windows|ubuntu|centos|debian|macos|ios|iphone|android|office|python|java|php
     |mysql|postgres|sqlite|psycopg|urllib|oracle|u?int|float|latin|ntlmv|scram-sha|v|arg|param|user|str
     ) [-_ ]? [0-9][0-9.]* (?:[-_+]?[0-9]{0,4}[a-z]{1,6}[0-9]*|-[0-9]+)? \Z
-    | 1password | 0x[0-9a-f]+\Z
+    | (?-i:[A-Z]{2,8}-[0-9-]+\Z) | 1password | 0x[0-9a-f]+\Z
     | [0-9]+(?:[-+–][0-9]*)?-?(?:char|digit|bit|byte|day|min|hour|word|factor|step|[а-я])
     | [a-z_]*(?:password|passwd|pwd|key|token|secret)[0-2]?\Z | a-z"""
 )
 _SYMBOL_INSIDE = re.compile(r"[!@#$%^&*+=?~]\w|[a-z][A-Z].*[!@#$%^&*]|[@#$%^&]\Z")
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+\Z")
+_NEXT_PARAMETER = re.compile(r"[&;][A-Za-z_][\w ]{1,24}=|</")
+
+PASSWORD_WORD = any_of(
+    r"""pass(?:word|wort|wd|phrase|code) pwd \bpw\b _pw psk 密码 密碼 口令 парол(?:ем|[ьяюеи])"""
+)
+# What a config or a signature has in a password's place.
+NOT_A_VALUE = re.compile(
+    r"""(?ix) none|null|nil|true|false|yes|no|on|off|undefined|str|string|bytes|int|bool|any|text|varchar
+    |optional|required|self|this|await|new|lambda|input|hidden|empty|unknown|value|object|callable|ignore
+    |[^\d!@#]*(?:pass(?:word|wd|phrase)|pwd|secret|token|credential|парол|密码)[^\d!@#]*"""
+)
+
+
+def trimmed(word: str) -> str:
+    """Without the punctuation of the sentence or the code around it."""
+    word = _NEXT_PARAMETER.split(word, maxsplit=1)[0].rstrip(".,;:?")
+    return word if {"(", "[", "{"} & set(word) else word.rstrip(")]}.,;")
 
 
 def looks_random(token: str) -> bool:
     """Whether letters, digits and cases change too often for a word or an identifier."""
     token = token[:SAMPLE]
-    if len(_SCRAMBLE.findall(token)) < max(3, len(token) // 8) or len(set(token)) < 6 or FILLER.search(token):
+    if len(_SCRAMBLE.findall(token)) < max(3, len(token) // 8) or len(set(token)) < 6 or has_filler(token):
         return False
     return not is_wordy(token) or len(_DIGITS.findall(token)) > 1
+
+
+def has_filler(token: str) -> bool:
+    return bool(_FILLER.search(token[:SAMPLE].lower()))
 
 
 def is_wordy(token: str) -> bool:
@@ -51,7 +74,7 @@ def is_wordy(token: str) -> bool:
 
 def is_stand_in(value: str) -> bool:
     """Such as `${DB_PASSWORD}`, `<password>` or `your-key-here`."""
-    return bool(_REFERENCE.match(value) or FILLER.search(value)) or not any(map(str.isalnum, value))
+    return bool(_REFERENCE.match(value) or has_filler(value)) or not any(map(str.isalnum, value))
 
 
 def is_code(value: str) -> bool:
