@@ -20,7 +20,8 @@ PALETTE = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#5
 MARKERS = "osD^vP*X"
 INK, FAINT = "#27303b", "#e3e7ec"
 COLUMN_INCHES, WIDE_INCHES, HEIGHT_INCHES = 4.6, 9.6, 2.7
-MAX_LABEL_CHARS = 32
+MAX_LABEL_CHARS = 36
+CHARS_PER_INCH, LEGEND_KEY_CHARS = 15, 8
 MAX_MARKED_POINTS = 30
 MAX_VECTOR_SHAPES = 4000  # Past this, points and bars are drawn as one embedded picture.
 
@@ -47,7 +48,7 @@ STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.5,
     "lines.markersize": 3.5,
     "legend.frameon": False,
-    "legend.handlelength": 1.5,
+    "legend.handlelength": 2.2,
     "legend.columnspacing": 1.3,
     "savefig.dpi": 220,
 }
@@ -88,7 +89,8 @@ def _draw(figure: Figure) -> Canvas:
         _mark(axes, mark)
     if len(drawn) > 1:
         names = [_label(series.name) for series in drawn]
-        columns = max(1, int(size[0] * 13 / (max(map(len, names)) + 6)))
+        widths, room = [len(name) + LEGEND_KEY_CHARS for name in names], size[0] * CHARS_PER_INCH
+        columns = len(names) if sum(widths) <= room else max(1, int(room / max(widths)))
         canvas.legend(handles, names, loc="outside upper center", ncols=columns)
     return canvas
 
@@ -138,7 +140,13 @@ def _line(axes: Axes, figure: Figure, drawn: Sequence[Series], index: int) -> An
     if len(series.low):
         step: Any = "post" if is_stepped else None
         axes.fill_between(x, _numbers(series.low), _numbers(series.high), fc=colour, alpha=0.15, step=step)
-    is_marked = figure.kind != "cdf" and len(x) <= MAX_MARKED_POINTS
+    if figure.kind == "steps":
+        axes.margins(x=0)
+        if len(drawn) == 1 and not figure.log_y:
+            axes.fill_between(x, _numbers(series.y), fc=colour, alpha=0.12, step="post")
+    elif not figure.log_x and all(isinstance(value, int) for value in series.x):
+        axes.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    is_marked = figure.kind == "lines" and len(x) <= MAX_MARKED_POINTS
     return axes.plot(
         x,
         _numbers(series.y),

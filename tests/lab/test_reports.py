@@ -3,6 +3,7 @@ import re
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
 from tests.support.processes import refusal, tracetap
@@ -92,8 +93,8 @@ def test_the_load_figure_holds_every_request_in_few_bins(gap_s):
     for order in range(999, -1, -1):
         overview.add(make_record(order, order * gap_s))
     figure = overview.timeline.figures()[0]
-    width_s = float(re.search(r"bins of (\S+) s", figure.caption)[1].replace(",", ""))
-    assert sum(figure.series[0].y[:-1]) * width_s == pytest.approx(1000, rel=1e-4)
+    unit_s = {"time (seconds)": 1, "time (minutes)": 60, "time (days)": 86_400}[figure.x_label]
+    assert np.diff(figure.series[0].x) @ figure.series[0].y[:-1] * unit_s == pytest.approx(1000)
     assert len(figure.series[0].y) < 250
 
 

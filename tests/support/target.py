@@ -85,14 +85,14 @@ class FakeTarget:
 
 
 @contextmanager
-def fake_target(**behaviour):
+def fake_target(tls=None, **behaviour):
     target, loop = FakeTarget(**behaviour), asyncio.new_event_loop()
     app = web.Application(client_max_size=2**26)
     app.router.add_route("*", "/{path:.*}", target.handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
     loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start())
-    target.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0, backlog=1024, ssl_context=tls).start())
+    target.url = f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     try:

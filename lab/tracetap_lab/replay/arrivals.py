@@ -56,6 +56,9 @@ class _Replay:
             raise TracetapError("No record holds a priority. Use --priority input or --priority output.")
         if options.find_speed and not survey.span_s:
             raise TracetapError("All requests arrive at once, so speed changes nothing. Use: tracetap stress")
+        if options.find_speed and "speed" not in options.model_fields_set:
+            first_speed = FIRST_STEP_PER_S * survey.span_s / survey.requests
+            experiment.options = self._options = options.model_copy(update={"speed": first_speed})
         self._squeeze = Squeeze(options.max_context or survey.longest_tokens, survey.longest_tokens)
         generates = bool(survey.without_text or self._squeeze.is_needed) and not options.completions
         self._fleet = Fleet.settle(experiment.targets, survey.models, options.model, generates)
@@ -88,7 +91,7 @@ class _Replay:
     def play_once(self, runner: Runner) -> Outcome:
         options = self._options
         results = self._play(runner, self._folder, options.speed, math.inf, is_cold=options.cold)
-        title = f"Replay of {self._experiment.load.info.name} at {options.speed:g}× speed"
+        title = f"Replay of {self._experiment.load.name} at {options.speed:g}× speed"
         report = results.overview.report(title, options.gpus)
         lag = results.overview.total.values["send_lag_ms"]
         report.headline["p99 send lag (ms)"] = lag.at(99)
@@ -98,8 +101,7 @@ class _Replay:
 
     def find_speed(self, runner: Runner) -> Outcome:
         options, survey, steps = self._options, self._survey, list[Step]()
-        mean_rate = survey.requests / survey.span_s
-        speed: float | None = options.speed if options.speed != 1 else FIRST_STEP_PER_S / mean_rate
+        speed: float | None = options.speed
         while speed and not runner.is_interrupted:
             speed = float(f"{speed:.3g}")
             folder = self._folder / f"step-{len(steps) + 1:02}"
@@ -111,7 +113,7 @@ class _Replay:
             if not runner.is_interrupted:
                 steps.append(Step(speed, played_s, results))
                 speed = next_speed(steps, survey.span_s)
-        report = speed_report(f"Highest speed for {self._experiment.load.info.name}", steps, survey.span_s)
+        report = speed_report(f"Highest speed for {self._experiment.load.name}", steps, survey.span_s)
         report.notes += notes.about_results([s.results for s in steps if s.is_sustained], self._fleet)
         return self._end(report, [step.results for step in steps], runner)
 

@@ -18,7 +18,7 @@ from tracetap_lab.replay.options import Options
 from tracetap_lab.replay.results import Results
 from tracetap_lab.replay.selection import Records
 from tracetap_lab.replay.target import Target, inspect_target
-from tracetap_lab.reports import Report
+from tracetap_lab.reports import Report, short_name
 from tracetap_lab.runs import Run, write_run
 
 RUNS_FOLDER = Path("runs")
@@ -31,10 +31,15 @@ class Load:
     data: str  # as a command line names it
     info: DataInfo
     records: Records
+    hub: Path = DEFAULT_HUB
+
+    @property
+    def name(self) -> str:
+        return short_name(self.info.name)
 
     @staticmethod
     def of(data: str | Path, hub: Path = DEFAULT_HUB) -> "Load":
-        return Load(str(data), hub_data.describe(data, hub), partial(hub_data.read, data, hub))
+        return Load(str(data), hub_data.describe(data, hub), partial(hub_data.read, data, hub), hub)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +101,8 @@ class Experiment:
     @property
     def repeat(self) -> str:
         targets = (word for target in self.targets for word in ("--target", target.url))
-        return shlex.join(["tracetap", self.command, "--repeat", str(self.folder), *targets])
+        hub = () if self.load.hub == DEFAULT_HUB else ("--hub", str(self.load.hub))
+        return shlex.join(["tracetap", self.command, "--repeat", str(self.folder), *targets, *hub])
 
     def describe_part(self, results: Results, **settings: Any) -> None:
         """Give one step's folder a manifest of its own, so that it can be compared and repeated alone."""

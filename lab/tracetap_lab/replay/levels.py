@@ -5,7 +5,7 @@ in the cache: not from an earlier cycle, an earlier run, or another turn of its 
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice, product
 from pathlib import Path
@@ -78,7 +78,7 @@ def stress(
             experiment.describe_part(results, pools=[pool], concurrency=[concurrency])
             levels.append(_Level(pool, concurrency, results))
     parts = [level.results for level in levels]
-    report = _report(f"Stress test with {load.info.name}", levels, pools, options)
+    report = _report(f"Stress test with {load.name}", levels, pools, options)
     report.notes = [
         *notes.about_interruption(runner),
         *notes.about_results(parts, fleet),
@@ -92,7 +92,7 @@ def _requests(options: StressOptions, concurrency: int) -> int:
     return max(concurrency, options.requests or REQUESTS_PER_SLOT * concurrency)
 
 
-def _shower(progress: Progress, step: str, total: int) -> Any:
+def _shower(progress: Progress, step: str, total: int) -> Callable[[int], None]:
     return lambda done: progress(step, done, total)
 
 

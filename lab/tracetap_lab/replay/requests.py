@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tracetap_capture import fields
+from tracetap_capture.errors import TracetapError
 from tracetap_capture.keys import Keys
 from tracetap_capture.record import Record
 from tracetap_capture.sessions import SessionTracker
@@ -12,6 +13,7 @@ from tracetap_lab.replay.recent import Recent
 
 BYTES_PER_TOKEN = 4  # for the estimate where a record has no count
 UNKNOWN_OUTPUT_TOKENS = 128
+MAX_REQUEST_TOKENS = 20_000_000
 SESSION_MEMORY_BYTES = 8 * 2**20
 
 
@@ -44,7 +46,7 @@ def as_requests(records: Iterable[Record]) -> Iterator[Request]:
             _has_text(record),
         )
         choices = max(1, (record.get("sampling") or {}).get("n") or 1)
-        yield Request(
+        request = Request(
             record,
             fields.arrival_s(record),
             record.get("session_id") or (by_text if text else by_hashes).session_of(record),
@@ -53,6 +55,12 @@ def as_requests(records: Iterable[Record]) -> Iterator[Request]:
             max(1, _estimate_output(record) if output is None else output // choices),
             is_estimated=prompt is None or output is None,
         )
+        if request.context_tokens > MAX_REQUEST_TOKENS:
+            raise TracetapError(
+                f"Request {record['request_id']} has {request.context_tokens:,} tokens, and the limit is "
+                f"{MAX_REQUEST_TOKENS:,}. Correct or remove it."
+            )
+        yield request
 
 
 def _has_text(record: Record) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from tracetap_hub.figures import Figure
@@ -38,6 +39,11 @@ class Report:
 
     def json(self) -> dict[str, Any]:
         return {**self.data, "notes": [asdict(note) for note in self.notes]}
+
+
+def short_name(name: str) -> str:
+    """DATA's name for a title, without the folders above an absolute path."""
+    return PurePath(name).name if PurePath(name).is_absolute() else name
 
 
 def percent(ratio: float | None) -> float | None:

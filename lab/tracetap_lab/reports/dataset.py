@@ -7,7 +7,7 @@ from tracetap_capture.errors import TracetapError
 from tracetap_capture.fields import format_timestamp
 from tracetap_capture.progress import Progress, no_progress
 from tracetap_hub.data import describe, read
-from tracetap_lab.reports import Note, Report
+from tracetap_lab.reports import Note, Report, short_name
 from tracetap_lab.reports.overview import Overview
 from tracetap_lab.stats import Slo
 
@@ -31,7 +31,7 @@ def report_on(
     total = overview.total
     if not total.requests:
         raise TracetapError(f"{data} holds no requests.")
-    report = overview.report(info.name, gpus)
+    report = overview.report(short_name(info.name), gpus)
     start = "" if is_relative else f" from {format_timestamp(total.first_s)}"
     report.subtitle = f"{total.duration_s:,.0f} s of traffic{start}"
     if info.sample_rate < 1:

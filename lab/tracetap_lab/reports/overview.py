@@ -24,7 +24,7 @@ GROUPINGS = {
 }
 DEFAULT_GROUPINGS = ("scenario", "client", "replica", "model_version")
 MAX_GROUPS, OTHER_GROUPS = 1000, "(others)"
-GROUPS_SHOWN = 12
+GROUPS_SHOWN, BARS_SHOWN = 12, 8
 GROUP_KEPT_VALUES = 10_000
 _SIZE_EDGES = (256, 1024, 4096, 16_384)
 _SIZES = ("under 256", "256 to 1k", "1k to 4k", "4k to 16k", "over 16k")
@@ -70,7 +70,7 @@ class Overview:
         headline = {
             "requests": total.requests,
             "failed": summary["failed"] or None,
-            "arrivals a second": total.arrivals_per_s,
+            "arrivals/s": total.arrivals_per_s,
             "p95 TTFT (ms)": summary["ttft_ms"]["p95"],
             "output (tokens/s)": summary["output_tokens_per_s"],
             "goodput (tokens/s)": summary["goodput_tokens_per_s"],
@@ -138,7 +138,7 @@ class Overview:
         times = [Series(name, values[key].kept) for name, key in names.items()]
         yield Figure("latency", "cdf", "Latency", "ms", "share of requests", times, log_x=True)
         groups = next((groups for groups in self._groups.values() if len(groups) > 1), {})
-        shown = dict(list(({"all": self.total} | _sorted(groups)).items())[:GROUPS_SHOWN])
+        shown = dict(list(({"all": self.total} | _sorted(groups)).items())[:BARS_SHOWN])
         phases = [
             Series(name, list(shown), [tally.values[key].mean for tally in shown.values()])
             for name, key in _PHASES.items()
@@ -146,9 +146,9 @@ class Overview:
         ]
         caption = "The engine's own figures."
         yield Figure("phases", "bars", "Where the time went", "mean (ms)", "", phases, caption, stacked=True)
-        labels = list(kinds)[:GROUPS_SHOWN]
-        waits = [Series("mean", labels, [kinds[label].values["queue_delay_ms"].mean for label in labels])]
-        caption = "By scenario and prompt tokens."
+        queues = {f"{k} ({t.requests:,})": t.values["queue_delay_ms"].mean for k, t in kinds.items()}
+        waits = [Series("mean", list(queues)[:BARS_SHOWN], list(queues.values())[:BARS_SHOWN])]
+        caption = "By scenario and prompt tokens; in brackets, how many."
         yield Figure("queues", "bars", "Which requests queue longest", "mean queue (ms)", "", waits, caption)
         counts = [Series("requests", list(endings), list(endings.values()))]
         yield Figure("finish-reasons", "bars", "Finish reasons", "requests", "", counts)

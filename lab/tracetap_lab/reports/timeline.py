@@ -1,8 +1,10 @@
 """Load over time, in bins that widen so that memory stays the same for any length of trace."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tracetap_hub.figures import Figure, Series
 from tracetap_lab.stats import Measured, Values, percentile
@@ -10,7 +12,7 @@ from tracetap_lab.stats import Measured, Values, percentile
 # Each divides the next, so bins merge without being split.
 _WIDTHS_S = (0.25, 0.5, 1, 2, 10, 30, 60, 120, 600, 1800, 3600, *(21_600 * 2**power for power in range(30)))
 _UNITS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
-MAX_BINS = 240
+MAX_BINS = 130
 MIN_REQUESTS_PER_BIN = 4
 
 
@@ -29,7 +31,7 @@ class _Bin:
 class Timeline:
     def __init__(self) -> None:
         self._origin_s: float | None = None
-        self._step = 0
+        self._step, self._last_s = 0, 0.0
         self._bins: defaultdict[int, _Bin] = defaultdict(_Bin)
         # Fed together, two Values keep the same places.
         self._ttft_at_s, self._ttft_ms = Values(), Values()
@@ -37,6 +39,7 @@ class Timeline:
     def add(self, request: Measured) -> None:
         self._origin_s = request.arrival_s if self._origin_s is None else self._origin_s
         at_s, values = request.arrival_s - self._origin_s, request.values
+        self._last_s = max(self._last_s, at_s)
         while abs(at_s) > MAX_BINS * _WIDTHS_S[self._step]:
             self._widen()
         tokens = values.get("prompt_tokens", 0), values.get("output_tokens", 0)
@@ -60,29 +63,49 @@ class Timeline:
         requests = sum(one.requests for one in self._bins.values())
         while max(self._bins) - min(self._bins) > max(10, requests / MIN_REQUESTS_PER_BIN):
             self._widen()
-        width_s, indexes = _WIDTHS_S[self._step], range(min(self._bins), max(self._bins) + 1)
-        unit = next((name for name, size in _UNITS.items() if len(indexes) * width_s >= 4 * size), "seconds")
-        edges = [place * width_s / _UNITS[unit] for place in range(len(indexes) + 1)]
+        edges_s = self._edges_s()
+        unit = next(
+            (name for name, size in _UNITS.items() if edges_s[-1] - edges_s[0] >= 4 * size), "seconds"
+        )
+        x = [(edge_s - edges_s[0]) / _UNITS[unit] for edge_s in edges_s]
 
-        def steps(name: str, heights: list[float | None]) -> Series:
-            return Series(name, edges, [*heights, heights[-1]])  # The last edge closes the last step.
+        def figure(name: str, title: str, y_label: str, lines: dict[str, list[float | None]]) -> Figure:
+            series = [Series(label, x, [*y, y[-1]]) for label, y in lines.items()]  # to close the last step
+            caption = f"By time of arrival, in bins of {_WIDTHS_S[self._step]:,g} s."
+            return Figure(
+                name, "steps", title, f"time ({unit})", y_label, series, caption, wide=name == "load"
+            )
 
-        def rate(name: str, field: str) -> Series:
-            return steps(name, [getattr(self._bins.get(i) or _Bin(), field) / width_s for i in indexes])
-
-        def figure(name: str, title: str, y_label: str, series: list[Series], wide: bool = False) -> Figure:
-            caption = f"By time of arrival, in bins of {width_s:,g} s."
-            return Figure(name, "steps", title, f"time ({unit})", y_label, series, caption, wide=wide)
-
-        ttfts: defaultdict[int, list[float]] = defaultdict(list)
-        for at_s, ms in sorted(self.ttft_by_arrival(), key=lambda point: point[1]):
-            ttfts[math.floor(at_s / width_s)].append(ms)
-        ranks = [
-            steps(f"p{rank}", [percentile(ttfts[i], rank) if i in ttfts else None for i in indexes])
-            for rank in (50, 95)
+        tokens = {name: self._rates(f"{name}_tokens", edges_s) for name in ("prompt", "output")}
+        found = [
+            figure("load", "Load over time", "requests a second", {"all": self._rates("requests", edges_s)})
         ]
-        tokens = [rate("prompt", "prompt_tokens"), rate("output", "output_tokens")]
-        found = [figure("load", "Load over time", "requests a second", [rate("requests", "requests")], True)]
-        if any(any(series.y) for series in tokens):
+        if any(map(any, tokens.values())):
             found.append(figure("tokens", "Tokens over time", "tokens a second", tokens))
-        return [*found, figure("ttft-over-time", "Time to first token", "ms", ranks)] if ttfts else found
+        if self._ttft_ms.count:
+            found.append(figure("ttft-over-time", "Time to first token", "ms", self._ttft_ranks(edges_s)))
+        return found
+
+    def _edges_s(self) -> list[float]:
+        """The last bin is only begun and would look like an outage, so it joins the one before it."""
+        width_s = _WIDTHS_S[self._step]
+        starts_s = [index * width_s for index in range(min(self._bins), max(self._bins) + 1)]
+        return [*starts_s[:-1], self._last_s] if len(starts_s) > 1 else [starts_s[0], starts_s[0] + width_s]
+
+    def _rates(self, field: str, edges_s: list[float]) -> list[float | None]:
+        sums = [0.0] * (len(edges_s) - 1)
+        for index, one in self._bins.items():
+            sums[_place(index * _WIDTHS_S[self._step], edges_s)] += getattr(one, field)
+        return [total / (end - start) for total, (start, end) in zip(sums, pairwise(edges_s), strict=True)]
+
+    def _ttft_ranks(self, edges_s: list[float]) -> dict[str, list[float | None]]:
+        bins: list[list[float]] = [[] for _ in edges_s[1:]]
+        for at_s, ms in self.ttft_by_arrival():
+            bins[_place(at_s, edges_s)].append(ms)
+        return {
+            f"p{rank}": [percentile(sorted(ms), rank) if ms else None for ms in bins] for rank in (50, 95)
+        }
+
+
+def _place(at_s: float, edges_s: list[float]) -> int:
+    return bisect_right(edges_s, at_s, 1, len(edges_s) - 1) - 1

@@ -1,9 +1,11 @@
 import asyncio
 import json
 import signal
+import ssl
 import subprocess
 
 import pytest
+import trustme
 from aiohttp import web
 
 from tests.support.processes import TRACETAP, free_port, refusal, tracetap, wait_for
@@ -116,3 +118,22 @@ def test_ctrl_c_keeps_what_finished(tmp_path):
     assert (outcome["is_complete"], outcome["unfinished"]) == (False, 1)
     assert tracetap("validate", tmp_path / "out").returncode == 0
     assert not list((tmp_path / "out").rglob("*.open"))
+
+
+def test_https_is_verified(tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with fake_target(tls) as target:
+        with pytest.raises(TracetapError, match="CERTIFICATE_VERIFY_FAILED"):
+            play(tmp_path, [chat(0, "a")], target)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert (
+            play(tmp_path, [make_record(i, i / 10, 50_000) for i in range(5)], target).outcome.succeeded == 5
+        )
+
+
+def test_an_absurd_length_is_refused_before_the_run(tmp_path):
+    with fake_target() as target, pytest.raises(TracetapError, match="req_00000001 has"):
+        play(tmp_path, [make_record(0), make_record(1, prompt=10**12)], target)
+    assert not target.asked
