@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
 
 PATIENCE_S = 1200
 WAIT = ["--wait", "--timeout", f"{PATIENCE_S}s"]
-SLOW_NODE = [*IMAGE, "--set", f"startupSeconds={PATIENCE_S},resources.requests.cpu=100m"]
+SLOW_NODE = [*IMAGE, "--set", f"startupSeconds={PATIENCE_S},resources.requests.cpu=300m"]
 POD = "tap-tracetap-0"
 # Like vLLM and llama.cpp, this drops its streams the moment it gets SIGTERM.
 ENGINE = ["bash", "-c", 'trap exit TERM; tracetap engine --listen "0.0.0.0:${!#}" & wait', "engine"]
@@ -41,7 +41,8 @@ def namespace(node):
     yield namespace
     print(namespace.kubectl("get", "pods,events").stdout)
     print(namespace.kubectl("logs", "-l", "tracetap", "--all-containers", "--prefix", check=False).stdout)
-    namespace.kubectl("delete", "statefulsets,deployments,services,pods", "--all", "--grace-period=1")
+    namespace.kubectl("delete", "statefulsets,deployments,replicasets,services", "--all")
+    namespace.kubectl("delete", "pods", "--all", "--now")
 
 
 def publish(node, namespace, service):
@@ -87,6 +88,7 @@ def forwarded_admin(namespace, folder):
 
 def test_an_engine_and_its_sidecar_serve_record_reload_and_stop_cleanly(node, namespace, tmp_path):
     engine = {"kind": "custom", "image": "localhost/tracetap:test", "command": ENGINE, "args": ["8000"]}
+    engine["resources"] = {"requests": {"cpu": "500m"}}
     (tmp_path / "values.yaml").write_text(yaml.safe_dump({"engine": engine}))
     namespace.helm("install", "tap", CHART, *SLOW_NODE, "--values", tmp_path / "values.yaml", *WAIT)
     publish(node, namespace, "tap-tracetap")

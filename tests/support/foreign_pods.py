@@ -15,6 +15,7 @@ def production_stack_deployment(image="vllm/vllm-openai", command=("vllm", "serv
         "image": image,
         "command": [*command, "--host", "0.0.0.0", "--port", "8000"],
         "ports": [{"name": "container-port", "containerPort": 8000}],
+        "resources": {"requests": {"cpu": "300m"}},
         "securityContext": RESTRICTED,
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     } | dict.fromkeys(("startupProbe", "readinessProbe", "livenessProbe"), probe)

@@ -114,6 +114,7 @@ def _write_disk(disk, admin, kubelet_port):
         "makeIPTablesUtilChains": False,
         "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
+        "localStorageCapacityIsolation": False,  # Measuring disks would take much of the emulated CPU.
         "evictionHard": {"memory.available": "50Mi"},
     }
     (disk / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))

@@ -58,7 +58,13 @@ startupProbe:
   timeoutSeconds: 20
   failureThreshold: {{ div (add $engine.startupSeconds 4) 5 }}
 readinessProbe: {httpGet: {{ $health }}, periodSeconds: 5, timeoutSeconds: 20}
-livenessProbe: {httpGet: {{ $health }}, periodSeconds: 20, timeoutSeconds: 20, failureThreshold: 6}
+livenessProbe:
+  httpGet: {{ $health }}
+  periodSeconds: 20
+  timeoutSeconds: 20
+  failureThreshold: 6
+  {{- /* A hung engine's streams never end, so its pre-stop hook must not wait for them. */}}
+  terminationGracePeriodSeconds: 30
 terminationMessagePolicy: FallbackToLogsOnError
 resources: {{- toYaml $resources | nindent 2 }}
 securityContext: {{- toYaml $engine.securityContext | nindent 2 }}

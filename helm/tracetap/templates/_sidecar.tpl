@@ -49,14 +49,16 @@ startupProbe:
   periodSeconds: 2
   timeoutSeconds: 5
   failureThreshold: {{ div (add1 .Values.startupSeconds) 2 }}
+{{- /* Both are patient: a sidecar that is only busy should neither shed its load onto the others nor restart. */}}
 readinessProbe:
   httpGet: {path: /readyz, port: {{ $admin }}}
   periodSeconds: 5
-  timeoutSeconds: 5
+  timeoutSeconds: 15
+  failureThreshold: 4
 livenessProbe:
   httpGet: {path: /healthz, port: {{ $admin }}}
-  periodSeconds: 10
-  timeoutSeconds: 10
+  periodSeconds: 20
+  timeoutSeconds: 20
   failureThreshold: 6
 terminationMessagePolicy: FallbackToLogsOnError
 env:

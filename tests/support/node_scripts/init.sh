@@ -38,4 +38,4 @@ TOML
 containerd --config /etc/containerd.toml --log-level warn &
 kube-proxy --kubeconfig /mnt/kubeconfig --proxy-mode nftables --masquerade-all --conntrack-max-per-core 0 &
 until [ -S /run/containerd/containerd.sock ]; do sleep 1; done
-kubelet --config /mnt/kubelet.yaml --kubeconfig /mnt/kubeconfig --node-ip 10.0.2.15
+kubelet --config /mnt/kubelet.yaml --kubeconfig /mnt/kubeconfig --node-ip 10.0.2.15 --housekeeping-interval 5m

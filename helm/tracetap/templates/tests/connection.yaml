@@ -30,6 +30,6 @@ spec:
         - name: TAIL_TOKEN
           valueFrom: {secretKeyRef: {name: {{ include "tracetap.secretName" . | quote }}, key: tail-token}}
       resources:
-        requests: {cpu: 10m, memory: 32Mi}
+        requests: {cpu: 100m, memory: 32Mi}
         limits: {memory: 128Mi}
       securityContext: {{- toYaml .Values.securityContext | nindent 8 }}
