@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -67,6 +68,17 @@ def test_an_export_overwrites_no_folder_and_nothing_of_the_hubs(filled):
         export(filled, "parquet", filled.folder)
     with pytest.raises(TracetapError, match="belongs to the hub"):
         export(filled, "jsonl", filled.root / NAME / "records.jsonl.zst")
+
+
+def test_an_export_destroys_no_pipe_and_no_link(filled, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(TracetapError, match="not a plain file"):
+        export(filled, "vidur", tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("target")
+    export(filled, "vidur", tmp_path / "link")
+    assert (tmp_path / "pipe").is_fifo()
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "target").read_text().startswith("arrived_at")
 
 
 def test_each_tool_gets_its_own_units_and_one_id_for_each_block(filled, tmp_path):

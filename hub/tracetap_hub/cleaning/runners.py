@@ -79,7 +79,9 @@ def clean_on_spark(parts: list[Part], job: Job, master: str, progress: Progress)
             )
     except (Py4JError, PySparkException) as error:
         cause = next((line for line in str(error).splitlines() if line.startswith(": ")), str(error))
-        raise TracetapError(f"Spark failed on {master}: {cause.strip(': ')[:300]}") from None
+        raise TracetapError(
+            f"Spark failed on {master}: {cause.strip(': .')[:300]}. Check the master and Java."
+        ) from None
 
 
 def _batches(parts: list[Part]) -> Iterator[Batch]:
