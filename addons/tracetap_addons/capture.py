@@ -33,6 +33,12 @@ class Capture:
         if self._pay(len(query) + sum(len(name) + len(value) for name, value in headers.items())):
             self.exchange.query, self.exchange.request_headers = query, headers
 
+    def make_room(self, size: int) -> bool:
+        """Take from the budget now for a body that mitmproxy is to gather before `add_request` sees it."""
+        if self.is_open and self._pay(size):
+            self._spare_bytes += size
+        return self.is_open
+
     def add_request(self, data: bytes) -> None:
         if not self.is_open or self.exchange.request_too_large:
             return
@@ -47,15 +53,15 @@ class Capture:
         self._request = io.BytesIO()
 
     def add_reply(self, data: bytes) -> None:
-        exchange = self.exchange
+        exchange, size = self.exchange, len(data)
         if not self.is_open or exchange.reply_too_large:
             return
-        if self._reply_bytes + len(data) > self._limit_bytes:
+        if self._reply_bytes + size > self._limit_bytes:
             exchange.reply_too_large = True
             self._refund(self._reply_bytes + CHUNK_OVERHEAD_BYTES * len(exchange.chunks))
             exchange.chunks, exchange.chunk_times_s = [], []
-        elif self._pay(len(data) + CHUNK_OVERHEAD_BYTES):
-            self._reply_bytes += len(data)
+        elif self._pay(size + CHUNK_OVERHEAD_BYTES):
+            self._reply_bytes += size
             exchange.chunks.append(data)
             exchange.chunk_times_s.append(time.monotonic() - self._started_s)
 

@@ -26,10 +26,13 @@ class Dechunker:
 
     def feed(self, data: bytes) -> bytes:
         """The payload in `data`."""
+        # Nearly every read of a token stream is one whole chunk, spelled the plain way.
+        payload = data[data.find(b"\n") + 1 : -2]
+        if payload and self._next_line == _SIZE and not self._line and chunk(payload) == data:
+            return payload
         pieces: list[bytes] = []
         at = 0
         while at < len(data) and not self.over:
-            # Nearly every read of a token stream consists of whole chunks.
             if self._next_line == _SIZE and not self._line and (size := _SIZE_LINE.match(data, at)):
                 start = size.end()
                 end = start + int(size[1], 16)

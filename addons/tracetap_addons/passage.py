@@ -44,7 +44,7 @@ class Passage:
             self._held = bytearray() if self._may_ask else None
         elif int(length) > limit_bytes:
             self.capture.drop_request()
-        elif int(length) <= MAX_ASK_BYTES and self.capture.is_open:
+        elif int(length) <= MAX_ASK_BYTES and self.capture.make_room(int(length)):
             return
         request.stream = self._pass_request
 
@@ -99,7 +99,7 @@ class Passage:
         if self._held is None:
             return data or []
         self._held += data
-        if data and len(self._held) <= MAX_ASK_BYTES:
+        if data and len(self._held) <= MAX_ASK_BYTES and self.capture.is_open:
             return []
         body, self._held = bytes(self._held), None
         try:

@@ -219,7 +219,6 @@ def test_expect_continue_is_answered(engine, client):
 @pytest.fixture(scope="module")
 def tuned(engine, tmp_path_factory):
     flags = ["--engine", "vllm", "--no-ask-usage", "--max-body-bytes", "10KB"]
-    flags += ["--otlp-listen", f"127.0.0.1:{free_port()}"]
     with sidecar(tmp_path_factory.mktemp("tuned"), f"{engine.url}/team/v1/", *flags) as proxy:
         yield proxy
 
@@ -236,11 +235,12 @@ def test_asking_can_be_switched_off(engine, tuned):
     assert call.body == chat(stream=True)
 
 
-def test_the_span_receiver_brings_a_sampled_traceparent_in_the_clients_trace(engine, tuned):
-    call = engine.expect()
-    with Client(tuned.url) as client:
+def test_the_span_receiver_brings_a_sampled_traceparent_in_the_clients_trace(engine, tmp_path):
+    call, receiver = engine.expect(), f"127.0.0.1:{free_port()}"
+    with sidecar(tmp_path, engine.url, "--otlp-listen", receiver) as proxy, Client(proxy.url) as client:
         client.ask(call, headers={"x-trace-id": call.trace_id, "traceparent": PARENT}).read()
-    span_id = call.record(tuned)["span_id"]
+        [record] = proxy.stop()
+    span_id = record["span_id"]
     assert call.headers.get_all("traceparent") == [f"00-{TRACE}-{span_id}-01"]
     assert span_id != SPAN
 
@@ -254,3 +254,17 @@ def test_a_reply_past_the_capture_limit_reaches_the_client_whole(engine, tuned):
     assert any("large" in flag for flag in record["flags"])
     assert not record["completion"].get("content")
     wait_for(lambda: tuned.metric("tracetap_buffer_bytes") == 0, "the budget to be returned")
+
+
+def test_past_the_byte_budget_traffic_passes_unedited_and_the_loss_is_counted(engine, tmp_path):
+    body, events = chat("a" * 2 * 2**20, stream=True), [event("a" * 2**16)] * 32
+    flags = ["--engine", "vllm", "--buffer-bytes", "1MiB"]
+    with sidecar(tmp_path, engine.url, *flags) as proxy, Client(proxy.url) as client:
+        for sent in (body, iter([body])):
+            call = engine.expect()
+            assert client.ask(call, sent).read() == answer()
+            assert call.body == body
+        call = engine.expect(stream(*events, USAGE))
+        assert client.ask(call, chat(stream=True)).read() == b"".join(events)
+        assert proxy.metric("tracetap_requests_lost_total", reason="buffer_full") == 3
+        assert proxy.metric("tracetap_buffer_bytes") == 0

@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -78,7 +79,8 @@ def cells(line):
         results = [line.figures]
     else:
         results = [figure(line.figures.get(name)) for name in Bench.EVERYONE]
-        results[-1] += f" ({figure(min(line.spread))} to {figure(max(line.spread))})"
+        if len(line.spread) > 1:
+            results[-1] += f" ({figure(min(line.spread))} to {figure(max(line.spread))})"
     return [line.measure, *results, line.target, "yes" if line.met else "**no**"]
 
 
@@ -108,7 +110,7 @@ def main():
         bench = Bench(options, stack)
         try:
             for name in options.rows or ROWS:
-                print(f"{name}...", file=sys.stderr)
+                print(f"{time.strftime('%X')} {name}...", file=sys.stderr)
                 lines += ROWS[name](bench)
         finally:
             print_tables(lines)

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
+from mitmproxy import connection as mitmproxy_connection
 from mitmproxy import flow, http
 from mitmproxy.connection import Server
 from mitmproxy.proxy import commands, server_hooks
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from tracetap_addons.internals.server import ProxyServer
 
 CLIENT_BUFFER_BYTES = 64 * 2**10  # asyncio's high-water mark, past which `drain()` waits
+CHECK_EVERY_BYTES = 16 * 2**10  # asyncio adds up its buffer anew for each look
+CONNECT_TIMER_STEPS = 20  # connecting takes about five turns of the loop
 
 
 class Connection(LiveConnectionHandler):
@@ -39,6 +42,7 @@ class Connection(LiveConnectionHandler):
         self._writer = writer
         self._tcp = self._outgoing = writer.transport  # With TLS, `_outgoing` comes to lie above `_tcp`.
         self._connect_timer: asyncio.TimerHandle | None = None
+        self._unchecked_bytes = 0
 
     async def serve(self) -> None:
         if self._server.client_tls:
@@ -56,6 +60,12 @@ class Connection(LiveConnectionHandler):
         with suppress(OSError):  # The end of the last reply may still be unsent.
             await asyncio.wait_for(self._writer.wait_closed(), self.settings.silence_seconds)
         self.close()
+
+    def dismantle(self) -> None:
+        """Break the reference cycles of a connection that has ended, so that it is freed at once."""
+        self.layer.dismantle()
+        self.gates.clear()
+        del self.timeout_watchdog.callback
 
     def in_flight(self) -> bool:
         """From a request's first byte until the kernel has the reply's last."""
@@ -94,6 +104,10 @@ class Connection(LiveConnectionHandler):
         self.timeout_watchdog.last_activity = time.time()
         if not self._outgoing.is_closing():
             self._outgoing.write(data)
+        self._unchecked_bytes += len(data)
+        if self._unchecked_bytes < CHECK_EVERY_BYTES:
+            return True
+        self._unchecked_bytes = 0
         return self._tcp.get_write_buffer_size() <= CLIENT_BUFFER_BYTES
 
     async def caught_up(self) -> None:
@@ -104,6 +118,13 @@ class Connection(LiveConnectionHandler):
         waited_s = time.monotonic() - started_s
         for waiting in flows:
             waiting.metadata[CLIENT_STALL] = waiting.metadata.get(CLIENT_STALL, 0) + waited_s
+
+    async def handle_connection(self, connection: mitmproxy_connection.Connection) -> None:
+        try:
+            await super().handle_connection(connection)
+        except asyncio.CancelledError as closed:  # Cancelling is how mitmproxy closes a connection.
+            closed.__traceback__ = None  # It is in a cycle with the frames, and all that they hold.
+            raise
 
     async def drain_writers(self) -> None:
         """mitmproxy's own gives up on an engine that has closed, along with the reply's unread end."""
@@ -120,9 +141,7 @@ class Connection(LiveConnectionHandler):
     async def handle_hook(self, hook: commands.StartHook) -> None:
         """Only the hooks about connections come this way, each in the task of its connection."""
         if isinstance(hook, server_hooks.ServerConnectHook):
-            task, limit_s = asyncio.current_task(), self.settings.upstream_connect_seconds
-            assert task
-            self._connect_timer = asyncio.get_running_loop().call_later(limit_s, task.cancel, "timed out")
+            self._time_connect(cast(asyncio.Task[None], asyncio.current_task()), CONNECT_TIMER_STEPS)
         elif isinstance(hook, server_hooks.ServerConnectErrorHook | server_hooks.ServerConnectedHook):
             assert self._connect_timer
             self._connect_timer.cancel()
@@ -130,6 +149,14 @@ class Connection(LiveConnectionHandler):
                 await self._prepare(hook.data.server)
             elif self.client.connected:
                 complain(f"Cannot connect to {self.settings.upstream}: {error}")
+
+    def _time_connect(self, task: asyncio.Task[None], steps_left: int) -> None:
+        """In steps, so that a loop which is itself slow, under overload, does not blame the engine."""
+        if steps_left:
+            step_s = self.settings.upstream_connect_seconds / CONNECT_TIMER_STEPS
+            self._connect_timer = task.get_loop().call_later(step_s, self._time_connect, task, steps_left - 1)
+        else:
+            task.cancel("timed out")
 
     async def _prepare(self, server: Server) -> None:
         io, settings = self.transports[server], self.settings
@@ -139,7 +166,6 @@ class Connection(LiveConnectionHandler):
                 await io.writer.start_tls(
                     self._server.upstream_tls,
                     server_hostname=self._server.mode.address[0],
-                    ssl_handshake_timeout=settings.upstream_connect_seconds,
                 )
             except OSError as error:
                 complain(f"No TLS with {settings.upstream}: {error}. See --upstream-ca.")

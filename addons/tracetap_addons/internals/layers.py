@@ -3,14 +3,11 @@
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-import h11
 import orjson
-from h11._readers import ChunkedReader
-from h11._receivebuffer import ReceiveBuffer
 from mitmproxy import http
 from mitmproxy.connection import Server
 from mitmproxy.net.http.http1 import expected_http_body_size
-from mitmproxy.proxy import commands, events
+from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http as core
@@ -29,17 +26,6 @@ BAD_GATEWAY = {
     "param": None,
     "code": "engine_unreachable",
 }
-
-
-class _ReaderWithoutTrailers(ChunkedReader):
-    def __call__(self, buf: ReceiveBuffer) -> h11.Data | h11.EndOfMessage | None:
-        event = super().__call__(buf)
-        return h11.EndOfMessage() if isinstance(event, h11.EndOfMessage) else event
-
-
-def drop_trailers() -> None:
-    """On a trailer mitmproxy raises NotImplementedError, and the client hangs."""
-    vars(_http1)["ChunkedReader"] = _ReaderWithoutTrailers
 
 
 class Front(_http1.Http1Server):
@@ -84,6 +70,10 @@ class Stream(core.HttpStream):
             gate.expect_reply()
         return connected
 
+    def state_consume_request_body(self, event: events.Event) -> CommandGenerator[None]:
+        yield from super().state_consume_request_body(event)
+        self.flow.request.raw_content = None  # Once sent it would be a second copy, outside the byte budget.
+
     def state_wait_for_response_headers(self, event: _events.ResponseHeaders) -> CommandGenerator[None]:
         gate = self._connection.gates[self.context.server]
         chunked = not event.end_stream and expected_http_body_size(self.flow.request, event.response) is None
@@ -105,10 +95,6 @@ class Stream(core.HttpStream):
         else:
             yield from super().send_response(already_streamed)
 
-    def flow_done(self) -> CommandGenerator[None]:
-        self.flow.request.raw_content = None  # A finished flow waits for the cycle collector.
-        return super().flow_done()
-
 
 class Layer(core.HttpLayer):
     """The top layer of a client's connection."""
@@ -116,10 +102,15 @@ class Layer(core.HttpLayer):
     def __init__(self, context: Context, connection: "Connection") -> None:
         super().__init__(context, core.HTTPMode.transparent)
         self._connection = connection
+        self._stream: Stream | None = None
+        self._finished: list[layer.Layer] = []
         self.front = self.connections[context.client] = Front(context.fork())
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         """Hooks run in place. As tasks, each would wait a turn of the loop behind every open stream."""
+        if isinstance(event, events.Start):  # mitmproxy would build a second front, and throw it away.
+            yield from self.event_to_child(self.front, event)
+            return
         pending = deque([event])
         while pending:
             hooks: list[Any] = []
@@ -132,11 +123,20 @@ class Layer(core.HttpLayer):
                 self._connection.run_hook(hook.name, hook.flow)
                 pending.append(events.HookCompleted(hook))
         yield from self.front.refuse_endless_input()
+        if self._stream and not self.streams:
+            self._finished.append(self._stream)
+            self._stream = None
+        while self._finished:
+            _dismantle(self._finished.pop())
+
+    def dismantle(self) -> None:
+        for part in (*self.streams.values(), *self.connections.values(), self):
+            _dismantle(part)
 
     def make_stream(self, stream_id: int) -> CommandGenerator[None]:
-        stream = Stream(self.context.fork(), stream_id, self._connection)
-        self.streams = {stream_id: stream}  # HTTP/1 has one at a time.
-        return self.event_to_child(stream, events.Start())
+        self._stream = Stream(self.context.fork(), stream_id, self._connection)
+        self.streams = {stream_id: self._stream}  # HTTP/1 has one at a time.
+        return self.event_to_child(self._stream, events.Start())
 
     def get_connection(self, event: core.GetHttpConnection, *, reuse: bool = True) -> CommandGenerator[None]:
         """Reuse only a connection that the engine is not about to close, and forget the dead ones.
@@ -148,8 +148,18 @@ class Layer(core.HttpLayer):
         for server in [known for known in self.connections if isinstance(known, Server)]:
             gate = self._connection.gates.get(server)
             if server.timestamp_end or server.error:
-                del self.connections[server]
+                self._finished.append(self.connections.pop(server))
                 self._connection.forget(server)
             elif gate and server.connected and not gate.may_reuse(idle_limit_s):
                 yield commands.CloseConnection(server)
         yield from super().get_connection(event, reuse=reuse)
+
+
+def _dismantle(finished: layer.Layer) -> None:
+    """Layers are knots of reference cycles, so they would wait for the collector, raw text and all.
+
+    Its full runs stall every stream, for a quarter of a second when there is much to collect.
+    """
+    if child := getattr(finished, "child_layer", None):
+        _dismantle(child)
+    vars(finished).clear()

@@ -145,7 +145,7 @@ class Gate(asyncio.Protocol):
         if self._callback:
             self._body.over = True
             self._send(self._callback(b""))
-        self._state, self._callback = self._pass, None
+        self._state, self._callback = self._mitmproxy.data_received, None  # No cycle is left to collect.
 
     def _take_held(self) -> bytes:
         held, self._held = bytes(self._held), bytearray()

@@ -7,7 +7,6 @@ port is taken.
 import asyncio
 import os
 import socket
-from asyncio import selector_events, sslproto
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import cast
@@ -19,13 +18,12 @@ from mitmproxy.proxy.mode_specs import ReverseMode
 
 from tracetap_addons import tls
 from tracetap_addons.internals.connection import Connection
-from tracetap_addons.internals.layers import drop_trailers
+from tracetap_addons.internals.patches import apply_patches
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings.proxy import ProxySettings
 from tracetap_capture.settings.section import split_address
 
 BACKLOG = 4096
-READ_BYTES = 64 * 2**10
 
 _THIS_HOST = {"localhost", "127.0.0.1", "0.0.0.0"}
 # All the options that the core reads. No user's value reaches mitmproxy.
@@ -50,8 +48,7 @@ class ProxyServer:
         self.upstream_tls = tls.for_upstream(settings)
         self.client_tls = tls.for_clients(settings)
         self._addons = addons
-        drop_trailers()
-        _read_in_small_pieces()
+        apply_patches()
 
     async def listen(self) -> asyncio.Server:
         host, port = split_address(self.settings.listen)
@@ -86,12 +83,7 @@ class ProxyServer:
             await connection.serve()
         finally:
             self.connections.remove(connection)
-
-
-def _read_in_small_pieces() -> None:
-    """asyncio takes 256 KB for each read, however little comes. That size costs malloc three system calls."""
-    for reader in (selector_events._SelectorTransport, sslproto.SSLProtocol):
-        reader.max_size = READ_BYTES
+        connection.dismantle()
 
 
 def _reverse_mode(upstream: str) -> ReverseMode:

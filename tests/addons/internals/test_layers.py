@@ -75,17 +75,20 @@ def test_pipelined_requests_are_answered_in_order(engine, client):
 
 
 def test_a_long_lived_client_leaves_no_flows_or_connections_behind(engine):
-    def alive():
-        gc.collect()
-        return sum(type(thing) in (http.HTTPFlow, Server) for thing in gc.get_objects())
+    def alive(kind):
+        return sum(
+            isinstance(thing, kind) for thing in gc.get_objects() if type(thing) in (http.HTTPFlow, Server)
+        )
 
     def ask_often(url):
         closes = reply(b"{}", headers="Connection: close\r\n")
         with Client(url) as client:
-            before = alive()
+            before = alive(Server)
             for script in [closes, lambda visit: visit.hang_up(), reply(b"{}")] * 30:
                 client.ask(engine.expect(script)).read()
-            return alive() - before
+            assert alive(http.HTTPFlow) <= 1, "flows wait for the collector"
+            gc.collect()
+            return alive(Server) - before
 
     class KeepAlive:
         def responseheaders(self, flow):
@@ -96,7 +99,12 @@ def test_a_long_lived_client_leaves_no_flows_or_connections_behind(engine):
         async with await ProxyServer(settings, [KeepAlive()]).listen():
             return await asyncio.to_thread(ask_often, f"http://{settings.listen}")
 
-    assert asyncio.run(serve()) < 10
+    gc.collect()
+    gc.disable()
+    try:
+        assert asyncio.run(serve()) < 10
+    finally:
+        gc.enable()
 
 
 def test_a_websocket_passes(tmp_path):

@@ -100,7 +100,7 @@ def streams(port, count, events, rate, spread_s=1.0, beside=()):
     return [(later - earlier) * 1000 for times in times_s for earlier, later in pairwise(times[:events])]
 
 
-def in_turn(port, wires, connections=1, pause_s=0):
+def in_turn(port, wires, connections=1):
     """Send `wires` on kept-alive connections, each after the last reply. Returns the latencies in ms."""
     waiting, latencies_ms = iter(wires), []
 
@@ -110,7 +110,6 @@ def in_turn(port, wires, connections=1, pause_s=0):
             started_s = time.perf_counter()
             await client.ask(wire)
             latencies_ms.append((time.perf_counter() - started_s) * 1000)
-            await asyncio.sleep(pause_s)
         client.transport.close()
 
     async def all_connections():

@@ -1,9 +1,9 @@
 """The rows of the benchmark's tables. Each takes the `Bench` and yields `Line`s."""
 
 import statistics
+import sys
 import time
 from dataclasses import dataclass, field
-from itertools import cycle, islice
 
 from tests.bench.traffic import load
 
@@ -110,12 +110,12 @@ def scaling(bench):
 
 def soak(bench):
     tenth, memory_mb = bench.soak_requests // 10, []
-    wires = cycle([load.request(400) for _ in range(20_000)])
     with bench.fresh_tracetap() as tracetap:
         for _ in range(10):
-            load.in_turn(tracetap.port, islice(wires, tenth), connections=8)
+            load.in_turn(tracetap.port, (load.request(400) for _ in range(tenth)), connections=8)
             tracetap.settle()
             memory_mb.append(tracetap.memory_mb())
+            print("  MB:", *(each.memory_info().rss >> 20 for each in tracetap.processes()), file=sys.stderr)
         missing = tracetap.unrecorded()
     warm, middle, last = memory_mb[1], memory_mb[4], memory_mb[9]
     result = (
