@@ -106,8 +106,8 @@ def _print_lag(label, ms):
 
 
 def memory(folder):
-    for requests in (10_000, 100_000):
-        write_trace(folder / "trace.jsonl", requests, 1500)
+    for requests in (5000, 50_000):
+        write_trace(folder / "trace.jsonl", requests, 600)
         with paced_target(folder, 2, 0.01) as url:
             _, peak_mb = watch(tracetap_command(folder / "trace.jsonl", url), folder)
         print(f"tracetap: {requests:,} requests; memory {peak_mb:,.0f} MB")

@@ -65,7 +65,7 @@ def compare(
         tables.append(Table(f"{split.title()} requests", columns, cells, _CAPTIONS.get(split, "")))
     return Report(
         "Comparison",
-        f"A: {a.info.name}   B: {b.info.name}",
+        f"A: {a.info.name} · B: {b.info.name}",
         notes=[
             *(findings or [Note("None of the known causes of a misleading run was found.")]),
             *_gaps(a, b),

@@ -43,6 +43,9 @@ def _low_queueing(reference: Side, run: Side) -> tuple[str, str] | None:
     if not run.settings.get("warmup"):
         text += " It had no warm-up, so it met an idle engine." if run.run else ""
         cures.append("add --warmup 30")
+    slots = [max(side.engine_values("slots"), default=None) for side in (reference, run)]
+    if all(slots) and slots[0] != slots[1]:
+        text += f" Its engine had {slots[1]} slots, against {slots[0]}."
     cures.append("check that the target has no more slots or GPUs than production")
     return text, f"To match it, {'; '.join(cures)}."
 

@@ -28,7 +28,8 @@ def choose_model(wanted: Wanted, target: Target) -> str:
     name = wanted.name
     if name and (name in target.models or (target.engine and name in target.engine.models)):
         return name
-    if target.models and not (name and wanted.is_binding):
+    is_model_free = target.engine and target.engine.name == "simulated"  # It stands in for any model.
+    if target.models and (is_model_free or not (name and wanted.is_binding)):
         return target.models[0]
     if name and not target.models:
         return _try_model(name, wanted, target)

@@ -149,6 +149,7 @@ def about_selection(s: Survey, options: ReplayOptions, squeeze: Squeeze, context
 
 
 def about_models(wanted: Iterable[Wanted], fleet: Fleet, options: Options) -> list[Note]:
-    replaced = sorted({one.name for one in wanted if one.name} - set(fleet.model_names))
+    names = {options.model} if options.model else {one.name for one in wanted if one.name}
+    replaced = sorted(names - set(fleet.model_names))
     text = f"Requests for {', '.join(replaced[:NAMED_IN_TEXT])} went to {', '.join(fleet.model_names)}."
-    return [Note(text, kind="model_replaced")] if replaced and not options.model else []
+    return [Note(text, kind="model_replaced")] if replaced else []

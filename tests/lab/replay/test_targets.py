@@ -38,6 +38,10 @@ def test_a_public_traces_model_gives_way_to_the_targets(tmp_path):
         played = play(tmp_path, records, target.url + "/v1/")
     assert [asked.body["model"] for asked in target.asked] == ["m", "m"]
     assert "GPT-4 went to m" in played.notes["model_replaced"]
+    with fake_target(owner="tracetap") as simulated:
+        assert (
+            "big went to m" in play(tmp_path, [chat(0, "a", model="big")], simulated).notes["model_replaced"]
+        )
 
 
 def test_a_target_that_lists_no_models_is_asked(tmp_path):
