@@ -140,7 +140,8 @@ def show_in_phoenix(folder):
     command = [program("phoenix", "phoenix"), "serve"]
     with running(command, folder / "phoenix.log", f"{url}/healthz", env, timeout=400):
         otlp = {"OTEL_EXPORTER_OTLP_ENDPOINT": url}
-        with simulated_engine(folder) as engine, sidecar(folder, engine, env=otlp) as tap:
+        flags = ["--otlp-listen", f"127.0.0.1:{free_port()}"]  # With it, a span id goes upstream.
+        with simulated_engine(folder) as engine, sidecar(folder, engine, *flags, env=otlp) as tap:
             ask(tap, "Write to ann@example.org.", headers=TRACEPARENT, stream=True)
             (record,) = tap.stop()
 
