@@ -114,6 +114,12 @@ def test_missing_or_malformed_fields_are_named(records, words):
         workload_of(records, "data")
 
 
+def test_bad_flags_lose_nothing(tmp_path):
+    data = saved(tmp_path / "data.jsonl", [make_record()])
+    assert "would overwrite DATA" in refusal("simulate", data, "--out", data)
+    assert "finite" in refusal("simulate", data, "--speed", "nan")
+
+
 def test_built_in_profiles_name_their_source_and_error():
     for name in built_in_profiles():
         assert "licence" in load_profile(name).source

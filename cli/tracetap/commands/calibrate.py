@@ -5,7 +5,7 @@ import typer
 
 from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
 from tracetap.output import JsonFlag, progress, remark
-from tracetap.profile_flags import KvTokensFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.profile_flags import KvTokensFlag, SlotsFlag, TokenBudgetFlag, check_out
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 
@@ -36,6 +36,7 @@ def calibrate(
     from tracetap_lab.calibrate.report import calibration_report
     from tracetap_lab.calibrate.table import calibrate_table, is_table
 
+    check_out(out, data)
     check_outputs(html, figures)
     limits = {"slots": slots, "token_budget": token_budget, "kv_tokens": kv_tokens}
     if is_table(data):

@@ -5,7 +5,16 @@ import typer
 
 from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
 from tracetap.output import JsonFlag, progress, remark
-from tracetap.profile_flags import KvTokensFlag, PrefixCacheFlag, ProfileFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.profile_flags import (
+    KvTokensFlag,
+    PrefixCacheFlag,
+    ProfileFlag,
+    SlotsFlag,
+    SpeedFlag,
+    TokenBudgetFlag,
+    check_out,
+    finite,
+)
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 
@@ -26,11 +35,12 @@ def simulate(
     prefix_cache: PrefixCacheFlag = None,
     replicas: Annotated[int, typer.Option(min=1, max=1024, help="Engines behind one router.")] = 1,
     routing: Annotated[str, typer.Option(help="session, least-loaded, round-robin or random.")] = "session",
-    speed: Annotated[
-        float, typer.Option(min=1e-6, max=1e6, help="Let requests arrive this many times faster.")
-    ] = 1.0,
+    speed: SpeedFlag = 1.0,
     ageing: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="The wait that is worth one level of priority.")
+        float,
+        typer.Option(
+            callback=finite, min=0, metavar="SECONDS", help="The wait that is worth one level of priority."
+        ),
     ] = 10.0,
     seed: Annotated[int, typer.Option(help="For random routing.")] = 0,
     slo: SloFlag = None,
@@ -50,6 +60,7 @@ def simulate(
     from tracetap_lab.stats import Slo
     from tracetap_lab.workload import faster, load_workload
 
+    check_out(out, data)
     check_outputs(html, figures)
     chosen = load_profile(profile).but(
         slots=slots, token_budget=token_budget, kv_tokens=kv_tokens, prefix_cache=prefix_cache

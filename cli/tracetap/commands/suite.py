@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from tracetap.output import JsonFlag, progress, remark
-from tracetap.profile_flags import ProfileFlag
+from tracetap.profile_flags import ProfileFlag, SpeedFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_capture.errors import TracetapError, require_extra
 
@@ -18,9 +18,7 @@ def suite(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model to ask the target for.")
     ] = None,
-    speed: Annotated[
-        float, typer.Option(min=0.001, max=1e6, help="Let requests arrive this many times faster.")
-    ] = 1.0,
+    speed: SpeedFlag = 1.0,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", file_okay=False, help="Keep the records there.")
     ] = None,

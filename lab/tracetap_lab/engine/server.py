@@ -45,6 +45,8 @@ async def serving(listen: str, options: EngineOptions) -> AsyncIterator[str]:
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=GRACE_S)
     await server.setup()
     steps = asyncio.create_task(runner.run())
+    # Without this, a fault in a user's policy would stop the steps and say nothing.
+    steps.add_done_callback(lambda task: task.cancelled() or task.result())
     try:
         yield await _listen(server, listen)
     finally:

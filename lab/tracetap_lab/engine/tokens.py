@@ -13,10 +13,15 @@ from tracetap_lab.engine.options import BLOCK_TOKENS
 from tracetap_lab.engine.requests import MAX_SEQUENCES, ApiError, Message, Prompts, Tool
 
 VOCABULARY = 128_000
+MAX_TEXT_CHARS = 2**22
 _TOKEN = re.compile(r" ?[A-Za-z]{1,10}| ?[0-9]{1,3}| ?\S|\s+")
 
 
 def tokenize(text: str) -> list[str]:
+    if len(text) > MAX_TEXT_CHARS:
+        raise ApiError(
+            f"A text of over {MAX_TEXT_CHARS} characters is past the context length.", "input_tokens"
+        )
     return _TOKEN.findall(text)
 
 
