@@ -112,9 +112,9 @@ def main():
     print_speeds(with_terms, parts)
 
     print(
-        "Awkward input: speed on 400,000 characters, and time over that for a quarter of them (4 is linear):"
+        "Awkward input: speed on 200,000 characters, and time over that for a quarter of them (4 is linear):"
     )
-    small, large = awkward_inputs(100_000), awkward_inputs(400_000)
+    small, large = awkward_inputs(50_000), awkward_inputs(200_000)
     for name, text in large.items():
         quarter, whole = cpu_s(scrubber, [small[name]]), cpu_s(scrubber, [text])
         print(f"  {name:<28}{megabytes([text]) / whole:6.1f} MB/s {whole / quarter:5.1f}")

@@ -69,8 +69,11 @@ def _read_terms(path: Path) -> list[str]:
             raise TracetapError(
                 f"The scrub_terms_file {path} is over {MAX_TERMS_BYTES >> 20} MB. Shorten it."
             )
-        return path.read_text(encoding="utf-8-sig").splitlines()
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise TracetapError(f"Cannot read the scrub_terms_file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise TracetapError(f"The scrub_terms_file {path} is not UTF-8. Save it as UTF-8.") from None
+    if not text.strip():  # What a failed export leaves must not switch the list off.
+        raise TracetapError(f"The scrub_terms_file {path} has no terms. Fill it, or remove the setting.")
+    return text.splitlines()

@@ -199,3 +199,6 @@ def test_an_unreadable_terms_file_is_named(tmp_path):
     (path := tmp_path / "wide.txt").write_text("falcon", encoding="utf-16")
     with pytest.raises(TracetapError, match="not UTF-8"):
         new_scrubber(scrub_terms_file=path)
+    path.write_text("\n")
+    with pytest.raises(TracetapError, match="has no terms"):
+        new_scrubber(scrub_terms_file=path)

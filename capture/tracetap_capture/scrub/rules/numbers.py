@@ -37,6 +37,8 @@ _LIST_JOINT = re.compile(r"""["']?(?: ?[,;/、，] ?| or | and | или | и |�
 _FIGURE = re.compile(r"[1-9]\d{6,8}|1[5-9]\d{8}|[1-9]\d{11,}")  # A count, or a Unix time.
 _NORTH_AMERICAN = re.compile(r"[2-9]\d\d[2-9]\d{6}")
 _NOT_LIKE_A_PHONE = re.compile(r"[1-9]\d+|.*\b\d\b.*|[1-9]\d?(?: \d{3})+")
+_IS = re.compile(r"\w{0,3} ?(?:is|was|это|[:—-]) ")
+_WHICH = re.compile(r"[\w ]{0,16} (?:for|on|in|with|from|в|для|по|из) [\w ]{1,24}")
 _COMMA = re.compile(r"[,，;。\n]|\. ")
 _CLAUSE_END = re.compile(r"[\n;；。!！?？0-9]|\. |, ?[\"']")
 
@@ -104,8 +106,9 @@ def _cued_kind(text: str, start: int, end: int) -> str | None:
         return None
     field = field_reach(text, start)
     hinted = None
-    for cue in NUMBER_CUES.before(text, start, field or CUE_REACH):
-        if cue.kind == OTHER and cue.distance <= WEAK_CUE_REACH:
+    cues = NUMBER_CUES.before(text, start, field or CUE_REACH)
+    for cue in cues:
+        if cue.kind == OTHER and cue.distance <= WEAK_CUE_REACH and not _is_aside(cue, cues):
             hinted = None
             break
         if kind := _kind_by(cue, number, CUE_REACH):
@@ -113,6 +116,12 @@ def _cued_kind(text: str, start: int, end: int) -> str | None:
                 return kind
             hinted = kind  # "Number" gives way to the word before it.
     return hinted if field else _late_kind(text, start, end) or hinted
+
+
+def _is_aside(other: Cue, cues: list[Cue]) -> bool:
+    """In "the phone on the order is 555 0123", the order only says which phone."""
+    leads = (cue.gap.removesuffix(other.gap) for cue in cues if cue.kind not in (OTHER, HINT, CALL))
+    return bool(_IS.fullmatch(other.gap)) and any(map(_WHICH.fullmatch, leads))
 
 
 def _late_kind(text: str, start: int, end: int) -> str | None:

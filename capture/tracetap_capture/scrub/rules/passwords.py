@@ -113,7 +113,7 @@ _PASSAGE = (
     rf"(?i)(?:{_FAMOUS_PHRASE}|(?!{_REMARK}\b))"
     r"(?P<value>[a-z][a-z-]{2,40}(?: [a-z-]{1,24}){0,11})(?=[.,;!?]?(?:\s|\Z))"
 )
-_PIN_WORD = r"(?-i:PIN)|my pin|пин-?код|验证码|(?:verification|one-time|2fa|door) code|код из смс"
+_PIN_WORD = r"(?-i:\bPIN\b|_PIN)|my pin|пин-?код|验证码|(?:verification|one-time|2fa|door) code|код из смс"
 _PIN = r"""[^\d\n]{0,24}?(?:is|was|[:：=—是为])[ "']{0,2}(?P<value>\d{4,8})(?!\d)"""
 
 RULES = (

@@ -13,6 +13,8 @@ MIN_LENGTH = 16
 MIN_DATA, MIN_DATA_URI = 1024, 256  # Characters of base64. Public keys and icons are shorter.
 CUE_REACH, LATE_CUE_REACH, NEXT_TO = 96, 48, 20  # In letters.
 
+_THING = "thing"  # "Request a1b2..." is an id, but "the key for the request is a1b2..." is not.
+
 _CUES = Cues(
     {
         "key": """key, apikey*, appkey, accesskey*, secretkey, privkey, key id, token, apitoken,
@@ -24,15 +26,16 @@ _CUES = Cues(
             ключ, ключа, ключу, ключом, ключе, ключи, ключик*, токен*, секрет*, авторизац*""",
         "password": "password, passwd, pwd, passphrase, 密码, 密碼, 口令, парол*",
         # Random, and no secret.
-        CLEAN: """id, uuid, guid, commit*, bug, fix*, merge*, revert*, revision, rev, sha*, md5*, hash*,
-            digest, checksum, integrity, etag, fingerprint, cursor, nonce, trace*, request, order,
-            transaction, tx, address, contract, image, container, pod, branch, file, path, model,
-            version, page token, next token, continuation token, pagination token, idempotency key,
-            cache key, primary key, foreign key, partition key, sort key, object key, row key,
-            public key, pubkey, host key, ssh rsa, ssh ed25519, licenses, begin certificate,
+        CLEAN: """id, uuid, guid, commit*, bug, fix*, merge*, revert*, revision, rev, sha, md5, hash*,
+            digest, checksum, integrity, etag, fingerprint, cursor, nonce, page token, next token,
+            continuation token, pagination token, idempotency key, cache key, primary key, foreign key,
+            partition key, sort key, object key, row key, public key, pubkey, host key, ssh rsa,
+            ssh ed25519, licenses, begin certificate,
             公钥, 主键, 哈希, 提交, 校验, 摘要, 订单, 编号, 指纹,
             хеш*, хэш*, коммит*, идентификатор*, контрольн*, публичный ключ, открытый ключ,
             первичный ключ""",
+        _THING: """trace, request, order, transaction, tx, address, contract, image, container, pod,
+            branch, file, path, model, version""",
     }
 )
 _CHARACTERS = string.ascii_letters + string.digits + "_+/~-"
@@ -44,7 +47,7 @@ _NOT_A_KEY = re.compile(
     r"(?:call|toolu|msg|req|resp|chatcmpl|cmpl|run|file|sha\d+)[_-]|/*(?:[a-z0-9_-]+/){2}"
     r"|[A-Z]+(?:_[A-Z0-9]{1,10}){2,}\Z|0x[0-9a-fA-F]{1,16}\b"
 )
-_FAR = re.compile(r"\n.*\n.*\n|\A[A-Za-z0-9+/]{12,}\n\Z")  # Lines away, or inside a block of base64.
+_FAR = re.compile(r"\n.*\n.*\n|\A[A-Za-z0-9+/]+\n\Z")  # Lines away, or inside a block of base64.
 _SENTENCE_END = re.compile(r"[\n。;；]|[.!?] |[\"'], ?[\"']")
 
 
@@ -74,10 +77,14 @@ def _is_data(text: str, start: int, end: int) -> bool:
 def _cued_kind(text: str, start: int, end: int, reach: int) -> str:
     field = field_reach(text, start)
     for cue in _CUES.before(text, start, field or reach + NEXT_TO):
-        if cue.distance <= (reach if cue.kind else NEXT_TO) and not _FAR.search(cue.gap):
+        if cue.kind == _THING:
+            if len(cue.gap) <= 1:
+                return CLEAN
+        elif cue.distance <= (reach if cue.kind else NEXT_TO) and not _FAR.search(cue.gap):
             return cue.kind
     late = [] if field else _CUES.after(text, end, min(reach + NEXT_TO // 2, LATE_CUE_REACH))
-    return late[0].kind if late and not _SENTENCE_END.search(late[0].gap) else CLEAN
+    cue_after = next((cue for cue in late if cue.kind != _THING), None)
+    return cue_after.kind if cue_after and not _SENTENCE_END.search(cue_after.gap) else CLEAN
 
 
 _TYPED = r"""["'`]?(?P<value>[A-Za-z0-9_+/=-]{12,}+)"""

@@ -78,7 +78,9 @@ def is_stand_in(value: str) -> bool:
 
 
 def is_code(value: str) -> bool:
-    return bool(code := _CODE.match(value)) and not looks_random(code[0] if code else "")
+    """A call, an attribute or a variable, unless it is a random password that looks like one by chance."""
+    code = _CODE.match(value)
+    return code is not None and not any(map(looks_random, code[0].split(".")))
 
 
 def is_password_like(word: str) -> bool:
