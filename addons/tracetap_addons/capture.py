@@ -29,9 +29,10 @@ class Capture:
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started_s
 
-    def add_head(self, query: str, headers: dict[str, str]) -> None:
-        if self._pay(len(query) + sum(len(name) + len(value) for name, value in headers.items())):
-            self.exchange.query, self.exchange.request_headers = query, headers
+    def add_head(self, headers: dict[str, str]) -> None:
+        texts = (self.exchange.path, self.exchange.query, *headers, *headers.values())
+        if self._pay(sum(map(len, texts))):
+            self.exchange.request_headers = headers
 
     def make_room(self, size: int) -> bool:
         """Take from the budget now for a body that mitmproxy is to gather before `add_request` sees it."""

@@ -38,7 +38,7 @@ class Passage:
     def request_began(self, request: http.Request, limit_bytes: int) -> None:
         """A modest body is taken whole, so that it can be edited, and is recorded if the engine is down."""
         headers = _header_dict(request.headers)
-        self.capture.add_head(request.path.partition("?")[2], headers)
+        self.capture.add_head(headers)
         length = headers.get("content-length", "")
         if not length.isdecimal():
             self._held = bytearray() if self._may_ask else None

@@ -52,11 +52,12 @@ class Tap:
         request = flow.request
         trace = trace_of(request.headers.get(TRACE_HEADER, ""), request.headers.get("traceparent", ""))
         request.headers[TRACE_HEADER] = trace.trace_id
-        path = request.path.partition("?")[0]
+        # `request.path` keeps stray bytes as lone surrogates, which no record can hold.
+        path, _, query = request.data.path.decode(errors="replace").partition("?")
         if flow.error or not is_captured(request.method, path):
             request.stream = True
         elif self._link.capturing:
-            self._begin(flow, path, trace)
+            self._begin(flow, path, query, trace)
         else:
             request.stream = True
             self._link.begin()
@@ -94,7 +95,7 @@ class Tap:
         self._link.count_bug(place)
         complain(f"A bug in {place}, which traffic survived: {describe_bug(error)}")
 
-    def _begin(self, flow: http.HTTPFlow, path: str, trace: Trace) -> None:
+    def _begin(self, flow: http.HTTPFlow, path: str, query: str, trace: Trace) -> None:
         request, limit_bytes = flow.request, self._settings.max_body_bytes
         exchange = Exchange(
             arrived_at=request.timestamp_start,
@@ -103,6 +104,7 @@ class Tap:
             parent_span_id=trace.parent_span_id,
             span_id=new_span_id() if self._settings.otlp_listen else None,
             path=path,
+            query=query,
             arrival_order=self._link.begin(),
         )
         may_ask = self._ask_usage and self._link.ask_usage and can_ask(path)

@@ -205,6 +205,17 @@ def test_a_compressed_request_is_not_inflated_by_the_proxy(engine, proxy, client
     assert not call.record(proxy).get("messages")
 
 
+def test_stray_bytes_in_the_path_pass_and_cost_no_record(engine, proxy, client):
+    call = engine.expect()
+    head = f"POST /\xff{CHAT}?\xfe HTTP/1.1\r\nx-trace-id: {call.trace_id}\r\nUser-Agent: \xff\r\n"
+    client.send(
+        f"{head}Connection: close\r\nContent-Length: {len(chat())}\r\n\r\n".encode("latin-1") + chat()
+    )
+    assert client.read_to_close().endswith(answer())
+    assert call.line == f"POST /\xff{CHAT}?\xfe HTTP/1.1"
+    assert call.record(proxy)["completion"]["content"] == "Hi"
+
+
 def test_expect_continue_is_answered(engine, client):
     call = engine.expect()
     client.send(

@@ -59,7 +59,10 @@ class Visit(socketserver.StreamRequestHandler):
     def handle(self):
         with suppress(OSError, ValueError):
             while line := self.rfile.readline():
-                self.line, self.headers = line.strip().decode(), http.client.parse_headers(self.rfile)
+                self.line, self.headers = (
+                    line.strip().decode("latin-1"),
+                    http.client.parse_headers(self.rfile),
+                )
                 self.body = self._read_body()
                 self.server.answer(self)
 
