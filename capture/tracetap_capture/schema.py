@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from tracetap_capture.fields import arrival_s
 from tracetap_capture.record import Record
+
+_CONTENT_FORMS = ("str", "list[Part]")  # pydantic's names for the two forms of a message's content
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +39,16 @@ def json_schema() -> dict[str, Any]:
 
 
 def faults(value: Any) -> list[Fault]:
-    """Every fault of one parsed JSON value. A field that this release does not know is only a warning."""
+    """Every fault of one parsed JSON value. A field that this release does not know is only a warning.
+
+    A count written as 500.0, as pandas writes one, is an integer to JSON Schema. It becomes 500 in `value`.
+    """
     try:
         _adapter().validate_python([value])
         found = []
     except ValidationError as error:
+        if _made_whole(value, error):
+            return faults(value)
         found = list(_explain(error))
     if not any(fault.field in ("timestamp", "") for fault in found):
         try:
@@ -50,11 +58,26 @@ def faults(value: Any) -> list[Fault]:
     return found
 
 
+def first_fault(value: Any) -> str | None:
+    """The first field that makes a value no record, and why."""
+    return next((f"{fault.field}: {fault.problem}" for fault in faults(value) if not fault.is_warning), None)
+
+
+def _made_whole(value: Any, error: ValidationError) -> bool:
+    changed = False
+    for item in error.errors(include_url=False):
+        if item["type"] == "int_type" and isinstance(item["input"], float) and item["input"].is_integer():
+            *parents, name = (step for step in item["loc"][1:] if step not in _CONTENT_FORMS)
+            reduce(getitem, parents, value)[name] = int(item["input"])
+            changed = True
+    return changed
+
+
 def _explain(error: ValidationError) -> Iterator[Fault]:
     for item in error.errors(include_url=False, include_input=True):
         steps = item["loc"][1:]
-        # A message's content is text or a list of parts: report only the form that was meant.
-        tried = next((step for step in steps if step in ("str", "list[Part]")), None)
+        # Report only the form that was meant.
+        tried = next((step for step in steps if step in _CONTENT_FORMS), None)
         if tried == "str" and isinstance(item["input"], list):
             continue
         if tried == "list[Part]" and item["type"] == "list_type" and steps[-1] == tried:

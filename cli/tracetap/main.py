@@ -1,6 +1,7 @@
 """The `tracetap` command."""
 
 import importlib
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -52,6 +53,8 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # For a locale that lacks our characters, or the users'.
     try:
         status = build_app(sys.argv[1] if sys.argv[1:] else None)(standalone_mode=False, prog_name="tracetap")
     except TracetapError as error:

@@ -13,7 +13,7 @@ import zstandard
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
 from tracetap_exporters.history import segment_lines, segment_name
-from tracetap_exporters.jsonl import decoded, parse_record
+from tracetap_exporters.jsonl import decoded, parse_valid_record
 from tracetap_exporters.sidecar_client import SidecarClient, UnreachableError, is_sidecar
 from tracetap_exporters.store import FolderStore, Segment, Store, open_store
 
@@ -141,7 +141,7 @@ class _GrowingFile:
 
 def _parsed(line: bytes, name: str, number: int) -> Item:
     try:
-        return parse_record(line, name, number)
+        return parse_valid_record(line, name, number)
     except TracetapError as error:
         return Notice(str(error), missed=1)
 

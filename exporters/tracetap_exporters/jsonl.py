@@ -12,6 +12,7 @@ import zstandard
 
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
+from tracetap_capture.schema import first_fault
 
 MAX_LINE_BYTES = 256 * 2**20  # Four times what the largest request and reply that are captured can make.
 _BOM = b"\xef\xbb\xbf"
@@ -79,6 +80,14 @@ def parse_record(line: bytes, name: str, number: int) -> Record:
     return record
 
 
+def parse_valid_record(line: bytes, name: str, number: int) -> Record:
+    """For showing a record from anywhere, whose every field must then be what the schema says."""
+    record = parse_record(line, name, number)
+    if fault := first_fault(record):
+        raise TracetapError(f"{name}, line {number}: {fault}.")
+    return record
+
+
 def read_records(path: Path) -> Iterator[Record]:
     with path.open("rb") as source:
         for number, line in read_lines(source, str(path)):
@@ -92,6 +101,10 @@ def encode_record(record: Record) -> bytes:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all."""
+    # Renaming into place would destroy a device, a pipe or a link.
+    if path.exists() and not path.is_file():
+        raise TracetapError(f"{path} is not a plain file. Give a file's name.")
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:

@@ -8,7 +8,7 @@ from tracetap_capture.errors import TracetapError
 from tracetap_capture.fields import format_timestamp
 from tracetap_capture.record import Record
 from tracetap_exporters.history import segment_lines, segment_name, segments_between
-from tracetap_exporters.jsonl import parse_record, read_lines
+from tracetap_exporters.jsonl import parse_valid_record, read_lines
 from tracetap_exporters.sidecar_client import SidecarClient, UnreachableError, is_sidecar
 from tracetap_exporters.store import open_store
 
@@ -26,7 +26,9 @@ def read_source(
         records = _from_sidecar(source, since_s, until_s)
     else:
         lines = _lines(source, since_s, until_s)
-        records = (parse_record(line, name, number) for name, number, line in lines if containing in line)
+        records = (
+            parse_valid_record(line, name, number) for name, number, line in lines if containing in line
+        )
     return (record for record in records if since <= record["timestamp"] <= until)
 
 

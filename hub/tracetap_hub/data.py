@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.fields import arrival_s
 from tracetap_capture.record import Record
+from tracetap_capture.schema import first_fault
 from tracetap_exporters.jsonl import read_records
 from tracetap_exporters.manifest import Manifest
 from tracetap_exporters.store import open_store
@@ -105,6 +106,8 @@ def _sortable_lines(part: Part) -> Iterator[bytes]:
     for number, line in part.lines():
         try:
             record = parse_line(number, line)
+            if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers make no faults.
+                raise BadRow(problem)
             yield b"%b\t%b\n" % (sort_key(record), orjson.dumps(record))
         except NoRequest:
             continue
@@ -162,6 +165,8 @@ def _source(part: Part) -> Source:
     for number, line in () if isinstance(part, SegmentPart) else part.lines():
         try:
             record = parse_line(number, line)
+            if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers make no faults.
+                raise BadRow(problem)
         except BadRow:
             continue
         origin = record.get("origin")

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -60,3 +61,27 @@ def test_a_cut_or_changed_segment_is_a_fault(tmp_path):
 def test_nothing_to_check_is_not_success(tmp_path):
     assert "No .jsonl" in refusal("validate", tmp_path)
     assert "No such file" in refusal("validate", tmp_path / "absent")
+
+
+def test_writing_follows_a_link_and_never_replaces_a_pipe(tmp_path):
+    (tmp_path / "link.jsonl").symlink_to("real.jsonl")
+    write_records(tmp_path / "link.jsonl", [make_record()])
+    assert list(read_records(tmp_path / "real.jsonl")) == [make_record()]
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(TracetapError, match="not a plain file"):
+        write_records(tmp_path / "pipe", [])
+    assert (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.bad_records
+@pytest.mark.parametrize(
+    "command",
+    ["tail --no-follow", "top", "explain req_00000001", "report --html r.html", "simulate", "cache"],
+)
+def test_readers_name_a_field_of_the_wrong_type(tmp_path, command):
+    bad = make_record(1)
+    bad["completion"]["usage"]["prompt_tokens"] = "many"
+    write_records(tmp_path / "r.jsonl", [make_record(0), bad])
+    line = refusal(*command.split(), "r.jsonl", cwd=tmp_path)
+    assert "line 2" in line
+    assert "prompt_tokens" in line

@@ -164,9 +164,9 @@ def test_causes(tmp_path, records, kind, words):
 @pytest.mark.bad_records
 def test_edited_records_are_read_or_their_fault_is_named(tmp_path):
     assert summary_of(tmp_path, *USUAL, timed(0, 100, prompt=500.0))["prompt_tokens"] == 500
-    with pytest.raises(TracetapError, match=r"req_00000000, field timing\.e2e_ms"):
+    with pytest.raises(TracetapError, match=r"line 21: timing\.e2e_ms"):
         summary_of(tmp_path, *USUAL, timed(0, 100, timing={"e2e_ms": "slow"}))
-    with pytest.raises(TracetapError, match="req_00000030, field status"):
+    with pytest.raises(TracetapError, match="line 2: status"):
         summary_of(tmp_path, timed(0, 100), timed(30, 99, status="200"))
 
 

@@ -13,7 +13,7 @@ from tracetap_capture.noise import NoiseRules
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.record import Record
 from tracetap_capture.scenario import infer_scenario
-from tracetap_capture.schema import faults
+from tracetap_capture.schema import first_fault
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_capture.settings.selection import SelectionSettings
@@ -133,9 +133,8 @@ def notice(content: list[str] | str | None) -> bytes:
 
 
 def _valid(record: Record) -> Record:
-    for fault in faults(record):
-        if not fault.is_warning:
-            raise BadRow(f"{fault.field}: {fault.problem}")
+    if fault := first_fault(record):
+        raise BadRow(fault)
     if max(lengths.rough_tokens(record)) > MAX_COUNT:
         raise BadRow("its token counts should be below 2^31")
     return record

@@ -64,9 +64,6 @@ def export(
         raise TracetapError(f"No export format '{form}'. Choose from: {', '.join(FORMATS)}.")
     folder = hub.find(name)
     hub.refuse_inside(out)
-    # An export is renamed into place, which would destroy a device, a pipe or a link.
-    if form != "parquet" and out.exists() and not out.is_file():
-        raise TracetapError(f"{out} is not a plain file. The {form} format needs a file's name for --out.")
     out = out.resolve() if out.is_symlink() else out
     counts: Counter[str] = Counter()
 

@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, time, timedelta
 
-from tracetap_capture.engines.values import count
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import arrival_s, format_timestamp, lookup
+from tracetap_capture.fields import arrival_s, format_timestamp
 from tracetap_capture.record import Record
-from tracetap_capture.schema import faults
 from tracetap_exporters.sources import read_source
 from tracetap_lab.explain.request import Request
 
@@ -58,12 +56,11 @@ def find_trace(wanted: str, sources: Sequence[str], period: Period) -> tuple[Rec
     found: dict[str, Request] = {}
     longest_ms = -1.0
     for record in _records_of(wanted, sources, period):
-        request = found[record["request_id"]] = _numbers(record)
+        request = found[record["request_id"]] = Request.of(record)
         if (request.total_ms or 0) > longest_ms:
             slowest, longest_ms = record, request.total_ms or 0
     if slowest is None:
         raise TracetapError(_not_found(wanted, period))
-    _require_sound(slowest)
     if len(_plain(wanted)) < 32 and len({_plain(request.trace_id) for request in found.values()}) > 1:
         raise TracetapError(f"Several trace ids start with {wanted}. Give more of it.")
     return slowest, sorted(found.values(), key=lambda request: request.arrived_s)
@@ -92,7 +89,7 @@ def find_previous_turn(record: Record, sources: Sequence[str]) -> Record | None:
         other
         for other in _read(sources, (now_s - SESSION_LOOKBACK_S, now_s), session)
         if other.get("session_id") == session and other["timestamp"] < record["timestamp"]
-        if other.get("model") == record.get("model") and _numbers(other).prompt_tokens
+        if other.get("model") == record.get("model") and Request.of(other).prompt_tokens
     )
     return max(earlier, key=lambda other: other["timestamp"], default=None)
 
@@ -102,7 +99,7 @@ def find_neighbours(request: Request, sources: Sequence[str]) -> list[Request]:
     found: dict[str, Request] = {}
     for before_s, after_s in NEIGHBOUR_MARGINS_S:
         for record in _read(sources, (request.arrived_s - before_s, request.ended_s + after_s)):
-            other = _numbers(record)
+            other = Request.of(record)
             if len(found) < MAX_NEIGHBOURS or other.shares_engine(request):
                 found[other.request_id] = other
             if len(found) >= 2 * MAX_NEIGHBOURS:
@@ -116,25 +113,6 @@ def find_neighbours(request: Request, sources: Sequence[str]) -> list[Request]:
 def _read(sources: Sequence[str], period: Period, containing: str = "") -> Iterator[Record]:
     for source in sources:
         yield from read_source(source, *period, containing.encode(errors="replace"))
-
-
-def _numbers(record: Record) -> Request:
-    """Checking every record would cost more than the whole search, so only one that fails is checked."""
-    try:
-        return Request.of(record)
-    except (TypeError, ValueError, AttributeError):
-        _require_sound(record)
-        raise
-
-
-def _require_sound(record: Record) -> None:
-    """A count written as 500.0, as after a trip through pandas, does no harm here."""
-    for fault in faults(record):
-        if not fault.is_warning and not (
-            "integer" in fault.problem and count(lookup(record, fault.field)) is not None
-        ):
-            where = f"Record {record['request_id']}, field {fault.field}"
-            raise TracetapError(f"{where}: {fault.problem}. See: tracetap validate")
 
 
 def _plain(trace_id: str | None) -> str:
