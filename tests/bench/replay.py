@@ -32,10 +32,7 @@ def write_trace(path, requests, per_s):
         0,
         *(round(at) for at in accumulate(dice.expovariate(per_s / 1000) for _ in range(requests - 1))),
     ]
-    rows = (
-        {"timestamp": at, "input_length": PROMPT_TOKENS, "output_length": EVENTS, "hash_ids": [number]}
-        for number, at in enumerate(times_ms)
-    )
+    rows = ({"timestamp": at, "input_length": PROMPT_TOKENS, "output_length": EVENTS} for at in times_ms)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return times_ms
 

@@ -37,6 +37,7 @@ class Abilities:
     has_min_tokens: bool = True  # which also keeps end-of-text tokens out of the reply
     priority_sign: int | None = 1  # 1: a lower value goes first
     has_cache_salt: bool = False
+    keeps_connections: bool = True
     checks_model: bool = True  # it refuses a name that it does not serve
     sampling: tuple[str, ...] = COMMON_SAMPLING
     counters: tuple[CountTokens, ...] = ()  # tried in order
@@ -55,6 +56,7 @@ _ABILITIES = {
     ),
     "llama.cpp": Abilities(
         has_min_tokens=False,
+        keeps_connections=False,  # It promises keep-alive, and then closes after every stream.
         priority_sign=None,
         checks_model=False,
         sampling=_WIDER_SAMPLING,

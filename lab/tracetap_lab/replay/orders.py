@@ -15,6 +15,7 @@ class Address:
     host: str
     port: int
     is_tls: bool
+    keeps_connections: bool = True
 
 
 @dataclass(frozen=True, slots=True, repr=False)  # No repr: the request holds a key and users' text.

@@ -117,7 +117,7 @@ class Sender(asyncio.Protocol):
 
     def _send(self, connection: Connection, order: Order, receipt: Receipt, is_last: bool = False) -> None:
         if connection.is_open:
-            on_end = partial(self._finish, self._idle[order.address], connection)
+            on_end = partial(self._finish, order.address, connection)
             connection.send(order.request, receipt, order.timeout_s, on_end)
         elif is_last:
             self._fail(receipt, "the target closed the connection at once")
@@ -129,10 +129,11 @@ class Sender(asyncio.Protocol):
         receipt.ended_s = max(0.0, time.monotonic() - receipt.due)
         self._report(receipt)
 
-    def _finish(
-        self, idle: deque[tuple[float, Connection]], connection: Connection, receipt: Receipt
-    ) -> None:
-        idle.append((time.monotonic(), connection))
+    def _finish(self, address: Address, connection: Connection, receipt: Receipt) -> None:
+        if address.keeps_connections:
+            self._idle[address].append((time.monotonic(), connection))
+        else:
+            connection.close()
         self._report(receipt)
 
     def _report(self, receipt: Receipt) -> None:

@@ -95,6 +95,7 @@ def inspect_target(url: str) -> Target:
     target.models = [entry["id"] for entry in entries if isinstance(entry.get("id"), str)]
     target.engine = engine = discover(target.url, _api_key())
     target.abilities = abilities_of(engine.name if engine else None)
+    target.address = replace(target.address, keeps_connections=target.abilities.keeps_connections)
     contexts = [entry.get("max_model_len") for entry in entries]
     contexts.append(engine and engine.settings.get("context_tokens"))
     target.context_tokens = max((tokens for tokens in contexts if isinstance(tokens, int)), default=None)

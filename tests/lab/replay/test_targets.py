@@ -141,3 +141,16 @@ def test_an_absurd_length_is_refused_before_the_run(tmp_path):
     with fake_target() as target, pytest.raises(TracetapError, match="req_00000001 has"):
         play(tmp_path, [make_record(0), make_record(1, prompt=10**12)], target)
     assert not target.asked
+
+
+@pytest.mark.parametrize(("owner", "connections"), [("vllm", range(1, 8)), ("llamacpp", [8])])
+def test_connections_are_reused_unless_the_engine_closes_them_unannounced(tmp_path, owner, connections):
+    peers = set()
+
+    async def note_peer(request, asked):
+        peers.add(request.transport.get_extra_info("peername"))
+        await asyncio.sleep(0.03)
+
+    with fake_target(owner=owner, before=note_peer) as target:
+        play(tmp_path, [chat(0, "a")], target, command="stress", concurrency="1", requests=8)
+    assert len(peers) in connections
