@@ -1,19 +1,11 @@
 """Flags and checks that the commands which model an engine share."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tracetap_capture.errors import TracetapError
-
-
-def finite(value: float | None) -> float | None:
-    """A flag's `min` and `max` let NaN through."""
-    if value is not None and not math.isfinite(value):
-        raise typer.BadParameter("it should be a finite number.")
-    return value
 
 
 def check_out(out: Path | None, data: str) -> None:
@@ -23,7 +15,7 @@ def check_out(out: Path | None, data: str) -> None:
 
 SpeedFlag = Annotated[
     float,
-    typer.Option(min=1e-6, max=1e6, callback=finite, help="Let requests arrive this many times faster."),
+    typer.Option(min=1e-6, max=1e6, help="Let requests arrive this many times faster."),
 ]
 ProfileFlag = Annotated[
     str | None,

@@ -4,11 +4,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from tracetap_capture.errors import TracetapError
-from tracetap_exporters.jsonl import replacing
+from tracetap_hub.documents import read_document, write_document
 from tracetap_lab.scheduler.cost import StepCost
 
 PROFILE_VERSION = 1
@@ -20,7 +19,7 @@ _BUILT_IN = Path(__file__).parent / "profiles"
 class Profile(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    profile_version: int = PROFILE_VERSION
+    version: int = PROFILE_VERSION
     name: str = "unnamed"
     source: str | None = None
     """The data that was fitted, with its credit."""
@@ -66,8 +65,7 @@ class Profile(BaseModel):
         return [self, *(other for other in self.others if self.family and other.family == self.family)]
 
     def save(self, path: Path) -> None:
-        with replacing(path) as file:
-            file.write(self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
+        write_document(path, self)
 
 
 def built_in_profiles() -> list[str]:
@@ -98,15 +96,4 @@ def _read(name: str) -> Profile:
                 f"or one of: {', '.join(built_in_profiles())}."
             )
         path = _BUILT_IN / f"{name}.json"
-    try:
-        fields = orjson.loads(path.read_text("utf-8-sig", "replace"))
-        version = fields.get("profile_version") if isinstance(fields, dict) else None
-        if isinstance(version, int) and version > PROFILE_VERSION:
-            raise TracetapError(f"{name} is a profile of version {version}. Upgrade tracetap to read it.")
-        return Profile.model_validate(fields)
-    except orjson.JSONDecodeError as error:
-        raise TracetapError(f"{name} is not a profile: {error}. Make one with tracetap calibrate.") from None
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"])) or "the file"
-        raise TracetapError(f"{name} is not a profile: {place}: {fault['msg']}.") from None
+    return read_document(path, Profile, PROFILE_VERSION)

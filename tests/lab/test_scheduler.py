@@ -105,7 +105,7 @@ policies = st.sampled_from(list(POLICIES.values()))
 def test_skipping_ahead_equals_stepping(seed, profile, policy, replicas):
     requests, cluster = random_requests(seed), Cluster(profile, policy(), replicas)
     skipped, stepped = play(requests, cluster), play(requests, cluster, skip_ahead=False)
-    for name in skipped.__slots__:
+    for name in vars(skipped):
         assert getattr(skipped, name) == pytest.approx(getattr(stepped, name), rel=1e-9), name
 
 

@@ -117,7 +117,7 @@ def test_missing_or_malformed_fields_are_named(records, words):
 def test_bad_flags_lose_nothing(tmp_path):
     data = saved(tmp_path / "data.jsonl", [make_record()])
     assert "would overwrite DATA" in refusal("simulate", data, "--out", data)
-    assert "finite" in refusal("simulate", data, "--speed", "nan")
+    assert "--speed" in refusal("simulate", data, "--speed", "nan")
 
 
 def test_built_in_profiles_name_their_source_and_error():
@@ -131,7 +131,7 @@ def test_built_in_profiles_name_their_source_and_error():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"profile_version": 2}, "Upgrade tracetap"),
+        ({"version": 2}, "Upgrade it"),
         ({"slots": 0}, "slots"),
         ({"cost": {"base_ms": 0}}, "base_ms must be above 0"),
         ({"cost": {"base_ms": 1, "decoder_ms": "inf"}}, "finite"),

@@ -2,14 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracetap.profile_flags import (
-    KvTokensFlag,
-    PrefixCacheFlag,
-    ProfileFlag,
-    SlotsFlag,
-    TokenBudgetFlag,
-    finite,
-)
+from tracetap.profile_flags import KvTokensFlag, PrefixCacheFlag, ProfileFlag, SlotsFlag, TokenBudgetFlag
 
 
 def engine(
@@ -24,9 +17,7 @@ def engine(
     policy: Annotated[
         str, typer.Option(help="As for simulate. The default is FCFS until a request sends a priority.")
     ] = "priority",
-    speed: Annotated[
-        float, typer.Option(callback=finite, min=0.001, max=1e6, help="Run this many times faster.")
-    ] = 1.0,
+    speed: Annotated[float, typer.Option(min=0.001, max=1e6, help="Run this many times faster.")] = 1.0,
     model: Annotated[str | None, typer.Option(help="Accept only this model name.")] = None,
     max_model_len: Annotated[
         int, typer.Option(min=2, help="Most tokens in a prompt and its reply.")

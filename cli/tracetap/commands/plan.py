@@ -4,7 +4,7 @@ import typer
 
 from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
 from tracetap.output import JsonFlag, progress
-from tracetap.profile_flags import KvTokensFlag, SlotsFlag, TokenBudgetFlag, finite
+from tracetap.profile_flags import KvTokensFlag, SlotsFlag, TokenBudgetFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 
@@ -32,7 +32,7 @@ def plan(
     requests: Annotated[int, typer.Option(min=20, help="Simulate this many requests at each load.")] = 4000,
     window: Annotated[
         float | None,
-        typer.Option(callback=finite, min=1, metavar="SECONDS", help="Default: a sixth of DATA."),
+        typer.Option(min=1, max=1e9, metavar="SECONDS", help="Default: a sixth of DATA."),
     ] = None,
     slots: SlotsFlag = None,
     token_budget: TokenBudgetFlag = None,
@@ -40,7 +40,6 @@ def plan(
     speedup: Annotated[
         float,
         typer.Option(
-            callback=finite,
             min=1,
             max=2,
             help="Of computation, for each doubling of GPUs.",
@@ -50,7 +49,6 @@ def plan(
     token_comm: Annotated[
         float,
         typer.Option(
-            callback=finite,
             min=0,
             max=10,
             help="Share of one GPU's time per token that a doubling adds.",
@@ -59,17 +57,15 @@ def plan(
     ] = 0.03,
     step_comm: Annotated[
         float,
-        typer.Option(
-            callback=finite, min=0, max=10, help="The same for a step's base time.", rich_help_panel=_DERIVED
-        ),
+        typer.Option(min=0, max=10, help="The same for a step's base time.", rich_help_panel=_DERIVED),
     ] = 0.15,
     weights_gb: Annotated[
         float | None,
-        typer.Option(callback=finite, min=0.001, help="The model's size.", rich_help_panel=_DERIVED),
+        typer.Option(min=0.001, max=1e9, help="The model's size.", rich_help_panel=_DERIVED),
     ] = None,
     gpu_gb: Annotated[
         float | None,
-        typer.Option(callback=finite, min=0.001, help="One GPU's memory.", rich_help_panel=_DERIVED),
+        typer.Option(min=0.001, max=1e9, help="One GPU's memory.", rich_help_panel=_DERIVED),
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

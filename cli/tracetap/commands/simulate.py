@@ -13,7 +13,6 @@ from tracetap.profile_flags import (
     SpeedFlag,
     TokenBudgetFlag,
     check_out,
-    finite,
 )
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
@@ -38,9 +37,7 @@ def simulate(
     speed: SpeedFlag = 1.0,
     ageing: Annotated[
         float,
-        typer.Option(
-            callback=finite, min=0, metavar="SECONDS", help="The wait that is worth one level of priority."
-        ),
+        typer.Option(min=0, max=1e9, metavar="SECONDS", help="The wait that is worth one level of priority."),
     ] = 10.0,
     seed: Annotated[int, typer.Option(help="For random routing.")] = 0,
     slo: SloFlag = None,

@@ -5,7 +5,7 @@ import typer
 
 from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
 from tracetap.output import JsonFlag, progress, remark
-from tracetap.profile_flags import ProfileFlag, check_out, finite
+from tracetap.profile_flags import ProfileFlag, check_out
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 
@@ -14,11 +14,11 @@ def synth(
     data: DataArgument,
     duration: Annotated[
         float,
-        typer.Option(callback=finite, min=0.001, max=1e9, metavar="SECONDS", help="How much load to make."),
+        typer.Option(min=0.001, max=1e9, metavar="SECONDS", help="How much load to make."),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The records to write.")],
     rate: Annotated[
-        float | None, typer.Option(callback=finite, min=1e-6, help="Requests a second. Default: DATA's own.")
+        float | None, typer.Option(min=1e-6, max=1e9, help="Requests a second. Default: DATA's own.")
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same bytes.")] = 0,
     profile: ProfileFlag = None,

@@ -16,7 +16,8 @@ from tracetap_lab.calibrate.regression import Load
 from tracetap_lab.profile import Profile
 from tracetap_lab.reports import Note
 from tracetap_lab.simulate.cluster import Cluster, play
-from tracetap_lab.simulate.summary import Mask, overload, unflagged
+from tracetap_lab.simulate.phases import Mask
+from tracetap_lab.simulate.summary import overload, unflagged
 
 MIN_REQUESTS = 20
 MAX_MISSING_SHARE = 0.25

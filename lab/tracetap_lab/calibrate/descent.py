@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from tracetap_lab.simulate.cluster import Floats
+from tracetap_lab.simulate.phases import Floats
 
 PROBES = (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01, 0.005, 0.002)  # in units, one for each round
 REACH = 5  # One round moves at most this many probes far.

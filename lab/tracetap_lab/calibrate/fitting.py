@@ -16,8 +16,8 @@ from tracetap_lab.calibrate.observed import Observed
 from tracetap_lab.calibrate.regression import Equations, Load, cost_of
 from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.cost import attention_pairs
-from tracetap_lab.simulate.cluster import Cluster, Floats, largest_tokens, play
-from tracetap_lab.simulate.summary import Mask
+from tracetap_lab.simulate.cluster import Cluster, largest_tokens, play
+from tracetap_lab.simulate.phases import Floats, Mask
 
 SIMULATED_REQUESTS = 1500  # The polish plays the busiest stretch of this length, some hundred times.
 DEFAULT_SLOTS, DEFAULT_BUDGET = 256, 2048  # vLLM's, for data that does not show them

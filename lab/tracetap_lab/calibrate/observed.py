@@ -10,53 +10,26 @@ import numpy as np
 
 from tracetap_capture import fields
 from tracetap_capture.record import Record
-from tracetap_lab.simulate.cluster import Floats
-from tracetap_lab.simulate.summary import Mask
+from tracetap_lab.simulate.phases import Mask, Phases
 from tracetap_lab.workload import Request, malformed, request_of
 
 MAX_RECORDS = 200_000  # More add time and no accuracy.
 
 
-@dataclass(frozen=True, slots=True)
-class Observed:
-    """One replica's requests, in order of arrival. Times are NaN where the engine gave none."""
+@dataclass(frozen=True)
+class Observed(Phases):
+    """One replica's requests. Times are NaN where the engine gave none."""
 
     requests: list[Request]
-    arrival_s: Floats
-    scheduled_s: Floats
-    first_token_s: Floats
-    finished_s: Floats
-    prompt_tokens: Floats
-    output_tokens: Floats
-    cached_tokens: Floats
 
     @property
     def is_timed(self) -> Mask:
         return ~np.isnan(self.finished_s)
 
-    @property
-    def ttft_ms(self) -> Floats:
-        return (self.first_token_s - self.arrival_s) * 1000
-
-    @property
-    def prefill_ms(self) -> Floats:
-        return (self.first_token_s - self.scheduled_s) * 1000
-
-    @property
-    def decode_ms(self) -> Floats:
-        return (self.finished_s - self.first_token_s) * 1000
-
-    @property
-    def e2e_ms(self) -> Floats:
-        return self.ttft_ms + self.decode_ms
-
-    @property
-    def tpot_ms(self) -> Floats:
-        return self.decode_ms / np.maximum(self.output_tokens - 1, 1)
-
     def only(self, chosen: Mask) -> "Observed":
         requests = [request for request, keep in zip(self.requests, chosen, strict=True) if keep]
-        return Observed(requests, *(getattr(self, name)[chosen] for name in self.__slots__[1:]))
+        columns = {name: column[chosen] for name, column in vars(self).items() if name != "requests"}
+        return Observed(**columns, requests=requests)
 
 
 @dataclass(slots=True)
@@ -92,7 +65,8 @@ def observe(records: Iterable[Record]) -> Capture:
         table = [
             (r.arrival_s, *moments, r.prompt_tokens, r.output_tokens, r.cached_tokens) for r, moments in found
         ]
-        capture.replicas[replica] = Observed([request for request, _ in found], *np.array(table).T)
+        columns = dict(zip(Phases.__match_args__, np.array(table).T, strict=True))
+        capture.replicas[replica] = Observed(**columns, requests=[request for request, _ in found])
     return capture
 
 

@@ -13,7 +13,7 @@ from scipy.optimize import nnls
 
 from tracetap_lab.calibrate.observed import Observed
 from tracetap_lab.scheduler.cost import StepCost
-from tracetap_lab.simulate.cluster import Floats
+from tracetap_lab.simulate.phases import Floats
 
 MIN_BASE_MS = 1e-3
 _SHORTEST_S = 1e-6

@@ -18,7 +18,7 @@ from tracetap_lab.calibrate.regression import cost_of, nonnegative_fit
 from tracetap_lab.profile import Profile
 from tracetap_lab.reports import Note
 from tracetap_lab.scheduler.cost import StepCost, attention_pairs
-from tracetap_lab.simulate.cluster import Floats
+from tracetap_lab.simulate.phases import Floats
 
 ASSUMED_SLOTS = 128
 MIN_SHAPES = 4

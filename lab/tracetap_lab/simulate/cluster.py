@@ -3,10 +3,9 @@
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.progress import Progress, no_progress
@@ -14,9 +13,8 @@ from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.core import Scheduler
 from tracetap_lab.scheduler.job import Job
 from tracetap_lab.scheduler.policies import Policy
+from tracetap_lab.simulate.phases import Floats, Phases
 from tracetap_lab.workload import Request
-
-type Floats = NDArray[np.float64]
 
 ROUTINGS = ("session", "least-loaded", "round-robin", "random")
 _PROGRESS_EVERY = 20_000
@@ -32,49 +30,21 @@ class Cluster:
     seed: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """What became of each request, in the order given. Times are the engine's, from the workload's start."""
+@dataclass(frozen=True)
+class Outcome(Phases):
+    """Its moments are the engine's. `ttft_ms` and `e2e_ms` are the client's, which include the overhead."""
 
+    released_s: Floats
+    """When the slot was free again: `finished_s` without the profile's lag."""
+    preemptions: Floats
+    replica: Floats
     overhead_ms: float
     busy_s: float
     busy_slot_s: float
-    arrival_s: Floats
-    scheduled_s: Floats
-    first_token_s: Floats
-    finished_s: Floats
-    released_s: Floats
-    """When its slot was free again: `finished_s` without the profile's lag."""
-    prompt_tokens: Floats
-    output_tokens: Floats
-    cached_tokens: Floats
-    preemptions: Floats
-    replica: Floats
-
-    @property
-    def queue_ms(self) -> Floats:
-        return (self.scheduled_s - self.arrival_s) * 1000
 
     @property
     def ttft_ms(self) -> Floats:
-        return (self.first_token_s - self.arrival_s) * 1000 + self.overhead_ms
-
-    @property
-    def prefill_ms(self) -> Floats:
-        return (self.first_token_s - self.scheduled_s) * 1000
-
-    @property
-    def decode_ms(self) -> Floats:
-        return (self.finished_s - self.first_token_s) * 1000
-
-    @property
-    def e2e_ms(self) -> Floats:
-        return self.ttft_ms + self.decode_ms
-
-    @property
-    def tpot_ms(self) -> Floats:
-        """0 for a reply of one token."""
-        return self.decode_ms / np.maximum(self.output_tokens - 1, 1)
+        return super().ttft_ms + self.overhead_ms
 
 
 def play(
@@ -100,7 +70,8 @@ def play(
         replica.run_until(math.inf)
     busy_s = sum(replica.scheduler.busy_s for replica in replicas)
     busy_slot_s = sum(replica.scheduler.busy_slot_s for replica in replicas)
-    return Outcome(profile.overhead_ms, busy_s, busy_slot_s, *rows.T)
+    columns = {column.name: values for column, values in zip(fields(Outcome), rows.T, strict=False)}
+    return Outcome(**columns, overhead_ms=profile.overhead_ms, busy_s=busy_s, busy_slot_s=busy_slot_s)
 
 
 def check_fit(requests: Sequence[Request], profile: Profile) -> None:
@@ -151,8 +122,8 @@ class _Replica:
                 lag_s = self._lag_steps * job.previous_step_s
                 self._rows[job.order] = (
                     *(job.arrival_s, job.scheduled_s, job.first_token_s + lag_s, job.finished_s + lag_s),
-                    job.finished_s,
-                    *(job.prompt_tokens, job.output_tokens, job.cached_tokens, job.preemptions, self._number),
+                    *(job.prompt_tokens, job.output_tokens, job.cached_tokens),
+                    *(job.finished_s, job.preemptions, self._number),
                 )
 
 

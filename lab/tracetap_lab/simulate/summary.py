@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracetap_lab.profile import Profile
-from tracetap_lab.simulate.cluster import Cluster, Floats, Outcome, play
+from tracetap_lab.simulate.cluster import Cluster, Outcome, play
+from tracetap_lab.simulate.phases import Floats, Mask
 from tracetap_lab.stats import Slo, distribution, ratio
 from tracetap_lab.workload import Request
-
-type Mask = NDArray[np.bool_]
 
 BACKLOG_SHARE = 0.01  # Of the trace's length: a queue that takes longer to clear at its end is suspect.
 BACKLOG_REQUESTS = 5
@@ -42,11 +40,11 @@ def short_half(requests: Sequence[Request], profile: Profile) -> Mask:
 
 def meets(requests: Sequence[Request], outcome: Outcome, slo: Slo) -> Mask:
     """A request that failed in the source is a miss here too."""
-    succeeded = np.array([not request.is_failure for request in requests])
+    succeeded: Mask = np.array([not request.is_failure for request in requests])
     in_time: Mask = (outcome.ttft_ms <= (slo.ttft_ms or np.inf)) & (
         outcome.tpot_ms <= (slo.tpot_ms or np.inf)
     )
-    return succeeded & in_time
+    return in_time & succeeded
 
 
 def unflagged(requests: Sequence[Request]) -> Mask:

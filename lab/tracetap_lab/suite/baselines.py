@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tracetap_exporters.jsonl import replacing
-from tracetap_hub.documents import read_document
+from tracetap_hub.documents import read_document, write_document
 from tracetap_hub.figures import Figure, Series
 from tracetap_lab.reports import Note, Report, Table, percent
 
@@ -42,8 +41,7 @@ class Baselines(BaseModel):
     scores: list[Score]
 
     def save(self, path: Path) -> None:
-        with replacing(path) as file:
-            file.write(self.model_dump_json(indent=2).encode() + b"\n")
+        write_document(path, self)
 
     def comparable_with(self, score: Score) -> Score | None:
         key = (score.suite, score.version, score.speed)

@@ -12,7 +12,8 @@ from tracetap_lab.cache.capacity import leading
 from tracetap_lab.plan.queueing import burstiness
 from tracetap_lab.profile import Profile
 from tracetap_lab.reports import Note, Report, Table
-from tracetap_lab.simulate.cluster import Cluster, Floats, largest_tokens, play
+from tracetap_lab.simulate.cluster import Cluster, largest_tokens, play
+from tracetap_lab.simulate.phases import Floats
 from tracetap_lab.simulate.summary import overload
 from tracetap_lab.stats import ratio
 from tracetap_lab.synth.generate import think_times_s
