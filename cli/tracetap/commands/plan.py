@@ -18,7 +18,7 @@ def plan(
         list[str],
         typer.Option("--profile", metavar="PROFILE...", help="One for each measured tensor-parallel size."),
     ],
-    more_profiles: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_profiles: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PROFILE")] = None,
     slo: SloFlag = None,
     overlay: Annotated[
         str | None, typer.Option(metavar="DATA", help="A second workload, drawn over the first.")

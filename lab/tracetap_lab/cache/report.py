@@ -70,7 +70,7 @@ def cache_report(
             "ideal hit ratio (%)": percent(data["ideal"]["token_ratio"]),
             "distinct blocks": distinct,
         },
-        notes=list(_notes(found)),
+        notes=list(_notes(found, data)),
         tables=[table for table in _tables(data) if table.rows],
         figures=list(_figures(data)),
         data=data,
@@ -150,7 +150,11 @@ def _cause_row(cause: str, tokens: int | None, prompt_tokens: int) -> list[objec
     return [name, tokens, percent(tokens / prompt_tokens), cure]
 
 
-def _notes(found: Prompts) -> Iterator[Note]:
+def _notes(found: Prompts, data: Row) -> Iterator[Note]:
+    if found.hashed and (data["observed_ratio"] or 0) > data["ideal"]["token_ratio"]:
+        yield Note(
+            "The engine beat the ideal: its blocks are finer than the hashes', or its cache began warm."
+        )
     if unhashed := found.requests.total() - len(found.hashed):
         yield Note(f"{unhashed:,} records lack prefix.hashes or prompt_tokens, and count only as observed.")
     if len(found.schemes) > 1:
