@@ -16,7 +16,7 @@ _READ_BUFFER = memoryview(bytearray(2**16))  # Each read is used up before the n
 class Connection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
     _timeout: asyncio.TimerHandle
-    _on_end: Callable[[Receipt], None]
+    _on_end: Callable[["Connection", Receipt], None]
 
     def __init__(self) -> None:
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -29,10 +29,19 @@ class Connection(asyncio.BufferedProtocol):
         return not self._transport.is_closing()
 
     def close(self) -> None:
-        self._transport.abort()
+        if not self.is_open:
+            return
+        if self._transport.get_write_buffer_size():
+            self._transport.abort()
+        else:
+            self._transport.close()  # Unlike abort, this leaves no cycle behind.
 
     def send(
-        self, request: bytes, receipt: Receipt, timeout_s: float, on_end: Callable[[Receipt], None]
+        self,
+        request: bytes,
+        receipt: Receipt,
+        timeout_s: float,
+        on_end: Callable[["Connection", Receipt], None],
     ) -> None:
         receipt.sent_s = max(0.0, time.monotonic() - receipt.due)
         self._transport.write(request)
@@ -48,7 +57,7 @@ class Connection(asyncio.BufferedProtocol):
         if receipt:
             self._timeout.cancel()
             receipt.ending, receipt.ended_s = ending, time.monotonic() - receipt.due
-            self._on_end(receipt)
+            self._on_end(self, receipt)
 
     # What asyncio calls.
 
@@ -69,7 +78,7 @@ class Connection(asyncio.BufferedProtocol):
         return None
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._parser = None  # It points back at us, and the sender collects no cycles while it sends.
+        self._parser = None  # It points back at us, and the sender seldom collects cycles.
         if receipt := self._receipt:
             is_framed = "content-length" in receipt.headers or "transfer-encoding" in receipt.headers
             ending: Ending = "engine_broke" if exc or is_framed else "complete"

@@ -117,7 +117,7 @@ class Sender(asyncio.Protocol):
 
     def _send(self, connection: Connection, order: Order, receipt: Receipt, is_last: bool = False) -> None:
         if connection.is_open:
-            on_end = partial(self._finish, order.address, connection)
+            on_end = partial(self._finish, order.address)
             connection.send(order.request, receipt, order.timeout_s, on_end)
         elif is_last:
             self._fail(receipt, "the target closed the connection at once")
