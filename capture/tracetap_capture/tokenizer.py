@@ -5,6 +5,7 @@ import json
 import re
 from array import array
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
@@ -147,7 +148,7 @@ def _download(model: str) -> Path:
         ) from None
 
 
-def _compile_template(source: str) -> Any:
+def _compile_template(source: str) -> Callable[..., str]:
     """In a sandbox, with the options and helpers that models' templates expect."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

@@ -119,9 +119,7 @@ def _conclude(reply: Reply, reader: Reader, exchange: Exchange) -> None:
             reply.flags.append("empty_output")
     if first["finish_reason"] in ("error", "abort"):
         reply.flags.append(first["finish_reason"])
-    reply.completion = {**first, "usage": reader.usage}
-    if others:
-        reply.completion["other_choices"] = others
+    reply.completion = {**first, "usage": reader.usage, "other_choices": others or None}
     reply.extras = reader.extras
 
 

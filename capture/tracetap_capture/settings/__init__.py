@@ -71,7 +71,8 @@ def read_config(path: Path) -> dict[str, Any]:
         raise TracetapError(f"The config {path} should hold `key: value` lines, such as `content: none`.")
     seen: set[str] = set()
     # YAML lets the last of two equal keys win, which would hide a `content: none` added at the top.
-    for key, _ in yaml.compose(text, yaml.SafeLoader).value if document else ():
+    root = yaml.compose(text, yaml.SafeLoader)
+    for key, _ in root.value if root and document else ():
         if _setting_name(key.value) in seen:
             raise TracetapError(f"{path}, line {key.start_mark.line + 1}: '{key.value}' is set twice.")
         seen.add(_setting_name(key.value))
