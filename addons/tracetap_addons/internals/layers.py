@@ -114,7 +114,7 @@ class Layer(core.HttpLayer):
         pending = deque([event])
         while pending:
             hooks: list[Any] = []
-            for command in super()._handle_event(pending.popleft()):  # type: ignore[no-untyped-call]
+            for command in super()._handle_event(pending.popleft()):
                 if isinstance(command, commands.StartHook):
                     hooks.append(command)
                 else:

@@ -32,7 +32,7 @@ _PATCHES: list[tuple[object, str, object]] = [
     (Context, "fork", _fork),
     (MessageData, "__post_init__", lambda _: None),
     # asyncio takes 256 KB for each read, however little comes, and that size costs malloc system calls.
-    (selector_events._SelectorTransport, "max_size", READ_BYTES),
+    (selector_events._SelectorTransport, "max_size", READ_BYTES),  # type: ignore[attr-defined]
     (sslproto.SSLProtocol, "max_size", READ_BYTES),
 ]
 
