@@ -52,8 +52,9 @@ class TokenClassifier:
         normal = (state - state.mean(-1, keepdims=True)) / np.sqrt(
             state.var(-1, keepdims=True) + NORM_EPSILON
         )
-        result: Matrix = normal * self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"]
-        return result
+        return np.asarray(
+            normal * self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"], np.float32
+        )
 
 
 def _gelu(x: Matrix) -> Matrix:
@@ -63,5 +64,4 @@ def _gelu(x: Matrix) -> Matrix:
 
 def _softmax(x: Matrix) -> Matrix:
     powers = np.exp(x - x.max(-1, keepdims=True))
-    result: Matrix = powers / powers.sum(-1, keepdims=True)
-    return result
+    return np.asarray(powers / powers.sum(-1, keepdims=True), np.float32)
