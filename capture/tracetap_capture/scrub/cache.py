@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tracetap_capture.scrub.repeats import Values
 
+# Clean texts take so few bytes that memory would go on growing for hours before the byte limit is reached.
+MAX_ENTRIES = 25_000
 ENTRY_BYTES = 320  # For a key and its place in a dictionary, or for a small dictionary.
 
 
@@ -38,5 +40,5 @@ class OutcomeCache:
             return
         self._outcomes[key] = outcome
         self.size_bytes += size
-        while self.size_bytes > self._limit_bytes:
+        while self.size_bytes > self._limit_bytes or len(self._outcomes) > MAX_ENTRIES:
             self.size_bytes -= self._outcomes.popitem(last=False)[1].size_bytes()

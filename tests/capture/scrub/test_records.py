@@ -7,7 +7,7 @@ from tests.support.records import check_record, make_record
 from tests.support.scrubbing import kinds_only, new_scrubber
 from tests.support.tools import ROOT
 from tracetap_capture.scrub import drop_text
-from tracetap_capture.scrub.cache import Outcome, OutcomeCache
+from tracetap_capture.scrub.cache import MAX_ENTRIES, Outcome, OutcomeCache
 from tracetap_capture.scrub.scanner import Scanner
 
 EMAIL = "ann@example.com"
@@ -107,6 +107,13 @@ def test_the_cache_keeps_within_its_bytes_and_forgets_the_least_used():
         assert cache.size_bytes <= 50_000
     cache.put(b"huge", Outcome("x" * 60_000, {}, {}))
     assert [bool(cache.get(key)) for key in (b"\1", bytes([99]), b"huge")] == [False, True, False]
+
+
+def test_the_cache_keeps_within_its_entries():
+    cache = OutcomeCache(2**30)
+    for number in range(MAX_ENTRIES + 1):
+        cache.put(b"%d" % number, Outcome(None, {}, {}))
+    assert [bool(cache.get(key)) for key in (b"0", b"1")] == [False, True]
 
 
 def test_without_content_no_text_stays_and_every_number_does():
