@@ -1,4 +1,4 @@
 #!/bin/bash
-# The browser in which reports are opened.
+# Chromium, to open the reports in.
 . "$(dirname "$0")/common.sh"
 apt_install chromium

@@ -9,7 +9,7 @@ from tracetap_capture.errors import TracetapError
 from tracetap_lab.replay.orders import Frames, Order, Receipt, frame
 
 READ_BYTES = 2**18
-_DIED = "The sending process ended unexpectedly, perhaps for want of memory. What had finished is kept."
+_DIED = "The sending process ended unexpectedly. What had finished is kept."
 
 
 class SenderLink:

@@ -42,7 +42,7 @@ def _exchange(job: Job, receipt: Receipt) -> Exchange:
         arrived_at=receipt.due + _UNIX_MINUS_MONOTONIC_S,
         trace_id=job.trace_id,
         path=job.path,
-        request_headers=job.target.headers,
+        request_headers=job.target.headers | {"x-session-id": job.request.session or job.trace_id},
         request_body=job.body,
         sent_s=receipt.sent_s,
         status=receipt.status,
@@ -71,10 +71,13 @@ class Recorder:
         keys, self.instance = load_keys(), f"replay-{secrets.token_hex(3)}"
         self._fleet, self._keys = fleet, keys
         # Generated words are not worth storing. A real prompt's reply is scrubbed like any other.
-        self._builders = {True: self._builder("none"), False: self._builder("scrubbed")}
+        self._builders = {
+            True: self._builder(content="none", scrub_cache="1MiB"),
+            False: self._builder(content="scrubbed", scrub_cache="16MiB"),
+        }
 
-    def _builder(self, content: str) -> RecordBuilder:
-        settings = Settings.model_validate({"upstream": self._fleet.targets[0].url, "content": content})
+    def _builder(self, **given: str) -> RecordBuilder:
+        settings = Settings.model_validate({"upstream": self._fleet.targets[0].url, **given})
         return RecordBuilder(settings, self._keys, self.instance, keep_all=True)
 
     def record(self, job: Job, receipt: Receipt) -> Record:
@@ -84,8 +87,7 @@ class Recorder:
         record["replay_of"] = original["request_id"]
         # Whose request it was carries over, so that grouping works and `erase` finds this copy too.
         record["client"], record["scenario"] = original.get("client"), original.get("scenario")
-        if session := original.get("session_id") or job.request.session:
-            record["session_id"] = original.get("session_id") or self._keys.hash("session", session)
+        record["session_id"] = original.get("session_id") or record.get("session_id")
         record["timing"] = timing = fields.timing(record)
         timing["send_lag_ms"] = None if receipt.sent_s is None else round(receipt.sent_s * 1000, 3)
         if job.turn_wait_s:

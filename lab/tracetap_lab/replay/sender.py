@@ -17,7 +17,9 @@ import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from functools import cache, partial
+from typing import Any
 
+from tracetap_capture.errors import describe_bug
 from tracetap_lab.replay.connection import Connection
 from tracetap_lab.replay.orders import Address, Frames, Order, Receipt, frame
 
@@ -157,6 +159,13 @@ async def _serve(channel: socket.socket) -> None:
     await sender.closed
 
 
+def _give_up(_: object, context: dict[str, Any]) -> None:
+    """After a bug here, the runner would wait for ever for the request that met it."""
+    if (error := context.get("exception")) and not isinstance(error, OSError):
+        print(f"tracetap: the sender failed: {describe_bug(error)}", file=sys.stderr, flush=True)
+        os._exit(1)
+
+
 def main() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
@@ -164,6 +173,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)
     loop = asyncio.SelectorEventLoop(PreciseSelector())
+    loop.set_exception_handler(_give_up)
     loop.run_until_complete(_serve(socket.socket(fileno=int(sys.argv[1]))))
     os._exit(0)  # Requests in flight are meant to be cut.
 

@@ -16,7 +16,9 @@ from tracetap_exporters.jsonl import write_records
 from tracetap_hub.data import read
 from tracetap_lab.replay.arrivals import replay
 from tracetap_lab.replay.experiment import Load
+from tracetap_lab.replay.link import SenderLink
 from tracetap_lab.replay.options import ReplayOptions, StressOptions
+from tracetap_lab.replay.orders import Order
 from tracetap_lab.runs import read_run
 
 
@@ -154,3 +156,11 @@ def test_connections_are_reused_unless_the_engine_closes_them_unannounced(tmp_pa
     with fake_target(owner=owner, before=note_peer) as target:
         play(tmp_path, [chat(0, "a")], target, command="stress", concurrency="1", requests=8)
     assert len(peers) in connections
+
+
+def test_a_fault_in_the_sender_ends_the_run_instead_of_hanging_it():
+    link = SenderLink()
+    link.send(Order(0, None, b"", 1))
+    with pytest.raises(TracetapError, match="sending process ended"):
+        link.receive(None)
+    link.close()
