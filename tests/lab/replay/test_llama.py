@@ -26,10 +26,13 @@ VISITS = [
 
 def converse(url, system, questions, max_tokens=24):
     messages = [{"role": "system", "content": system}] if system else []
+    # llama.cpp finds a shared system prompt only in an idle slot. One session for both visits that have it
+    # keeps them one after the other, however slowly a busy machine replays them.
+    headers = {"x-session-id": "museum"} if system else {}
     for question in questions:
         messages.append({"role": "user", "content": question})
         body = {"model": LLAMA_MODEL, "messages": messages, "max_tokens": max_tokens, "temperature": 0}
-        reply = httpx.post(f"{url}/v1/chat/completions", json=body, timeout=200).json()
+        reply = httpx.post(f"{url}/v1/chat/completions", json=body, headers=headers, timeout=200).json()
         messages.append({"role": "assistant", "content": reply["choices"][0]["message"]["content"]})
 
 
