@@ -46,11 +46,14 @@ def namespace(node):
 
 
 def publish(node, namespace, service):
-    """Make a Service reachable at `node.url`."""
-    port = namespace.get("service", service)["spec"]["ports"][0] | {"nodePort": NODE_PORT}
-    namespace.kubectl(
-        "patch", "service", service, "-p", json.dumps({"spec": {"type": "NodePort", "ports": [port]}})
-    )
+    """Make a Service's pods reachable at `node.url`, by a twin: Helm refuses to upgrade an edited one."""
+    spec = namespace.get("service", service)["spec"]
+    twin = {
+        "type": "NodePort",
+        "selector": spec["selector"],
+        "ports": [spec["ports"][0] | {"nodePort": NODE_PORT}],
+    }
+    namespace.apply({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "outside"}, "spec": twin})
     wait_for(lambda: reaches_engine(node), "the node port", PATIENCE_S)
 
 
