@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import orjson
-from pydantic import BaseModel
 
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.fields import arrival_s
@@ -18,16 +17,14 @@ from tracetap_exporters.jsonl import read_records
 from tracetap_exporters.manifest import Manifest
 from tracetap_exporters.store import open_store
 from tracetap_hub.card import read_card
-from tracetap_hub.documents import read_document
 from tracetap_hub.folder import DEFAULT_HUB, RECORDS_FILE
 from tracetap_hub.importers import FORMATS, RECORDS
 from tracetap_hub.importers.cells import BadRow, NoRequest
 from tracetap_hub.importers.context import ImportOptions
 from tracetap_hub.inputs import Part, SegmentPart, is_dataset, locate, parse_line, parts_of, sort_key
 from tracetap_hub.provenance import OWN, Source
+from tracetap_hub.runs import Run, read_run
 from tracetap_hub.sorting import sort_lines
-
-_RUN_FILE, _RUN_VERSION = "run.json", 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +39,6 @@ class DataInfo:
     @property
     def licence(self) -> str:
         return " and ".join(sorted({source.licence for source in self.sources}))
-
-
-class _Run(BaseModel, defer_build=True):
-    """What the hub needs of the manifest that an experiment leaves with its results."""
-
-    data_sources: list[Source] = []
-    engine: dict[str, Any] = {}
 
 
 def read(data: str | Path, hub: str | Path = DEFAULT_HUB) -> Iterator[Record]:
@@ -82,7 +72,7 @@ def describe_parts(place: Path | str, parts: list[Part]) -> DataInfo:
         checksum, manifest = _checksum(part)
         digest.update(checksum.encode())
         manifests += [manifest] if manifest else []
-    run = _run_of(place)
+    run = read_run(place) if isinstance(place, Path) else None
     settings = [manifest.engine.settings for manifest in manifests if manifest.engine]
     return DataInfo(
         name=str(place),
@@ -145,14 +135,7 @@ def _checksum(part: Part) -> tuple[str, Manifest | None]:
         return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest(), None
 
 
-def _run_of(place: Path | str) -> _Run | None:
-    if isinstance(place, str):
-        return None
-    path = place / _RUN_FILE if place.is_dir() else place.with_name(f"{place.name}.{_RUN_FILE}")
-    return read_document(path, _Run, _RUN_VERSION) if path.is_file() else None
-
-
-def _sources(parts: list[Part], run: _Run | None) -> list[Source]:
+def _sources(parts: list[Part], run: Run | None) -> list[Source]:
     sources = list(dict.fromkeys(map(_source, parts)))
     if run and run.data_sources and any(source.origin != "synthetic" for source in sources):
         return [source.model_copy(update={"is_run": True}) for source in run.data_sources]

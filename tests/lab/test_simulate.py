@@ -8,8 +8,8 @@ from tests.support.records import make_record
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.fields import is_flagged
 from tracetap_exporters.jsonl import read_records
+from tracetap_hub.runs import read_run
 from tracetap_lab.profile import built_in_profiles, load_profile
-from tracetap_lab.runs import read_run
 from tracetap_lab.scheduler.policies import load_policies
 from tracetap_lab.simulate.cluster import Cluster
 from tracetap_lab.simulate.experiment import simulate

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support.records import make_record
 from tracetap_capture.errors import TracetapError
-from tracetap_lab.runs import Run, read_run, write_run
+from tracetap_hub.runs import Run, read_run, write_run
 from tracetap_lab.stats import Slo, Values, distribution, tally
 
 
@@ -65,7 +65,7 @@ def test_a_manifest_ignores_unknown_fields_and_refuses_what_it_cannot_read(tmp_p
     path = tmp_path / "run.json"
     path.write_text("\ufeff" + path.read_text().replace("{", '{"later": 1,', 1))
     assert read_run(tmp_path) == read_run(path) == run
-    for text, cause in (('{"version": 2}', "version 2"), ("{", "not JSON"), ("[]", "not a run's manifest")):
+    for text, cause in (('{"version": 2}', "version 2"), ("{", "not JSON"), ("[]", "top level")):
         path.write_text(text)
         with pytest.raises(TracetapError, match=cause):
             read_run(tmp_path)

@@ -9,7 +9,7 @@ from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tests.support.tools import shared
 from tracetap_capture.errors import TracetapError
-from tracetap_lab.runs import read_run
+from tracetap_hub.runs import read_run
 from tracetap_lab.synth.generate import generate
 from tracetap_lab.synth.model import learn
 from tracetap_lab.workload import Request, load_workload

@@ -10,9 +10,9 @@ from tracetap_capture.progress import Progress
 from tracetap_capture.record import Record
 from tracetap_capture.routes import api_of
 from tracetap_hub.data import describe, read
+from tracetap_hub.runs import read_run
 from tracetap_lab.compare.intervals import Estimate, Statistic, estimate, share
 from tracetap_lab.reports.dataset import PROGRESS_EVERY
-from tracetap_lab.runs import read_run
 from tracetap_lab.stats import Measured, Slo, Tally, Values
 
 # A chat template alone gives nearly every request a few cached tokens, so "cached" asks for more.

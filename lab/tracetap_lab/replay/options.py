@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from tracetap_capture.errors import TracetapError
-from tracetap_lab.runs import Run, read_run
+from tracetap_hub.runs import Run, read_run
 from tracetap_lab.stats import Slo
 
 MAX_IN_FLIGHT = 20_000  # requests sent or held back; further ones wait, which shows as send lag

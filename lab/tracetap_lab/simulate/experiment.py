@@ -9,7 +9,7 @@ from tracetap_capture.progress import Progress, no_progress
 from tracetap_capture.record import Record
 from tracetap_exporters.jsonl import write_records
 from tracetap_hub.data import DataInfo
-from tracetap_lab.runs import Run, write_run
+from tracetap_hub.runs import Run, write_run
 from tracetap_lab.scheduler.policies import Policy, Priority
 from tracetap_lab.simulate import results
 from tracetap_lab.simulate.cluster import Cluster, Outcome, play
