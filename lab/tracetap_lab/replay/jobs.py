@@ -147,6 +147,9 @@ class JobMaker:
             "stream": True,
             "stream_options": {"include_usage": True},
         }
+        if job.is_generated and job.request.session and not parameters["n"]:
+            # Sampled after random words, a reply holds odd tokens, which come back as others in a history.
+            parameters["temperature"] = 0
         if job.is_forced:
             parameters["ignore_eos"] = True
             parameters["min_tokens"] = job.output_tokens if abilities.has_min_tokens else None

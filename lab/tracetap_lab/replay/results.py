@@ -66,6 +66,12 @@ def live_reply(job: Job, receipt: Receipt) -> tuple[str | None, int]:
     return turn_text(completion) or None, min(tokens, job.output_tokens)
 
 
+def _is_past_context(job: Job, receipt: Receipt) -> bool:
+    """By the reply itself, since a record without text has lost the engine's words."""
+    error = parse_reply(_exchange(job, receipt), MAX_REPLY_BYTES).error or {}
+    return bool(_PAST_CONTEXT.search(error.get("message") or ""))
+
+
 class Recorder:
     def __init__(self, fleet: Fleet) -> None:
         keys, self.instance = load_keys(), f"replay-{secrets.token_hex(3)}"
@@ -98,7 +104,7 @@ class Recorder:
             fields.add_flag(record, "generated_prompt")
         if error := record.get("error"):
             error["message"] = receipt.problem or error.get("message")
-            if receipt.status and _PAST_CONTEXT.search(error["message"] or ""):
+            if _is_past_context(job, receipt):
                 error["kind"] = CONTEXT_OVERFLOW
         return record
 

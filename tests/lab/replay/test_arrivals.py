@@ -215,3 +215,13 @@ def test_find_speed_doubles_then_closes_in(tmp_path):
     }
     assert played.data["highest_speed"] == 61.7
     assert "part_played" in played.notes
+
+
+def test_a_generated_prompt_that_the_target_refuses_as_too_long_is_named(tmp_path):
+    async def refuse(request, asked):
+        return web.json_response({"error": {"message": "exceeds the available context size"}}, status=400)
+
+    with fake_target(before=refuse) as target:
+        played = play(tmp_path, [make_record(7)], target)
+    assert played.data["failures"] == {"context_overflow": 1}
+    assert played.data["refused_for_context"] == ["req_00000007"]
