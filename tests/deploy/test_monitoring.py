@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,7 +106,8 @@ def test_each_alert_holds_when_its_fault_is_provoked_and_not_before(monitored):
 
     def kill_recorder():
         for child in psutil.Process(tap.process.pid).children():
-            child.kill()
+            with suppress(psutil.NoSuchProcess):  # It was killed the time before, and has just gone.
+                child.kill()
 
     wait_for(lambda: len(monitored.query("rate(tracetap_scrub_failures_total[5m])")) == 2, "two scrapes")
     for alert in UNPROVOKED:
