@@ -29,7 +29,10 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
         ("Yesterday Marta Okonkwo flew to Lisbon.", "Yesterday <NAME> flew to Lisbon."),
         ("Вчера Тимур Галиев улетел в Казань.", "Вчера <NAME> улетел в Казань."),
         ("昨天孙晓梅去了北京。", "昨天<NAME>去了北京。"),
-        ('{"note": "Ask\\nPeter Olsen \\ud83d"}', '{"note": "Ask\\n<NAME> \\ud83d"}'),
+        (
+            '{"note": "I have talked to\\nPeter Olsen \\ud83d"}',
+            '{"note": "I have talked to\\n<NAME> \\ud83d"}',
+        ),
         ("Nothing here. " * 300 + "Ask Peter Olsen.", "Nothing here. " * 300 + "Ask <NAME>."),
         ("def add(a, b):\n    return a + b", "def add(a, b):\n    return a + b"),
     ],
