@@ -47,7 +47,7 @@ def test_the_engines_pre_stop_hook_waits_for_a_stream(tap):
     with httpx.stream("POST", f"{tap.url}/v1/completions", json=body, timeout=60) as reply:
         assert reply.is_success
         hook = subprocess.Popen([*bash, script], stderr=subprocess.PIPE, text=True)
-        for _ in range(2):
+        for _ in range(5):
             assert "+ sleep 1\n" in hook.stderr  # reads the trace up to the next wait
     hook.communicate(timeout=60)
     assert hook.returncode == 0

@@ -6,6 +6,7 @@ engine, and signals a native sidecar only when the engine has gone.
    with connection pools move to other pods.
 2. Both hooks wait out `shutdown.delaySeconds`, while Services and routers forget the pod.
 3. The engine's hook waits until the sidecar has nothing in flight, since engines drop streams on SIGTERM.
+   It looks three times: the client of a stream that began before step 1 may send one more request.
    A gateway has no engine, and waits by itself after SIGTERM.
 */}}
 {{- define "tracetap.engineLifecycle" -}}
@@ -16,12 +17,14 @@ preStop:
       - -c
       - |
         sleep {{ int .Values.shutdown.delaySeconds }}
-        SECONDS=0
-        while ((SECONDS < {{ int .Values.shutdown.drainSeconds }})) &&
+        SECONDS=0 idle=0
+        while ((idle < 3 && SECONDS < {{ int .Values.shutdown.drainSeconds }})) &&
           exec 3<>/dev/tcp/127.0.0.1/{{ include "tracetap.adminPort" . }} &&
-          printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3 &&
-          [[ $(grep '^tracetap_requests_in_flight ' <&3) == *' '[1-9]* ]]
-        do sleep 1; done
+          printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3
+        do
+          [[ $(grep '^tracetap_requests_in_flight ' <&3) == *' '[1-9]* ]] && idle=0 || idle=$((idle + 1))
+          sleep 1
+        done
 {{- end }}
 
 {{- define "tracetap.sidecar" -}}
