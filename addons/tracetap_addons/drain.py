@@ -45,7 +45,9 @@ class Drain:
     async def finish(self, server: ProxyServer, listener: asyncio.Server) -> int:
         """Wait until nothing is in flight or the grace period is over. Returns how many requests were cut."""
         started_s = time.monotonic()
-        while server.requests_in_flight() and not self._impatient:
+        was_busy = server.requests_in_flight() > 0
+        # The client of a stream that began before the signal was not told to close, and may send one more.
+        while was_busy and _any_active(server) and not self._impatient:
             waited_s = time.monotonic() - started_s
             if waited_s >= server.settings.grace_seconds:
                 break
@@ -58,6 +60,10 @@ class Drain:
         for connection in server.connections:
             connection.cut("shutdown")
         return cut
+
+
+def _any_active(server: ProxyServer) -> bool:
+    return any(c.in_flight() or c.silent_s() <= IDLE_CLOSE_S for c in server.connections)
 
 
 def _close_idle(server: ProxyServer) -> None:

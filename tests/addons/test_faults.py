@@ -270,6 +270,21 @@ def test_sigterm_lets_streams_finish_and_seals_their_records(engine, tmp_path):
     assert not list(proxy.out.rglob("*.open"))
 
 
+def test_a_client_whose_stream_outlived_sigterm_may_ask_once_more(engine, tmp_path):
+    go = threading.Event()
+    with sidecar(tmp_path, engine.url) as proxy, Client(proxy.url) as client:
+        got = client.ask(engine.expect(ends_on(go)))
+        proxy.process.terminate()
+        wait_for(lambda: not answers(f"{proxy.admin}/readyz"), "readiness to fail")
+        go.set()
+        got.read()
+        time.sleep(0.1)  # Long enough for the drain to see that nothing is in flight.
+        again = client.ask(engine.expect())
+        assert (again.status, again.getheader("connection")) == (200, "close")
+        again.read()
+        assert proxy.process.wait(WAIT_S) == 0
+
+
 @pytest.mark.parametrize("grace", ["0.2", "300"], ids=["grace runs out", "second signal"])
 def test_a_stream_that_is_cut_at_shutdown_is_broken_and_recorded(engine, tmp_path, grace):
     with sidecar(tmp_path, engine.url, "--grace-seconds", grace) as proxy, Client(proxy.url) as client:
