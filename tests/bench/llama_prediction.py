@@ -58,6 +58,7 @@ def figures(data):
 
 
 def main(folder, seconds, speed):
+    folder.mkdir(exist_ok=True)
     captured = capture(folder, seconds)
     for name in ("first", "second"):
         with llama_server(folder) as url:  # A fresh server has a cold cache.
