@@ -47,7 +47,7 @@ def clean_here(
 def clean_on_spark(parts: list[Part], job: Job, master: str, progress: Progress) -> Iterator[bytes]:
     """Executors read the parts themselves, so they need tracetap and the same paths or bucket."""
     require_extra("spark", "pyspark")
-    from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+    from py4j.protocol import Py4JError
     from pyspark import SparkConf, SparkContext, SparkFiles, StorageLevel
     from pyspark.errors import PySparkException
 
