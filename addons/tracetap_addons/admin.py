@@ -18,9 +18,8 @@ from tracetap_capture.settings.section import split_address
 TIMEOUT_S = 10.0
 MAX_CONNECTIONS = 128  # Past this the oldest is closed, so that idle ones cannot lock out a probe.
 ACCEPT_RETRY_S = 0.1
-CONTENT_TYPE = (
-    "text/plain; version=0.0.4; charset=utf-8"  # Prometheus's text format, and plain text to others.
-)
+# Prometheus's text format, and plain text to others.
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class AdminServer:
@@ -31,24 +30,23 @@ class AdminServer:
         metrics: Callable[[], Awaitable[bytes]],
         hand_over: Callable[[socket.socket, bytes], bool],
     ) -> None:
-        self.address = address
+        self._address = address
         self._is_ready, self._metrics, self._hand_over = is_ready, metrics, hand_over
         self._listener: socket.socket | None = None
         self._accepting: asyncio.Task[None] | None = None
         self._answering: dict[asyncio.Task[None], None] = {}  # A set that keeps its order.
 
     def start(self) -> None:
-        host, port = split_address(self.address)
+        host, port = split_address(self._address)
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             self._listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
         except OSError as error:
             cause = str(error.strerror).partition(" (while")[0]
             raise TracetapError(
-                f"Cannot open the admin port {self.address} ({cause}). Name another with --admin."
+                f"Cannot open the admin port {self._address} ({cause}). Name another with --admin."
             ) from None
         self._listener.setblocking(False)
-        self.address = f"{self.address.rpartition(':')[0]}:{self._listener.getsockname()[1]}"
         self._accepting = asyncio.create_task(self._accept(self._listener))
 
     async def close(self) -> None:

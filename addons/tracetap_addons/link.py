@@ -52,11 +52,6 @@ class RecorderLink:
         """Whether the engine reports usage in a stream only on request."""
         return self.supervisor.ask_usage
 
-    @property
-    def admin_address(self) -> str:
-        """HOST:PORT as bound, which tells the port where the setting said 0."""
-        return self._admin.address
-
     async def start(self) -> None:
         """Open the admin port and spawn the recorder, without waiting for it."""
         _check_folder(self.supervisor.settings.out)

@@ -60,7 +60,7 @@ class Passage:
 
     def reply_began(self, request: http.Request, reply: http.Response) -> None:
         exchange = self.capture.exchange
-        exchange.status, exchange.head_s = reply.status_code, self.capture.elapsed_s()
+        exchange.status = reply.status_code
         exchange.reply_headers = headers = _header_dict(reply.headers)
         if "text/event-stream" not in headers.get("content-type", "").lower():
             self._hider = None

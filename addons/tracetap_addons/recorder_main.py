@@ -58,7 +58,7 @@ class Assembly:
         look_ends = time.monotonic() + FIRST_LOOK_S
         self._housekeeper = Housekeeper(settings, self._registry)
         self._housekeeper.start()
-        self._keys = load_keys(settings.secret.get_secret_value() if settings.secret else None)
+        self._keys = load_keys(settings.secret)
         self._builder, settings = self._new_builder(start)
 
         self._writer = SegmentWriter(settings, self._ledger, self._housekeeper, start.first_segment)

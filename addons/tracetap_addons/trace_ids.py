@@ -4,6 +4,8 @@ import re
 import secrets
 from typing import NamedTuple
 
+from tracetap_capture.fields import bare_id
+
 TRACE_HEADER = "x-trace-id"
 SAMPLED = 0x01
 
@@ -30,7 +32,7 @@ def trace_of(trace_header: str, traceparent: str) -> Trace:
     own = trace_header if _TRACE_ID.fullmatch(trace_header) else None
     if parent := _TRACEPARENT.fullmatch(traceparent.lower()):
         return Trace(own or parent[1], parent[1], parent[2], int(parent[3], 16))
-    digits = (own or "").replace("-", "").lower()
+    digits = bare_id(own)
     otel_trace_id = digits if digits.strip("0") else secrets.token_hex(16)
     return Trace(own or otel_trace_id, otel_trace_id)
 

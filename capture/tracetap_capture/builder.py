@@ -12,7 +12,7 @@ from tracetap_capture.echoes import without_echoes
 from tracetap_capture.engines import EngineInfo, apply_reply
 from tracetap_capture.errors import describe_bug
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.fields import add_flag, format_timestamp
+from tracetap_capture.fields import add_flag, bare_id
 from tracetap_capture.keys import Keys
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.record import SCHEMA_VERSION, Record, ServerMetrics, Timing
@@ -22,9 +22,8 @@ from tracetap_capture.scrub import Scrubber, drop_text
 from tracetap_capture.selection import LeftOut, Selection
 from tracetap_capture.sessions import SessionTracker
 from tracetap_capture.settings import Settings
+from tracetap_capture.times import format_timestamp
 from tracetap_capture.tokenizer import load_tokenizer
-
-__all__ = ["LeftOut", "RecordBuilder"]
 
 log = logging.getLogger("tracetap.builder")
 
@@ -112,7 +111,7 @@ class RecordBuilder:
         }
         if exchange.parent_span_id:
             record["parent_span_id"] = exchange.parent_span_id
-        if exchange.otel_trace_id not in (None, exchange.trace_id.replace("-", "").lower()):
+        if exchange.otel_trace_id not in (None, bare_id(exchange.trace_id)):
             record["otel_trace_id"] = exchange.otel_trace_id
         return record
 

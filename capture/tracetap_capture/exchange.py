@@ -29,7 +29,6 @@ class Exchange:
 
     status: int | None = None
     reply_headers: dict[str, str] = field(default_factory=dict)  # names in lower case
-    head_s: float | None = None  # the reply's head arrived
     chunks: list[bytes] = field(default_factory=list)  # the body without HTTP framing, cut anywhere
     chunk_times_s: list[float] = field(default_factory=list)  # when each of them arrived
     reply_too_large: bool = False  # past the capture limit: the chunks were not kept

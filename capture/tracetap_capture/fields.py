@@ -1,10 +1,11 @@
 """Reading a record: any part may be absent or null, and these functions treat both alike."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tracetap_capture.record import Choice, Message, Record, ServerMetrics, Timing, Usage
+from tracetap_capture.routes import api_of
+from tracetap_capture.times import parse_timestamp
 
 # A record with one of these, or with a flag that starts with "outlier", is a "flagged record": it used the
 # GPU, so load includes it, but latency statistics, sample pools and default exports leave it out.
@@ -13,17 +14,38 @@ FAULT_FLAGS = frozenset(
     {"error", "abort", "truncated", "empty_output", "bad_request", "bad_reply", "too_large"}
 )
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def format_timestamp(unix_s: float) -> str:
-    moment = _EPOCH + timedelta(milliseconds=round(unix_s * 1000))
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
 
 def arrival_s(record: Record) -> float:
     """The arrival as Unix time."""
-    return datetime.fromisoformat(record["timestamp"]).timestamp()
+    return parse_timestamp(record["timestamp"])
+
+
+def ended_s(record: Record) -> float:
+    """The reply's end as Unix time; the arrival, where no total time is known."""
+    return arrival_s(record) + (e2e_ms(record) or 0) / 1000
+
+
+def with_offsets_ms(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
+    """Each record beside the time from the first one's arrival to its own."""
+    start_s = None
+    for record in records:
+        at_s = arrival_s(record)
+        start_s = at_s if start_s is None else start_s
+        yield round((at_s - start_s) * 1000), record
+
+
+def bare_id(trace_id: str | None) -> str:
+    """A trace id is stored as the client wrote it: perhaps with dashes, perhaps in upper case."""
+    return (trace_id or "").replace("-", "").lower()
+
+
+def otel_trace_id(record: Record) -> str:
+    return record.get("otel_trace_id") or bare_id(record.get("trace_id"))
+
+
+def api(record: Record) -> str | None:
+    """The API dialect of the record's endpoint, such as `chat` or `embeddings`."""
+    return api_of(record.get("endpoint") or "")
 
 
 def lookup(record: Record, path: str) -> Any:
@@ -68,10 +90,26 @@ def completion_tokens(record: Record) -> int | None:
     return count if count is not None else (record.get("recount") or {}).get("completion_tokens")
 
 
+def cached_tokens(record: Record) -> int | None:
+    """The engine's count, else what its hit ratio implies."""
+    if (count := usage(record).get("cached_tokens")) is not None:
+        return count
+    ratio = server_metrics(record).get("kv_cache_hit_ratio")
+    return None if ratio is None else round(ratio * (prompt_tokens(record) or 0))
+
+
 def ttft_ms(record: Record) -> float | None:
     """What a bare `ttft_ms` means in filters and tables: the proxy's figure, else the engine's."""
     seen = timing(record).get("ttft_ms")
     return seen if seen is not None else server_metrics(record).get("ttft_ms")
+
+
+def e2e_ms(record: Record) -> float | None:
+    """The proxy's figure, else the engine's."""
+    if (seen := timing(record).get("e2e_ms")) is not None:
+        return seen
+    first, decode = server_metrics(record).get("ttft_ms"), server_metrics(record).get("decode_dur_ms")
+    return None if first is None or decode is None else first + decode
 
 
 def texts(message: Message | Choice) -> Iterator[str]:

@@ -7,6 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import SecretStr
+
 from tracetap_capture.errors import TracetapError
 
 
@@ -34,9 +36,10 @@ class Keys:
         return hasher.hexdigest()
 
 
-def load_keys(secret: str | None = None) -> Keys:
+def load_keys(secret: SecretStr | None = None) -> Keys:
     """Key with the given secret, else TRACETAP_SECRET, else the one kept in the user's state folder."""
-    return Keys(secret or os.environ.get("TRACETAP_SECRET") or _kept_secret())
+    given = secret.get_secret_value() if secret else os.environ.get("TRACETAP_SECRET")
+    return Keys(given or _kept_secret())
 
 
 def _kept_secret() -> str:

@@ -2,9 +2,8 @@
 
 import re
 
-from tracetap_capture.fields import choices, texts
+from tracetap_capture.fields import api, choices, texts
 from tracetap_capture.record import Record
-from tracetap_capture.routes import api_of
 
 SCENARIOS = ("chat", "code", "summarization", "tool_call", "embedding")
 
@@ -25,7 +24,7 @@ _CODE = re.compile(
 def infer_scenario(record: Record) -> str | None:
     """None when the record holds nothing to judge by."""
     messages = record.get("messages") or []
-    if api_of(record.get("endpoint") or "") == "embeddings":
+    if api(record) == "embeddings":
         return "embedding"
     if record.get("tools") or any(turn.get("tool_calls") for turn in (*messages, *choices(record))):
         return "tool_call"

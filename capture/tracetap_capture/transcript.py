@@ -1,12 +1,12 @@
 """A conversation as plain text, for hashing and counting where no chat template applies."""
 
+from tracetap_capture.fields import api
 from tracetap_capture.record import Choice, Message, Record
-from tracetap_capture.routes import api_of
 
 
 def is_conversation(record: Record) -> bool:
     """False for the APIs whose prompt reaches the model as it is."""
-    return api_of(record.get("endpoint") or "") not in ("completions", "embeddings")
+    return api(record) not in ("completions", "embeddings")
 
 
 def content_text(turn: Message | Choice) -> str:

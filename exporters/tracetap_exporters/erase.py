@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import arrival_s, lookup
+from tracetap_capture.fields import arrival_s, bare_id, lookup
 from tracetap_capture.keys import Keys
 from tracetap_capture.progress import Progress, no_progress
 from tracetap_capture.record import Record
@@ -55,7 +55,7 @@ class Selection:
             path for path, (_, values) in given.items() if not all(map(_HASH.fullmatch, values))
         ]
         self._key_id, self._before_s = keys.key_id, before_s
-        self._trace_ids = set(map(_bare_id, trace_ids))
+        self._trace_ids = set(map(bare_id, trace_ids))
         self.other_secrets: set[str] = set()
         """The `key_id` of records that could not be judged, because another secret made their hashes."""
 
@@ -65,7 +65,7 @@ class Selection:
     def __call__(self, record: Record) -> bool:
         if self._before_s is not None and not _is_older(record, self._before_s):
             return False
-        if self._trace_ids and _bare_id(record.get("trace_id") or "") not in self._trace_ids:
+        if self._trace_ids and bare_id(record.get("trace_id")) not in self._trace_ids:
             return False
         if all(lookup(record, path) in hashes for path, hashes in self._hashes.items()):
             return True
@@ -80,19 +80,13 @@ def _is_older(record: Record, before_s: float) -> bool:
     return arrival_s(record) < before_s and "relative_time" not in (record.get("flags") or ())
 
 
-def _bare_id(trace_id: str) -> str:
-    return trace_id.replace("-", "").lower()
-
-
 @dataclass(slots=True)
 class Erasure:
     """Counts are of records that were removed or, without `apply`, that would be."""
 
     counts: Counter[str] = field(default_factory=Counter)  # By place.
     unchanged: dict[str, str] = field(default_factory=dict)  # What may still hold such records, and the cure.
-    open_segments: dict[str, int] = field(
-        default_factory=dict
-    )  # Each with the matching records it has so far.
+    open_segments: dict[str, int] = field(default_factory=dict)  # With their matching records so far.
 
 
 def erase_from_store(

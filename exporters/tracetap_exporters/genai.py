@@ -7,9 +7,8 @@ import orjson
 from tracetap_capture import fields
 from tracetap_capture.record import Choice, Message, Record
 
-MAX_TEXT_BYTES = (
-    64 * 2**10
-)  # For each direction. Collectors refuse large spans, and a queue of them is large.
+# For each direction. Collectors refuse large spans, and a queue of them is large.
+MAX_TEXT_BYTES = 64 * 2**10
 _INT64 = range(-(2**63), 2**63)
 
 _FROM_FIELD = {
@@ -41,10 +40,9 @@ _FROM_FIELD = {
 
 
 def operation(record: Record) -> str:
-    endpoint = (record.get("endpoint") or "").rstrip("/")
-    if endpoint.endswith(("/embeddings", "/embed")):
-        return "embeddings"
-    is_plain = endpoint.endswith(("/completions", "/generate")) and not endpoint.endswith("/chat/completions")
+    if (api := fields.api(record)) == "embeddings":
+        return api
+    is_plain = api == "completions" or "/api/generate" in (record.get("endpoint") or "")
     return "text_completion" if is_plain else "chat"
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
 
+from tracetap_capture.times import parse_timestamp
 from tracetap_exporters.jsonl import read_lines
 from tracetap_exporters.manifest import UnreadableManifest
 from tracetap_exporters.store import Segment, Store
@@ -17,9 +17,9 @@ def segments_between(store: Store, since_s: float | None, until_s: float | None)
             with suppress(UnreadableManifest):
                 manifest = store.manifest(segment)
         if manifest and manifest.first_timestamp and manifest.last_timestamp:
-            if since_s is not None and datetime.fromisoformat(manifest.last_timestamp).timestamp() < since_s:
+            if since_s is not None and parse_timestamp(manifest.last_timestamp) < since_s:
                 continue
-            if until_s is not None and datetime.fromisoformat(manifest.first_timestamp).timestamp() > until_s:
+            if until_s is not None and parse_timestamp(manifest.first_timestamp) > until_s:
                 continue
         yield segment
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,6 @@ from tracetap_capture.record import Record
 from tracetap_capture.schema import first_fault
 
 MAX_LINE_BYTES = 256 * 2**20  # Four times what the largest request and reply that are captured can make.
-_BOM = b"\xef\xbb\xbf"
 
 
 class Inflater(io.RawIOBase):
@@ -63,7 +63,7 @@ def read_lines(source: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
             if len(line) == MAX_LINE_BYTES:
                 raise TracetapError(f"{name}, line {number}: longer than {MAX_LINE_BYTES >> 20} MB.")
             if number == 1:
-                line = line.removeprefix(_BOM)
+                line = line.removeprefix(BOM_UTF8)
             if line and not line.isspace() and (line.endswith(b"\n") or not is_open):
                 yield number, line
     except zstandard.ZstdError as error:

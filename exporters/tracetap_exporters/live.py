@@ -10,7 +10,6 @@ and `until` in Unix seconds; `follow=0` ends the answer when nothing more is the
 """
 
 import hmac
-import ipaddress
 import re
 import secrets
 import socket
@@ -31,7 +30,7 @@ import orjson
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
 from tracetap_capture.settings.recorder import RecorderSettings
-from tracetap_capture.settings.section import split_address
+from tracetap_capture.settings.section import is_loopback, split_address
 from tracetap_exporters.history import segment_lines, segments_between
 from tracetap_exporters.segment_format import instance_of
 from tracetap_exporters.store import FolderStore
@@ -57,7 +56,7 @@ class LiveTail:
     def __init__(self, settings: RecorderSettings, instance: str) -> None:
         self._store, self._instance = FolderStore(settings.out), instance
         self._token = settings.tail_token.get_secret_value() if settings.tail_token else ""
-        self._on_loopback = _is_loopback(split_address(settings.admin)[0])
+        self._on_loopback = is_loopback(split_address(settings.admin)[0])
         self._stream = secrets.token_hex(4)
         self._ring: deque[_Entry] = deque()
         self._ring_bytes = self._position = self._viewers = 0
@@ -113,7 +112,7 @@ class LiveTail:
             raise _RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, "Use GET.")
         # A page can reach loopback by a name of its own, and then sends that name as Host.
         host = re.sub(r":\d+$", "", str(headers.get("host", "localhost")))
-        is_rebound = not (self._token or _is_loopback(host))
+        is_rebound = not (self._token or is_loopback(host))
         if "origin" in headers or "sec-fetch-site" in headers or (self._on_loopback and is_rebound):
             raise _RefusedError(HTTPStatus.FORBIDDEN, "Web pages may not read /tail. Use tracetap tail.")
         if not (self._token or self._on_loopback):
@@ -192,13 +191,6 @@ class _RefusedError(Exception):
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False
 
 
 def _head(status: HTTPStatus, content_type: str) -> bytes:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from tracetap_capture.errors import TracetapError
+from tracetap_exporters.documents import NewerDocumentError, parse_document
 
 MANIFEST_VERSION = 1
 
@@ -56,20 +56,13 @@ class Manifest(_Open):
     scrub_rules_version: int | str | None = None
     engine: EngineFacts | None = None
 
-    def encode(self) -> bytes:
-        return self.model_dump_json(indent=2).encode() + b"\n"
-
 
 def parse_manifest(data: bytes, name: str) -> Manifest:
     try:
-        fields = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
-        version = fields.get("version") if isinstance(fields, dict) else None
-        if isinstance(version, int) and version > MANIFEST_VERSION:
-            raise UnreadableManifest(
-                f"{name} has version {version}; this tracetap reads version {MANIFEST_VERSION}. Upgrade it."
-            )
-        return Manifest.model_validate(fields)
-    except (orjson.JSONDecodeError, ValidationError):
+        return parse_document(data, name, Manifest, MANIFEST_VERSION)
+    except NewerDocumentError as error:
+        raise UnreadableManifest(str(error)) from None
+    except TracetapError:
         raise UnreadableManifest(
             f"{name} is damaged. Delete it: its segment can be read without it."
         ) from None

@@ -49,7 +49,7 @@ class OtlpExporter:
     def export(self, record: Record, line: bytes) -> None:
         start_ns = round(fields.arrival_s(record) * 1000) * NS_PER_MS
         attributes = genai.attributes(record, with_text=self._with_text)
-        trace_id = int((record.get("otel_trace_id") or record.get("trace_id") or "0").replace("-", ""), 16)
+        trace_id = int(fields.otel_trace_id(record) or "0", 16)
         self._ids.give(trace_id, int(record.get("span_id") or "0", 16))
         span = self._tracer.start_span(
             f"{attributes['gen_ai.operation.name']} {record.get('model') or ''}".rstrip(),

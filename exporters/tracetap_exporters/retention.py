@@ -2,13 +2,12 @@
 
 import time
 from contextlib import suppress
-from datetime import datetime
 
+from tracetap_capture.times import DAY_S, parse_timestamp
 from tracetap_exporters.manifest import UnreadableManifest
 from tracetap_exporters.segment_format import started_at_s
 from tracetap_exporters.store import Segment, Store
 
-DAY_S = 86_400
 MAX_INTERVAL_S = 600.0
 
 
@@ -39,5 +38,5 @@ class Retention:
         with suppress(UnreadableManifest, ValueError):
             manifest = self._store.manifest(segment)
             if manifest and manifest.last_timestamp:
-                return datetime.fromisoformat(manifest.last_timestamp).timestamp() < cutoff_s
+                return parse_timestamp(manifest.last_timestamp) < cutoff_s
         return True

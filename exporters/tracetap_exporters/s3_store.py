@@ -12,6 +12,7 @@ import obstore.exceptions
 import obstore.store
 
 from tracetap_capture.errors import TracetapError
+from tracetap_exporters.documents import encode_document
 from tracetap_exporters.manifest import Manifest, parse_manifest
 from tracetap_exporters.segment_format import MANIFEST, SEALED, write_lines
 from tracetap_exporters.store import Segment, after_rewrite
@@ -90,7 +91,7 @@ class S3Store:
             draft.seek(0)
             self.put(segment.name, draft.read())
         if manifest:
-            self.put(segment.stem + MANIFEST, after_rewrite(manifest, contents).encode())
+            self.put(segment.stem + MANIFEST, encode_document(after_rewrite(manifest, contents)))
 
     def delete(self, segment: Segment) -> None:
         for name in (segment.name, segment.stem + MANIFEST):

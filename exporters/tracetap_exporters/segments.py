@@ -12,10 +12,10 @@ from tracetap_capture.record import Record
 from tracetap_capture.recorder.ledger import RecorderLedger, by_reason, settled
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings.recorder import RecorderSettings
+from tracetap_capture.times import DAY_S
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.manifest import Counts, Manifest
 from tracetap_exporters.open_segment import Line, OpenSegment
-from tracetap_exporters.retention import DAY_S
 from tracetap_exporters.segment_format import new_stem
 from tracetap_exporters.store import FolderStore
 

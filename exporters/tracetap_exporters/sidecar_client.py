@@ -1,6 +1,7 @@
 """The viewer's side of a sidecar's admin port. `live.py` describes /tail."""
 
 import os
+import ssl
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,7 +34,10 @@ class SidecarClient:
         given = {name: value for name, value in query.items() if value is not None}
         url = f"{self.address}/tail"
         try:
-            with httpx.stream("GET", url, params=given, headers=self._headers, timeout=_TIMEOUT) as answer:
+            with (
+                self._client() as client,
+                client.stream("GET", url, params=given, headers=self._headers) as answer,
+            ):
                 self._check(answer)
                 pieces: list[bytes] = []
                 for data in answer.iter_bytes():  # iter_lines would also split at U+2028 inside a record.
@@ -53,11 +57,16 @@ class SidecarClient:
     def losses(self) -> dict[str, int] | None:
         """Lost captures by reason since the sidecar started, or None if it does not answer."""
         try:
-            text = httpx.get(f"{self.address}/metrics", timeout=3).raise_for_status().text
+            with self._client() as client:
+                text = client.get(f"{self.address}/metrics", timeout=3).raise_for_status().text
             samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         except (httpx.HTTPError, ValueError):
             return None
         return {s.labels["reason"]: int(s.value) for s in samples if s.name == "tracetap_requests_lost_total"}
+
+    def _client(self) -> httpx.Client:
+        """Proxy variables are ignored, or records and the token would pass through a proxy in the clear."""
+        return httpx.Client(timeout=_TIMEOUT, trust_env=False, verify=ssl.create_default_context())
 
     def _check(self, answer: httpx.Response) -> None:
         if answer.status_code in (401, 403, 503):

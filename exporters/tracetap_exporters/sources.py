@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import cast
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import format_timestamp
 from tracetap_capture.record import Record
+from tracetap_capture.times import format_timestamp
 from tracetap_exporters.history import segment_lines, segment_name, segments_between
 from tracetap_exporters.jsonl import parse_valid_record, read_lines
 from tracetap_exporters.sidecar_client import SidecarClient, UnreachableError, is_sidecar

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from tracetap_capture.errors import TracetapError
+from tracetap_exporters.documents import write_document
 from tracetap_exporters.jsonl import replacing
 from tracetap_exporters.manifest import Manifest, parse_manifest
 from tracetap_exporters.segment_format import MANIFEST, OPEN, SEALED, Contents, stem_of, write_lines
@@ -114,8 +115,7 @@ class FolderStore:
             return None
 
     def write_manifest(self, segment: Segment, manifest: Manifest) -> None:
-        with replacing(self.manifest_path(segment)) as file:
-            file.write(manifest.encode())
+        write_document(self.manifest_path(segment), manifest)
 
     def replace(self, segment: Segment, lines: Iterable[bytes]) -> None:
         path = self._sealed_path(segment)

@@ -1,6 +1,7 @@
 """Checking files of records against the schema, and segments against their manifests."""
 
 import hashlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,7 +73,7 @@ class Validation:
 def _values(path: Path) -> Iterator[tuple[int, bytes]]:
     """The lines, or all of a `.json` file that holds one record over many lines."""
     if path.suffix.lower() == ".json" and path.stat().st_size <= MAX_DOCUMENT_BYTES:
-        document = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        document = path.read_bytes().removeprefix(BOM_UTF8)
         if not document.strip().partition(b"\n")[0].rstrip().endswith(b"}"):
             yield 1, document
             return

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from tracetap_hub.documents import read_document
+from tracetap_exporters.documents import read_document
 from tracetap_hub.folder import CARD_FILE
 from tracetap_hub.provenance import Source
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from tracetap_exporters.documents import read_document, write_document
 from tracetap_hub.card import Card
-from tracetap_hub.documents import read_document, write_document
 from tracetap_hub.folder import COPIES_FILE, HubFolder
 
 COPIES_VERSION = 1

@@ -1,7 +1,7 @@
 """Reading DATA: a dataset's name, a capture folder or S3 prefix, a file of records, or a public trace."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
@@ -10,18 +10,17 @@ from typing import Any, cast
 import orjson
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import arrival_s
+from tracetap_capture.fields import with_offsets_ms
 from tracetap_capture.record import Record
 from tracetap_capture.schema import first_fault
-from tracetap_exporters.jsonl import read_records
 from tracetap_exporters.manifest import Manifest
 from tracetap_exporters.store import open_store
 from tracetap_hub.card import read_card
-from tracetap_hub.folder import DEFAULT_HUB, RECORDS_FILE
+from tracetap_hub.folder import DEFAULT_HUB
 from tracetap_hub.importers import FORMATS, RECORDS
 from tracetap_hub.importers.cells import BadRow, NoRequest
 from tracetap_hub.importers.context import ImportOptions
-from tracetap_hub.inputs import Part, SegmentPart, is_dataset, locate, parse_line, parts_of, sort_key
+from tracetap_hub.inputs import Line, Part, SegmentPart, is_dataset, locate, parse_line, parts_of, sort_key
 from tracetap_hub.provenance import OWN, Source
 from tracetap_hub.runs import Run, read_run
 from tracetap_hub.sorting import sort_lines
@@ -45,13 +44,14 @@ def read(data: str | Path, hub: str | Path = DEFAULT_HUB) -> Iterator[Record]:
     """Yield DATA's records in order of arrival, each once, flagged ones included.
 
     DATA is a dataset's name in the hub, a capture folder, an `s3://` prefix, a file of records or a public
-    trace. Nothing is cleaned or scrubbed here. Memory is bounded: what does not fit is sorted in TMPDIR.
+    trace. Each has passed the schema; none is cleaned or scrubbed here.
+    Memory is bounded: what does not fit is sorted in TMPDIR.
     """
     place = locate(data, Path(hub))
     parts = parts_of(place, ImportOptions())
-    if is_dataset(place):
+    if is_dataset(place):  # It is in order already.
         read_card(Path(place))
-        return read_records(Path(place) / RECORDS_FILE)
+        return _each(parts[0], lambda record: record)
     records = _in_order(parts)
     return records if any(part.format == RECORDS.name for part in parts) else _on_one_timeline(records)
 
@@ -92,22 +92,30 @@ def agreed(settings: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _sortable_lines(part: Part) -> Iterator[bytes]:
-    for number, line in part.lines():
+def _valid_record(part: Part, line: Line) -> Record:
+    record = parse_line(*line)
+    if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers make no faults.
+        raise BadRow(problem)
+    return record
+
+
+def _each[T](part: Part, convert: Callable[[Record], T]) -> Iterator[T]:
+    for line in part.lines():
         try:
-            record = parse_line(number, line)
-            if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers make no faults.
-                raise BadRow(problem)
-            yield b"%b\t%b\n" % (sort_key(record), orjson.dumps(record))
+            yield convert(_valid_record(part, line))
         except NoRequest:
             continue
         except (BadRow, orjson.JSONEncodeError) as fault:
-            raise TracetapError(f"{part.name}, line {number}: {fault}.") from None
+            raise TracetapError(f"{part.name}, line {line[0]}: {fault}.") from None
+
+
+def _sortable(record: Record) -> bytes:
+    return b"%b\t%b\n" % (sort_key(record), orjson.dumps(record))
 
 
 def _in_order(parts: list[Part]) -> Iterator[Record]:
     previous = b""
-    for line in sort_lines(line for part in parts for line in _sortable_lines(part)):
+    for line in sort_lines(line for part in parts for line in _each(part, _sortable)):
         key, _, body = line.partition(b"\t")
         if key != previous:
             yield orjson.loads(body)
@@ -115,11 +123,8 @@ def _in_order(parts: list[Part]) -> Iterator[Record]:
 
 
 def _on_one_timeline(records: Iterator[Record]) -> Iterator[Record]:
-    start_s = None
-    for order, record in enumerate(records):
-        at_s = arrival_s(record)
-        start_s = at_s if start_s is None else start_s
-        record["arrival_order"], record["offset_ms"] = order, round((at_s - start_s) * 1000)
+    for order, (offset_ms, record) in enumerate(with_offsets_ms(records)):
+        record["arrival_order"], record["offset_ms"] = order, offset_ms
         yield record
 
 
@@ -145,11 +150,9 @@ def _sources(parts: list[Part], run: Run | None) -> list[Source]:
 def _source(part: Part) -> Source:
     """When in doubt, records count as captured: that is the origin which is never made public."""
     form, origins = FORMATS[part.format], set()
-    for number, line in () if isinstance(part, SegmentPart) else part.lines():
+    for line in () if isinstance(part, SegmentPart) else part.lines():
         try:
-            record = parse_line(number, line)
-            if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers make no faults.
-                raise BadRow(problem)
+            record = _valid_record(part, line)
         except BadRow:
             continue
         origin = record.get("origin")

@@ -8,10 +8,10 @@ import zstandard
 
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
+from tracetap_exporters.documents import write_document
 from tracetap_exporters.jsonl import encode_record, parse_record, read_lines
 from tracetap_hub.card import Card
 from tracetap_hub.card_page import readme
-from tracetap_hub.documents import write_document
 from tracetap_hub.folder import CARD_FILE, RECORDS_FILE
 from tracetap_hub.statistics import Tally
 

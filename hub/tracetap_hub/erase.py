@@ -5,12 +5,10 @@ command finishes the job.
 """
 
 import glob
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_capture.record import Record
+from tracetap_exporters.erase import Erasure, Matches
 from tracetap_exporters.jsonl import read_records, write_records
 from tracetap_hub import index
 from tracetap_hub.card import read_card
@@ -20,41 +18,30 @@ from tracetap_hub.exports import parquet
 from tracetap_hub.folder import RECORDS_FILE, HubFolder
 from tracetap_hub.publishing import catalogue
 
-type Matches = Callable[[Record], bool]
-
-
-@dataclass(slots=True)
-class HubErasure:
-    """Counts are of records that were removed or, without `apply`, that would be."""
-
-    datasets: dict[str, int] = field(default_factory=dict)
-    copies: dict[str, int] = field(default_factory=dict)  # JSONL and Parquet exports, by path
-    unchanged: dict[str, str] = field(default_factory=dict)  # What may still hold such records, and the cure.
-
 
 def is_hub(path: str | Path) -> bool:
     return Path(path).is_dir() and HubFolder(Path(path)).exists()
 
 
-def erase_from_hub(hub: str | Path, matches: Matches, apply: bool) -> HubErasure:
+def erase_from_hub(hub: str | Path, matches: Matches, apply: bool, erasure: Erasure) -> None:
     require_extra("data", "matplotlib", "pyarrow")
-    folder, erasure = HubFolder(Path(hub)), HubErasure()
+    folder = HubFolder(Path(hub))
     with folder.locked():  # Taking the lock also removes what killed writers left.
         for name in folder.names():
             try:
                 if count := _erase_from_dataset(folder, name, matches, apply):
-                    erasure.datasets[name] = count
+                    erasure.counts[str(folder.root / name)] = count
             except TracetapError as error:
                 erasure.unchanged[str(folder.root / name)] = str(error)
         if apply and catalogue.is_publication(folder.root):
             catalogue.write(folder)
         hashes = index.content_hashes(folder)
         for copy in copies_of(folder):
-            is_outdated = copy.dataset in erasure.datasets or hashes.get(copy.dataset) != copy.content_hash
+            loses_records = str(folder.root / copy.dataset) in erasure.counts
+            is_outdated = loses_records or hashes.get(copy.dataset) != copy.content_hash
             _erase_from_copy(copy, is_outdated, matches, apply, erasure)
         for draft in folder.drafts():
             erasure.unchanged[str(draft)] = "A dataset is being added. Erase again when it is in."
-    return erasure
 
 
 def _erase_from_dataset(hub: HubFolder, name: str, matches: Matches, apply: bool) -> int:
@@ -70,16 +57,14 @@ def _erase_from_dataset(hub: HubFolder, name: str, matches: Matches, apply: bool
     return count
 
 
-def _erase_from_copy(
-    copy: Copy, is_outdated: bool, matches: Matches, apply: bool, erasure: HubErasure
-) -> None:
+def _erase_from_copy(copy: Copy, is_outdated: bool, matches: Matches, apply: bool, erasure: Erasure) -> None:
     place = str(copy.path)
     if apply:
         _discard_drafts(copy)
     if copy.path.exists() and copy.form in ("jsonl", "parquet"):
         try:
             if count := _erase_from_files(copy, matches, apply):
-                erasure.copies[place] = count
+                erasure.counts[place] = count
         except (TracetapError, OSError) as error:
             erasure.unchanged[place] = str(error)
     elif is_outdated and not copy.path.exists():

@@ -28,7 +28,8 @@ MIGRATIONS = (
         name TEXT PRIMARY KEY, kind TEXT, requests INTEGER, start TEXT, end TEXT, mean_input REAL,
         mean_output REAL, unit TEXT, model_version TEXT, licence TEXT, content_hash TEXT, card TEXT);
     {_REQUESTS};
-    CREATE INDEX by_dataset ON requests (dataset, scenario, flagged, prompt_tokens, completion_tokens);""",
+    CREATE INDEX by_dataset ON requests (dataset, scenario, flagged, prompt_tokens, completion_tokens);
+    CREATE INDEX by_scenario ON requests (scenario, flagged, prompt_tokens, completion_tokens);""",
 )
 
 

@@ -10,8 +10,8 @@ from typing import Protocol
 import orjson
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import format_timestamp
 from tracetap_capture.record import Record
+from tracetap_capture.times import format_timestamp
 from tracetap_exporters.jsonl import read_lines
 from tracetap_exporters.segment_format import MANIFEST
 from tracetap_exporters.store import Segment, open_store

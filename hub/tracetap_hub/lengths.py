@@ -9,7 +9,7 @@ from tracetap_capture.transcript import turn_text
 
 INPUT_EDGES_TOKENS = (256, 1024, 4096, 16_384)
 OUTPUT_EDGES_TOKENS = (64, 256, 1024)
-BYTES_PER_TOKEN = 4  # Only for strata, filters and block sizes. It is never stored as a count.
+BYTES_PER_TOKEN = 4  # Only for strata, filters, block sizes and replay. Never stored as a count.
 
 
 def input_bytes(record: Record) -> int | None:

@@ -3,10 +3,10 @@
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import Any
 
 from tracetap_capture.errors import TracetapError
+from tracetap_capture.times import format_timestamp, parse_timestamp
 from tracetap_hub import index
 from tracetap_hub.folder import HubFolder
 
@@ -80,8 +80,6 @@ def _only_reading(action: int, subject: str | None, *_: object) -> int:
 
 def _timestamp(flag: str, text: str) -> str:
     try:
-        moment = datetime.fromisoformat(text)
-        in_utc = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        return format_timestamp(parse_timestamp(text))
     except (ValueError, OverflowError):
         raise TracetapError(f"Bad --{flag} '{text}'. Write 2026-03-02 or 2026-03-02T09:41:07Z.") from None
-    return in_utc.isoformat(timespec="milliseconds").replace("+00:00", "Z")

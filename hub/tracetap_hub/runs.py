@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from tracetap_hub.documents import read_document, write_document
+from tracetap_exporters.documents import read_document, write_document
 from tracetap_hub.provenance import Source
 
 RUN_VERSION = 1

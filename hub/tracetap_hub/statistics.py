@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from tracetap_capture import fields
 from tracetap_capture.record import Record
+from tracetap_capture.times import parse_timestamp
 from tracetap_hub import lengths
 from tracetap_hub.card import Spread, Statistics, TimeRange
 from tracetap_hub.figures import Figure, Series
@@ -97,7 +98,7 @@ class Tally:
     def time_range(self) -> TimeRange:
         flags = self._labels["flags"]
         clock = "simulated" if flags["simulated_arrival"] else "relative" if flags["relative_time"] else "utc"
-        duration_s = fields.arrival_s({"timestamp": self._last}) - self._start_s  # type: ignore[typeddict-item]
+        duration_s = parse_timestamp(self._last) - self._start_s
         return TimeRange(start=self._first, end=self._last, duration_s=round(duration_s, 3), clock=clock)
 
     def statistics(self) -> Statistics:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from tracetap_capture.errors import TracetapError
-from tracetap_hub.documents import read_document, write_document
+from tracetap_exporters.documents import read_document, write_document
 from tracetap_lab.scheduler.cost import StepCost
 
 PROFILE_VERSION = 1

@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from tracetap_capture import fields
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress
+from tracetap_capture.progress import Progress, no_progress, tracked
 from tracetap_capture.record import Prefix, Record
 from tracetap_hub.data import read
+from tracetap_hub.importers.cells import MAX_COUNT
 from tracetap_lab.reports import Note
-
-MAX_TOKENS = 2**31
-_PROGRESS_EVERY = 20_000
 
 
 class Request(NamedTuple):
@@ -67,15 +65,13 @@ def load_workload(data: str | Path, hub: Path, progress: Progress = no_progress)
 def workload_of(records: Iterable[Record], name: str, progress: Progress = no_progress) -> Workload:
     """From records in order of arrival. Flagged ones are load too."""
     workload = Workload(name)
-    for number, record in enumerate(records, 1):
-        if number == 1:
+    for number, record in enumerate(tracked(records, progress, "Reading")):
+        if not number:
             workload.start_s = fields.arrival_s(record)
         if request := request_of(record, workload.start_s):
             workload.requests.append(request)
         else:
             workload.uncounted += 1
-        if number % _PROGRESS_EVERY == 0:
-            progress("Reading", number, None)
     if not workload.requests and workload.uncounted:
         raise TracetapError(
             f"No record of {name} has both prompt_tokens and completion_tokens. "
@@ -88,39 +84,29 @@ def workload_of(records: Iterable[Record], name: str, progress: Progress = no_pr
 
 def request_of(record: Record, start_s: float) -> Request | None:
     """None for a record without token counts."""
-    try:
-        prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
-        if output is None and str(record.get("endpoint")).endswith(("/embeddings", "/embed")):
-            output = 0
-        if not prompt or output is None:
-            return None
-        if not (0 < prompt < MAX_TOKENS and 0 <= output < MAX_TOKENS):
-            raise ValueError
-        prefix, is_flagged = record.get("prefix") or {}, fields.is_flagged(record)
-        priority = (record.get("sampling") or {}).get("priority")
-        return Request(
-            round(fields.arrival_s(record) - start_s, 3),
-            int(prompt),
-            int(output) or 1,  # Even an embedding takes one step.
-            record["request_id"],
-            int(fields.usage(record).get("cached_tokens") or 0),
-            priority and int(priority),
-            _interned(record.get("session_id")),
-            _interned(record.get("scenario")),
-            block_ids(prefix.get("hashes")),
-            block_ids(prefix.get("reply_hashes")),
-            max(1, round(block_tokens(prefix, prompt))) if prefix else 1,
-            _interned(fields.finish_reason(record)),
-            is_flagged,
-            is_flagged and fields.is_failure(record),
-        )
-    except (TypeError, ValueError, AttributeError):
-        raise malformed(record) from None
-
-
-def malformed(record: Record) -> TracetapError:
-    return TracetapError(
-        f"Record {record['request_id']} has a malformed count, timing or hash. See: tracetap validate"
+    prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
+    if output is None and fields.api(record) == "embeddings":
+        output = 0
+    if not prompt or output is None:
+        return None
+    if max(prompt, output) > MAX_COUNT:
+        raise TracetapError(f"Request {record['request_id']} has over 2^31 tokens. Correct or remove it.")
+    prefix, is_flagged = record.get("prefix") or {}, fields.is_flagged(record)
+    return Request(
+        round(fields.arrival_s(record) - start_s, 3),
+        prompt,
+        output or 1,  # Even an embedding takes one step.
+        record["request_id"],
+        fields.usage(record).get("cached_tokens") or 0,
+        (record.get("sampling") or {}).get("priority"),
+        _interned(record.get("session_id")),
+        _interned(record.get("scenario")),
+        block_ids(prefix.get("hashes")),
+        block_ids(prefix.get("reply_hashes")),
+        max(1, round(block_tokens(prefix, prompt))) if prefix else 1,
+        _interned(fields.finish_reason(record)),
+        is_flagged,
+        is_flagged and fields.is_failure(record),
     )
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.support.processes import tracetap
 from tests.support.records import START_S, make_record
-from tracetap_capture.fields import format_timestamp
+from tracetap_capture.times import format_timestamp
 from tracetap_exporters.jsonl import encode_record
 from tracetap_exporters.manifest import Manifest
 from tracetap_exporters.segment_format import SEALED, new_stem, write_lines

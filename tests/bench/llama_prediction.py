@@ -19,7 +19,8 @@ from tests.support.servers import llama_server, sidecar
 from tracetap.output import print_table
 from tracetap_exporters.jsonl import write_records
 from tracetap_hub.data import read
-from tracetap_lab.stats import Slo, tally
+from tracetap_lab.slo import Slo
+from tracetap_lab.tally import tally
 
 BUSY_SHARE = 0.45  # of the capture's time, if no requests overlapped
 PROMPT_TOKENS, OUTPUT_TOKENS = (40, 100), (4, 20)

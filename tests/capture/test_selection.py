@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.support.exchanges import KEYS, answer, assistant, build, builder, exchange, user
-from tracetap_capture.builder import LeftOut
 from tracetap_capture.errors import TracetapError
+from tracetap_capture.selection import LeftOut
 
 
 def ask(*messages, reply="Hello.", headers=None, using=None, **options):

@@ -5,8 +5,8 @@ import json
 import typer.main
 
 from tests.support.tools import ROOT
+from tracetap.flags.settings import default_text, has_flag
 from tracetap.main import COMMANDS, build_app
-from tracetap.setting_flags import default_text, has_flag
 from tracetap_capture.schema import json_schema
 from tracetap_capture.settings import SECTIONS, Settings
 

@@ -147,3 +147,11 @@ def test_a_growing_file_is_followed_past_half_a_line_and_a_bad_one(tmp_path):
         file.write(line[20:] + b"nonsense\n" + encode_record(make_record(2)))
     first, fault, last = take(items, 3)
     assert (first, "line 3: not JSON" in fault, last) == (1, True, 2)
+
+
+def test_a_viewer_ignores_proxy_variables(tmp_path, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    with admin_port(tmp_path) as admin:
+        admin.export(0)
+        assert len(list(read_source(admin.url))) == 1

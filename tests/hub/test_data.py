@@ -78,3 +78,11 @@ def test_sorting_through_spill_files(lines):
         patch.setattr(sorting, "RUN_BYTES", 120)
         patch.setattr(sorting, "MAX_OPEN_RUNS", 3)
         assert list(sorting.sort_lines(lines)) == sorted(lines)
+
+
+@pytest.mark.bad_records
+def test_a_fault_in_an_edited_dataset_is_named(hub):
+    hub.add([make_record()])
+    write_records(hub.root / NAME / "records.jsonl.zst", [make_record(prefix={"hashes": ["xyz"]})])
+    with pytest.raises(TracetapError, match=r"line 1: prefix.hashes\[0\]"):
+        hub.records()

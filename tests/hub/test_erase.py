@@ -2,6 +2,7 @@ import pandas
 import pytest
 
 from tests.support.hubs import NAME, all_bytes, chat
+from tracetap_exporters.erase import Erasure
 from tracetap_hub import erase
 from tracetap_hub.data import read
 from tracetap_hub.erase import erase_from_hub, is_hub
@@ -11,6 +12,11 @@ ONLY_BOB = "samples/bob/chat/2026-03-02"
 
 def is_bobs(record):
     return record["client"]["user_hash"] == "hash-of-bob"
+
+
+def erased(hub, apply):
+    erase_from_hub(hub.root, is_bobs, apply, erasure := Erasure())
+    return erasure
 
 
 @pytest.fixture
@@ -31,13 +37,13 @@ def test_erasure_reaches_datasets_cards_index_and_exports(copied, tmp_path):
     assert is_hub(hub.root)
     assert not is_hub(copies)
 
-    planned = erase_from_hub(hub.root, is_bobs, apply=False)
+    planned = erased(hub, apply=False)
     assert all_bytes(tmp_path) == before
-    assert planned.datasets == {NAME: 2, ONLY_BOB: 2}
-    assert planned.copies == {str(copies / "jsonl"): 2, str(copies / "parquet"): 2}
+    places = (hub.root / NAME, hub.root / ONLY_BOB, copies / "jsonl", copies / "parquet")
+    assert planned.counts == dict.fromkeys(map(str, places), 2)
     assert set(planned.unchanged) == {str(copies / "vidur"), str(tmp_path / "published" / NAME)}
 
-    assert erase_from_hub(hub.root, is_bobs, apply=True) == planned
+    assert erased(hub, apply=True) == planned
     assert hub.records() == list(read(copies / "jsonl")) == list(read(copies / "parquet")) == others
     assert list(pandas.read_parquet(copies / "parquet").prompt_tokens) == [100, 100]
     assert b"BOB" not in all_bytes(hub.root)
@@ -52,11 +58,11 @@ def test_after_a_kill_the_same_command_finishes_and_still_lists_the_rest(copied,
     with monkeypatch.context() as patch:
         patch.setattr(erase, "_erase_from_copy", killed)
         with pytest.raises(KeyboardInterrupt):
-            erase_from_hub(copied.root, is_bobs, apply=True)
+            erased(copied, apply=True)
     (tmp_path / "copies/.jsonl.4242.tmp").write_text("BOBWORD")
     (tmp_path / "copies/parquet").rename(tmp_path / "moved")
-    again = erase_from_hub(copied.root, is_bobs, apply=True)
-    assert (again.datasets, again.copies) == ({}, {str(tmp_path / "copies/jsonl"): 2})
+    again = erased(copied, apply=True)
+    assert again.counts == {str(tmp_path / "copies/jsonl"): 2}
     assert "moved or deleted" in again.unchanged[str(tmp_path / "copies/parquet")]
     assert str(tmp_path / "copies/vidur") in again.unchanged
     assert b"BOB" not in all_bytes(tmp_path / "copies")

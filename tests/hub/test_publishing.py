@@ -11,6 +11,7 @@ from tests.support.records import make_record
 from tests.support.servers import simulated_engine
 from tests.support.tools import missing
 from tracetap_capture.errors import TracetapError
+from tracetap_capture.fields import is_flagged
 from tracetap_capture.keys import load_keys
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scrub import Scrubber
@@ -224,3 +225,10 @@ def test_refusals(hub, tmp_path):
     refused("internal", "LMSYS-Chat-1M, forbids it")
     with pytest.raises(TracetapError, match="--licence cannot lift them"):
         hub.add(NAME, "--licence", "MIT", name="flows/a/b/c")
+
+
+def test_a_simulated_outlier_stays_flagged_when_published(hub):
+    hub.add(
+        [make_record(0, origin="synthetic"), make_record(1, origin="synthetic", flags=["outlier_in_source"])]
+    )
+    assert list(map(is_flagged, read(NAME, publish(hub, "public")))) == [False, True]

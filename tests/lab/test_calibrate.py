@@ -8,7 +8,7 @@ from tests.support.processes import refusal, tracetap
 from tests.support.records import make_record
 from tests.support.tools import shared
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import ttft_ms
+from tracetap_capture.fields import e2e_ms, ttft_ms
 from tracetap_exporters.jsonl import read_records
 from tracetap_hub.data import DataInfo, read
 from tracetap_lab.calibrate.capture import calibrate_capture
@@ -16,7 +16,7 @@ from tracetap_lab.calibrate.table import calibrate_table
 from tracetap_lab.profile import load_profile
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.results import records as results
-from tracetap_lab.stats import e2e_ms, tpot_ms
+from tracetap_lab.tally import tpot_ms
 from tracetap_lab.workload import workload_of
 
 INFO = DataInfo("capture", "sha256:0", [])

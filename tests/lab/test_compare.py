@@ -9,7 +9,7 @@ from tracetap_hub.folder import DEFAULT_HUB
 from tracetap_hub.runs import Run, write_run
 from tracetap_lab.compare import compare
 from tracetap_lab.compare.intervals import estimate, mean
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 
 SETTINGS = {"prefix_cache": True, "block_size": 16, "kv_tokens": 50_000}
 

@@ -10,7 +10,7 @@ from tracetap_lab.plan.sizes import Scaling, choose_sizes
 from tracetap_lab.plan.study import Question, make_plan
 from tracetap_lab.plan.sweep import find_turn
 from tracetap_lab.profile import load_profile
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 from tracetap_lab.workload import Request, load_workload, workload_of
 
 

@@ -11,7 +11,7 @@ from tests.support.records import make_record
 from tests.support.tools import program, shared
 from tracetap_exporters.jsonl import write_records
 from tracetap_lab.reports.overview import Overview
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 
 HOSTILE = "</svg><script>document.title='taken'</script>\x1b[2J$^$"
 

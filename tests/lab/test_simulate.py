@@ -14,7 +14,7 @@ from tracetap_lab.scheduler.policies import load_policies
 from tracetap_lab.simulate.cluster import Cluster
 from tracetap_lab.simulate.experiment import simulate
 from tracetap_lab.simulate.report import simulation_report
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 from tracetap_lab.workload import workload_of
 
 
@@ -105,11 +105,10 @@ def test_a_request_larger_than_memory_is_named(tmp_path):
     [
         ([], "holds no records"),
         ([make_record(completion=None)], "prompt_tokens and completion_tokens"),
-        ([make_record(completion={"usage": {"prompt_tokens": "9", "completion_tokens": 1}})], "malformed"),
-        ([make_record(prefix={"hashes": ["xyz"]})], "malformed"),
+        ([make_record(prompt=2**31)], "over 2\\^31 tokens"),
     ],
 )
-def test_missing_or_malformed_fields_are_named(records, words):
+def test_missing_or_impossible_counts_are_named(records, words):
     with pytest.raises(TracetapError, match=words):
         workload_of(records, "data")
 

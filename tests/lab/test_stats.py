@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from tests.support.records import make_record
 from tracetap_capture.errors import TracetapError
 from tracetap_hub.runs import Run, read_run, write_run
-from tracetap_lab.stats import Slo, Values, distribution, tally
+from tracetap_lab.slo import Slo
+from tracetap_lab.stats import Values, distribution
+from tracetap_lab.tally import tally
 
 
 @pytest.mark.parametrize("text", ["ttft=500,tpot=50", " TPOT = 50ms; TTFT=0.5s", "ttft_ms:500,tpot:50"])

@@ -6,7 +6,7 @@ import jsonschema_rs
 import orjson
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import format_timestamp
+from tracetap_capture.times import format_timestamp
 from tracetap_capture.schema import json_schema
 from tracetap_exporters.jsonl import read_lines
 

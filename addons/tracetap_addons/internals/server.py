@@ -62,9 +62,8 @@ class ProxyServer:
             raise TracetapError(
                 f"Cannot listen on {self.settings.listen}: {cause}. Choose another address with --listen."
             ) from None
-        for (
-            listening
-        ) in listener.sockets:  # Accepted sockets inherit it, and so vanished clients are noticed.
+        # Accepted sockets inherit it, and so vanished clients are noticed.
+        for listening in listener.sockets:
             listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         return listener
 

@@ -3,6 +3,7 @@
 A new dialect is a module with `read_request` and a `Reader`, a line in `_DIALECTS`, and its path in `routes`.
 """
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -47,7 +48,7 @@ def parse_request(exchange: Exchange, keys: Keys, limit_bytes: int) -> Request:
     try:
         encoding = exchange.request_headers.get("content-encoding")
         body = _joined(inflate([(0.0, exchange.request_body)], encoding, limit_bytes))
-        return read_request(parse_object(body.removeprefix(b"\xef\xbb\xbf")), keys)
+        return read_request(parse_object(body.removeprefix(BOM_UTF8)), keys)
     except UnreadableError as error:
         return Request(flags=["too_large" if isinstance(error, TooLargeError) else "bad_request"])
 

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from tracetap_capture.engines.adapter import Figures
 from tracetap_capture.engines.series import PHASES
-from tracetap_capture.fields import server_metrics, usage
+from tracetap_capture.fields import api, server_metrics, usage
 from tracetap_capture.record import Record, ServerMetrics
 
 
@@ -24,7 +24,7 @@ def lacks_timings(record: Record) -> bool:
 
 def has_several_sequences(record: Record) -> bool:
     """An engine's figures are about one sequence, so they do not describe such a request."""
-    several_inputs = "embed" in (record.get("endpoint") or "") and len(record.get("messages") or ()) > 1
+    several_inputs = api(record) == "embeddings" and len(record.get("messages") or ()) > 1
     return (
         several_inputs
         or bool((record.get("completion") or {}).get("other_choices"))

@@ -11,7 +11,7 @@ from statistics import fmean
 
 from tracetap_capture.engines.figures import put
 from tracetap_capture.engines.series import PHASES, Reading, Values
-from tracetap_capture.fields import arrival_s, timing
+from tracetap_capture.fields import arrival_s, ended_s
 from tracetap_capture.record import Record, Window
 
 HISTORY_S = 900
@@ -32,10 +32,6 @@ class Scrape:
 class GpuSample:
     at_s: float
     utilisation: float
-
-
-def end_s(record: Record) -> float:
-    return arrival_s(record) + (timing(record).get("e2e_ms") or 0) / 1000
 
 
 def _trimmed[T: (Scrape, GpuSample)](items: list[T]) -> list[T]:
@@ -60,7 +56,7 @@ class LoadHistory:
             return False
         last = self._scrapes[-1]
         has_windows = "queue_delay_ms:count" in last.reading.of(record.get("model"))
-        return has_windows and last.asked_s < end_s(record) + SETTLE_S
+        return has_windows and last.asked_s < ended_s(record) + SETTLE_S
 
     def annotate(self, record: Record) -> None:
         """The window runs from the last scrape before the request to the first after it."""
@@ -68,7 +64,7 @@ class LoadHistory:
         if not scrapes:
             return
         first = scrapes[max(0, bisect_right(scrapes, arrived_s, key=_at_s) - 1)]
-        closing = bisect_left(scrapes, end_s(record) + SETTLE_S, key=attrgetter("asked_s"))
+        closing = bisect_left(scrapes, ended_s(record) + SETTLE_S, key=attrgetter("asked_s"))
         last = scrapes[min(closing, len(scrapes) - 1)]
         before = first.reading.of(model)
         is_fresh = arrived_s - first.at_s <= MAX_LOAD_AGE_S
@@ -76,7 +72,7 @@ class LoadHistory:
             usage = before.get("kv_cache_usage", 2)
             counts = {name: round(before[name]) for name in ("running", "waiting") if name in before}
             put(record, "scrape", **counts, kv_cache_usage=round(usage, 6) if usage <= 1 else None)
-        if is_fresh and first.at_s <= end_s(record):
+        if is_fresh and first.at_s <= ended_s(record):
             put(record, "scrape", window=_window(before, last.reading.of(model)))
 
 
@@ -108,11 +104,11 @@ class GpuHistory:
 
     def annotate(self, record: Record) -> None:
         """A request that falls between two readings gets the one before it, if that is recent."""
-        samples, ended_s = self._samples, end_s(record)
-        stop = bisect_right(samples, ended_s, key=_at_s)
+        samples, end_s = self._samples, ended_s(record)
+        stop = bisect_right(samples, end_s, key=_at_s)
         start = min(bisect_left(samples, arrival_s(record), key=_at_s), stop - 1)
         recent = samples[max(0, stop - MISSED_BEATS) : stop]
-        if recent and (age_s := ended_s - recent[-1].at_s) <= self._fresh_for_s(recent):
+        if recent and (age_s := end_s - recent[-1].at_s) <= self._fresh_for_s(recent):
             put(
                 record,
                 self._source,

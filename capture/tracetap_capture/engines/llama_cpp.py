@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
+from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
-from tracetap_capture.engines.values import count, dig, known, label, millis
+from tracetap_capture.engines.values import dig, known, label, millis
 
 _BUILD = re.compile(r"b\d+-(?:[0-9a-f]{7,40}|unknown)")
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get
-from tracetap_capture.engines.values import count, dig, label, millis
+from tracetap_capture.engines.values import dig, label, millis
 
 _DIGEST_CHARS = 12  # as `ollama list` prints it
 _MS_PER_NS = 1e-6

@@ -4,9 +4,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
-from ipaddress import ip_address
 from typing import Any
-from urllib.parse import urlsplit
 
 from tracetap_capture.engines.adapter import Answer, EngineInfo, Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences, put
@@ -17,6 +15,7 @@ from tracetap_capture.exchange import Exchange
 from tracetap_capture.fields import add_flag, timing, usage
 from tracetap_capture.record import Record
 from tracetap_capture.settings import Settings
+from tracetap_capture.settings.section import is_local
 
 
 def apply_reply(
@@ -58,14 +57,6 @@ def apply_reply(
     if settings:
         put(record, "declared", scheduler=settings.scheduler)
         record["model_version"] = record["model_version"] or settings.model_version
-
-
-def is_local(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    except ValueError:
-        return host == "localhost"
 
 
 @cache

@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 from prometheus_client.samples import Sample
 
+from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
 from tracetap_capture.engines.spans import Span
-from tracetap_capture.engines.values import count, dig, known, label, millis
+from tracetap_capture.engines.values import dig, known, label, millis
 
 _QUEUE_SPAN, _PREFILL_SPAN = "prefill_waiting", "prefill_forward"
 _GAUGE_SETTINGS = {"sglang:page_size": "block_size", "sglang:max_total_num_tokens": "kv_tokens"}

@@ -7,6 +7,7 @@ from tracetap_capture.engines.adapter import Adapter, Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences
 from tracetap_capture.engines.spans import Span
 from tracetap_capture.engines.table import ADAPTERS
+from tracetap_capture.fields import otel_trace_id
 from tracetap_capture.record import Record
 
 type SpanKey = tuple[str, str]  # trace id, span id
@@ -18,8 +19,7 @@ _SENDERS = [adapter for adapter in ADAPTERS.values() if adapter.sends_spans]
 
 def span_key(record: Record) -> SpanKey | None:
     """The parent that the engine's span for this request names."""
-    trace_id = record.get("otel_trace_id") or (record.get("trace_id") or "").replace("-", "").lower()
-    span_id = record.get("span_id")
+    trace_id, span_id = otel_trace_id(record), record.get("span_id")
     return (trace_id, span_id) if trace_id and span_id else None
 
 

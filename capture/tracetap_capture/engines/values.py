@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 MAX_DURATION_MS = 7 * 24 * 3600 * 1000
-MAX_COUNT = 2**53
 _LABEL = re.compile(r"[\w.+:@/=-]{1,128}")
 
 
@@ -22,11 +21,6 @@ def millis(value: Any, ms_per_unit: float = 1) -> float | None:
     if type(value) in (int, float) and 0 <= value <= MAX_DURATION_MS / ms_per_unit:
         return round(float(value * ms_per_unit), 3)
     return None
-
-
-def count(value: Any) -> int | None:
-    is_whole = type(value) in (int, float) and 0 <= value < MAX_COUNT and value.is_integer()
-    return int(value) if is_whole else None
 
 
 def label(value: Any) -> str | None:

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 from prometheus_client.samples import Sample
 
+from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
 from tracetap_capture.engines.spans import Span
-from tracetap_capture.engines.values import count, dig, known, label, millis
+from tracetap_capture.engines.values import dig, known, label, millis
 
 _FINGERPRINT = re.compile(
     r"vllm-(?P<version>.+?)(?P<degrees>(?:-tp(?P<tp>\d{1,4}))?(?:-pp\d+)?(?:-dp\d+)?(?:-ep)?)-\w+"

@@ -46,8 +46,7 @@ class Checkup:
 
 
 def examine(settings: Settings, model: str | None = None) -> Checkup:
-    key = settings.engine_api_key.get_secret_value().strip() if settings.engine_api_key else None
-    listed = _first_model(settings, key)
+    listed = _first_model(settings)
     plain = settings.model_copy(update={"tokenizer": None, "content": "scrubbed"})
     builder = RecordBuilder(plain, Keys(secrets.token_hex()), "doctor", keep_all=True)
     observer = EngineObserver(settings, CollectorRegistry(), logs_advice=False)
@@ -56,7 +55,7 @@ def examine(settings: Settings, model: str | None = None) -> Checkup:
         deadline = time.monotonic() + FIRST_LOOK_S
         while not observer.has_tried_all and time.monotonic() < deadline:
             time.sleep(POLL_S)
-        exchange = _ask(settings, key, model or listed, observer.engine)
+        exchange = _ask(settings, model or listed, observer.engine)
         record = builder.build(exchange, observer.engine)
         assert isinstance(record, dict)  # keep_all leaves none out
         _require_success(record)
@@ -69,9 +68,9 @@ def examine(settings: Settings, model: str | None = None) -> Checkup:
         observer.close()
 
 
-def _first_model(settings: Settings, key: str | None) -> str | None:
+def _first_model(settings: Settings) -> str | None:
     try:
-        page = fetch(f"{settings.upstream}/v1/models", key, settings.upstream_ca)
+        page = fetch(f"{settings.upstream}/v1/models", settings.engine_key, settings.upstream_ca)
         name = dig(orjson.loads(page.body), "data", 0, "id")
     except OSError as error:
         raise TracetapError(f"Cannot reach {settings.upstream}: {error}. Is the engine running?") from None
@@ -92,12 +91,12 @@ def _request(model: str | None, engine: EngineInfo | None) -> tuple[str, dict[st
     }
 
 
-def _ask(settings: Settings, key: str | None, model: str | None, engine: EngineInfo | None) -> Exchange:
+def _ask(settings: Settings, model: str | None, engine: EngineInfo | None) -> Exchange:
     path, body = _request(model, engine)
     exchange = Exchange(arrival_order=0, arrived_at=0, trace_id=secrets.token_hex(16), path=path)
     exchange.request_body = orjson.dumps(body)
     headers = httpx.Headers({"content-type": "application/json", "accept-encoding": "identity"}, "utf-8")
-    if key:
+    if key := settings.engine_key:
         headers["authorization"] = f"Bearer {key}"
     if settings.otlp_listen:
         exchange.span_id = secrets.token_hex(8)

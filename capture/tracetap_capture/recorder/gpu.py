@@ -13,17 +13,15 @@ from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.samples import Sample
 
 from tracetap_capture.engines.history import GpuHistory, GpuSample
-from tracetap_capture.engines.reply import is_local
 from tracetap_capture.engines.series import parse_samples
 from tracetap_capture.record import Record
 from tracetap_capture.recorder.fetch import fetch
 from tracetap_capture.recorder.periodic import Periodic
 from tracetap_capture.settings import Settings
+from tracetap_capture.settings.section import is_local
 
-_PERCENT, _RATIO = (
-    "DCGM_FI_DEV_GPU_UTIL",
-    "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
-)  # MIG instances have only the ratio
+_PERCENT = "DCGM_FI_DEV_GPU_UTIL"
+_RATIO = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"  # MIG instances have only this one
 # The exporter repeats its last collection, with no time on it. These move with every new one.
 _SIGNS_OF_LIFE = ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "DCGM_FI_DEV_POWER_USAGE")
 
@@ -93,10 +91,8 @@ class Dcgm:
             raise NoReadingError("dcgm-exporter lists no such GPU. Check --dcgm-url, --gpus and --gpu-pod.")
         if len(by_device) > 1 and not (self._settings.gpus or self._settings.gpu_pod):
             raise NoReadingError(f"dcgm-exporter lists {len(by_device)} GPUs: give --gpus or --gpu-pod.")
-        earlier, self._last = (
-            self._last,
-            sorted(sample.value for samples in own.values() for sample in samples),
-        )
+        earlier = self._last
+        self._last = sorted(sample.value for samples in own.values() for sample in samples)
         return fmean(by_device.values()) if self._last != earlier else None
 
     def _is_own(self, labels: Mapping[str, str]) -> bool:

@@ -25,12 +25,12 @@ from tracetap_capture.recorder.join import SpanJoin, weight
 from tracetap_capture.recorder.scraper import INTERVAL_S, Scraper
 from tracetap_capture.recorder.span_receiver import SpanReceiver
 from tracetap_capture.settings import Settings
+from tracetap_capture.settings.engine import ENGINE_FACTS
 
 log = logging.getLogger(__name__)
 
 WINDOW_WAIT_S = INTERVAL_S + 0.5
 MAX_WINDOW_WAITING_BYTES = 32 * 2**20
-DECLARABLE = ("prefix_cache", "block_size", "kv_tokens", "tensor_parallel", "slots", "token_budget")
 # Other routes lack some fields whatever the engine's flags are, so they would give wrong advice.
 _TELLING_ROUTES = ("/completions", "/api/chat", "/api/generate")
 
@@ -40,8 +40,8 @@ class EngineObserver:
 
     def __init__(self, settings: Settings, registry: CollectorRegistry, *, logs_advice: bool = True) -> None:
         self._settings, self._registry = settings, registry
-        self._declared = known(**{name: getattr(settings, name) for name in DECLARABLE})
-        key = settings.engine_api_key.get_secret_value() if settings.engine_api_key else None
+        self._declared = known(**{name: getattr(settings, name) for name in ENGINE_FACTS})
+        key = settings.engine_key
         self._finder = EngineFinder(settings.upstream, key, settings.engine, settings.upstream_ca)
         metrics_url = settings.engine_metrics_url or f"{settings.upstream}/metrics"
         self._scraper = Scraper(

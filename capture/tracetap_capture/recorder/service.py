@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import orjson
 
-from tracetap_capture.builder import LeftOut, RecordBuilder
+from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
 from tracetap_capture.errors import TracetapError, describe_bug
 from tracetap_capture.exchange import Exchange
@@ -19,6 +19,7 @@ from tracetap_capture.recorder.observer import EngineObserver
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.recorder.reload import ConfigWatcher
 from tracetap_capture.scrub import drop_text
+from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
 
 log = logging.getLogger(__name__)

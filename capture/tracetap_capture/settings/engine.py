@@ -6,6 +6,9 @@ from pydantic import BeforeValidator, Field, PositiveInt, SecretStr
 
 from tracetap_capture.settings.section import Address, HttpUrl, Section
 
+# The engine's own settings, which manifests hold. Each is discovered where it can be, and else declared.
+ENGINE_FACTS = ("prefix_cache", "block_size", "kv_tokens", "tensor_parallel", "slots", "token_budget")
+
 
 def _engine_name(value: object) -> object:
     name = str(value).strip().lower()
@@ -69,3 +72,7 @@ class EngineSettings(Section):
     tensor_parallel: PositiveInt | None = Field(None, description="Declare the tensor-parallel size.")
     slots: PositiveInt | None = Field(None, description="Declare how many requests run at once.")
     token_budget: PositiveInt | None = Field(None, description="Declare the tokens in one engine step.")
+
+    @property
+    def engine_key(self) -> str | None:
+        return self.engine_api_key.get_secret_value().strip() if self.engine_api_key else None

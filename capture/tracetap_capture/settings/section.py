@@ -1,5 +1,6 @@
 """What all sections of the settings share."""
 
+from ipaddress import ip_address
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -23,6 +24,19 @@ def split_address(address: str) -> tuple[str, int]:
     if not (colon and port.isdecimal() and int(port) <= 65535) or "/" in host:
         raise ValueError("should be HOST:PORT, such as 127.0.0.1:8800")
     return host.strip("[]") or "0.0.0.0", int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+def is_local(url: str) -> bool:
+    """Whether a connection to it stays on this host."""
+    host = urlsplit(url).hostname or ""
+    return is_loopback(host) or host in ("0.0.0.0", "::")
 
 
 def _address(address: str) -> str:

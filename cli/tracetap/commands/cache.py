@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
+from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from tracetap.data_flags import DEFAULT_HUB, HubFlag
-from tracetap.load_flags import GpusFlag
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
+from tracetap.flags.load import GpusFlag
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
@@ -25,7 +25,7 @@ def compare(
     """
     require_extra("data", "numpy")
     from tracetap_lab.compare import compare as compare_data
-    from tracetap_lab.stats import Slo
+    from tracetap_lab.slo import Slo
 
     check_outputs(html, figures)
     with progress() as report_progress:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tracetap.flags.config import ConfigFlag
+from tracetap.flags.settings import with_setting_flags
 from tracetap.output import JsonFlag, print_json, print_table, printable
-from tracetap.setting_flags import ConfigFlag, with_setting_flags
 from tracetap_capture.settings import load_settings
 from tracetap_capture.settings.engine import EngineSettings
 

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracetap.profile_flags import KvTokensFlag, PrefixCacheFlag, ProfileFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.flags.profile import KvTokensFlag, PrefixCacheFlag, ProfileFlag, SlotsFlag, TokenBudgetFlag
 
 
 def engine(

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, cell, print_json, print_table, printable
-from tracetap.source_flags import SourcesArgument
 from tracetap_lab.explain.case import gather
 from tracetap_lab.explain.cause import duration
 from tracetap_lab.explain.search import hinted_period

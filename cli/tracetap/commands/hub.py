@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tracetap.commands.hub_add import ConfigFlag, NoTextFlag, add
-from tracetap.data_flags import DEFAULT_HUB, HubFlag
+from tracetap.commands.hub_add import NoTextFlag, add
+from tracetap.flags.config import ConfigFlag
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
 from tracetap_capture.errors import TracetapError
 from tracetap_hub.folder import HubFolder

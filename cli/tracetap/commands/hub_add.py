@@ -3,23 +3,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tracetap.data_flags import DEFAULT_HUB, HubFlag
+from tracetap.flags.config import ConfigFlag
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
 from tracetap_capture.errors import TracetapError
 
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-# Not the one in `setting_flags`, whose imports would take half of a query's time.
-ConfigFlag = Annotated[
-    Path | None,
-    typer.Option(
-        "--config",
-        envvar="TRACETAP_CONFIG",
-        metavar="FILE",
-        help="The sidecar's settings, for its rules and terms.",
-    ),
-]
 NoTextFlag = Annotated[bool, typer.Option("--no-text", help="Leave out all text, and keep sizes and hashes.")]
 
 
@@ -113,11 +104,12 @@ def add(
     settings = load_section(
         CleaningSettings, config, tokenizer=tokenizer, content="none" if no_text else None
     )
-    secret = settings.secret.get_secret_value() if settings.secret else None
     mapping = parse_mapping(columns or [])
     options = AddOptions(
         settings=settings,
-        reading=ImportOptions(format, mapping, time_unit, _zone(timezone), day_first, seed, rate, secret),
+        reading=ImportOptions(
+            format, mapping, time_unit, _zone(timezone), day_first, seed, rate, settings.secret
+        ),
         thresholds=None if no_filter else parse_thresholds(thresholds or []),
         logs=tuple(join or ()),
         log_columns=parse_mapping(join_map or []),

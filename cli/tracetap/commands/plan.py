@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
+from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag
+from tracetap.flags.profile import KvTokensFlag, SlotsFlag, TokenBudgetFlag
 from tracetap.output import JsonFlag, progress
-from tracetap.profile_flags import KvTokensFlag, SlotsFlag, TokenBudgetFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 
@@ -79,7 +79,7 @@ def plan(
     from tracetap_lab.plan.sizes import Scaling, parse_sizes
     from tracetap_lab.plan.study import Question, make_plan
     from tracetap_lab.profile import load_profile
-    from tracetap_lab.stats import Slo
+    from tracetap_lab.slo import Slo
     from tracetap_lab.workload import load_workload
 
     check_outputs(html, figures)

@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from tracetap import load_flags as flags
-from tracetap.data_flags import DEFAULT_HUB, HubFlag
-from tracetap.load_flags import option
+from tracetap.flags import load as flags
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
+from tracetap.flags.load import option
 from tracetap.output import JsonFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag
 

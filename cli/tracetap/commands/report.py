@@ -1,7 +1,7 @@
 from typing import Annotated
 
-from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
-from tracetap.load_flags import GpusFlag, option
+from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag
+from tracetap.flags.load import GpusFlag, option
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 
@@ -25,7 +25,7 @@ def report(
     """
     from tracetap_lab.reports.dataset import report_on
     from tracetap_lab.reports.overview import parse_groupings
-    from tracetap_lab.stats import Slo
+    from tracetap_lab.slo import Slo
 
     check_outputs(html, figures)
     with progress() as report_progress:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from tracetap.setting_flags import ConfigFlag, with_setting_flags
+from tracetap.flags.config import ConfigFlag
+from tracetap.flags.settings import with_setting_flags
 from tracetap_capture.settings import SECTIONS, load_settings
 
 

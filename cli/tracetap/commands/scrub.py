@@ -9,11 +9,12 @@ from typing import Annotated
 import orjson
 import typer
 
+from tracetap.flags.config import ConfigFlag
 from tracetap.output import remark
-from tracetap.setting_flags import ConfigFlag
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings import load_section
 from tracetap_capture.settings.scrub import ScrubSettings
+from tracetap_capture.settings.selection import SelectionSettings
 
 MAX_TEXT_BYTES = 256 * 2**20
 
@@ -30,7 +31,8 @@ def scrub(
     from tracetap_capture.keys import load_keys
     from tracetap_capture.scrub import Scrubber
 
-    scrubber = Scrubber(load_keys(), load_section(ScrubSettings, config), names)
+    keys = load_keys(load_section(SelectionSettings, config).secret)
+    scrubber = Scrubber(keys, load_section(ScrubSettings, config), names)
     if sys.stdin.isatty():
         remark("Type or paste the text, then press Ctrl-D.")
     if jsonl:

@@ -3,17 +3,16 @@ from typing import Annotated
 
 import typer
 
-from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
-from tracetap.output import JsonFlag, progress, remark
-from tracetap.profile_flags import (
+from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_out
+from tracetap.flags.profile import (
     KvTokensFlag,
     PrefixCacheFlag,
     ProfileFlag,
     SlotsFlag,
     SpeedFlag,
     TokenBudgetFlag,
-    check_out,
 )
+from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 
@@ -54,7 +53,7 @@ def simulate(
     from tracetap_lab.simulate import experiment
     from tracetap_lab.simulate.cluster import Cluster
     from tracetap_lab.simulate.report import simulation_report
-    from tracetap_lab.stats import Slo
+    from tracetap_lab.slo import Slo
     from tracetap_lab.workload import faster, load_workload
 
     check_out(out, data)

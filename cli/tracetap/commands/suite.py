@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
+from tracetap.flags.profile import ProfileFlag, SpeedFlag
 from tracetap.output import JsonFlag, progress, remark
-from tracetap.profile_flags import ProfileFlag, SpeedFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_capture.errors import TracetapError, require_extra
 
@@ -35,7 +35,7 @@ def suite(
 ) -> None:
     """Run a standard one-minute workload on the simulator or a server, and compare it with a baseline."""
     require_extra("data", "numpy")
-    from tracetap.load_flags import INTERRUPTED
+    from tracetap.flags.load import INTERRUPTED
     from tracetap_lab.profile import load_profile
     from tracetap_lab.suite.baselines import Baselines, read_baselines, suite_report
     from tracetap_lab.suite.run import on_simulator, on_target

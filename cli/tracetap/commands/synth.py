@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from tracetap.data_flags import DEFAULT_HUB, DataArgument, HubFlag
+from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_out
+from tracetap.flags.profile import ProfileFlag
 from tracetap.output import JsonFlag, progress, remark
-from tracetap.profile_flags import ProfileFlag, check_out
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_capture.errors import require_extra
 

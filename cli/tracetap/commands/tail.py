@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
+from tracetap.flags.sources import SourcesArgument, WhereFlag
 from tracetap.output import remark
-from tracetap.source_flags import SourcesArgument, WhereFlag
 
 
 def tail(

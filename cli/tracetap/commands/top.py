@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tracetap.flags.sources import SourcesArgument, WhereFlag
 from tracetap.output import JsonFlag, print_json, stdout
-from tracetap.source_flags import SourcesArgument, WhereFlag
 from tracetap_capture.record import Record
 
 if TYPE_CHECKING:
-    from tracetap_exporters.activity import Activity, Losses
+    from tracetap_lab.activity import Activity, Losses
 
 REFRESH_S = 1
 
@@ -27,8 +27,8 @@ def top(
     """
     from tracetap.views.dashboard import dashboard
     from tracetap_capture.where import compile_where
-    from tracetap_exporters.activity import Activity, Losses
     from tracetap_exporters.sources import read_source
+    from tracetap_lab.activity import Activity, Losses
 
     matches, activity, losses = compile_where(where or "true"), Activity(window), Losses(sources)
     if stdout.is_terminal and not json:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_capture.fields import arrival_s
+from tracetap_capture.fields import with_offsets_ms
 from tracetap_capture.keys import load_keys
-from tracetap_capture.progress import Progress, no_progress
+from tracetap_capture.progress import Progress, no_progress, tracked
 from tracetap_capture.record import Record
 from tracetap_hub import index
 from tracetap_hub.adding import new_card
@@ -50,7 +50,9 @@ def add(
             lines = runners.clean_here(parts, job, cleaner, draft.parent, progress)
         selection = Selection(job, pool, report_bad_row)
         is_imported = all(part.format != RECORDS.name for part in parts)
-        records = _placed(selection.records(lines, draft.parent), name, is_imported, progress)
+        records = tracked(
+            _placed(selection.records(lines, draft.parent), name, is_imported), progress, "Writing"
+        )
         written = write_dataset(
             draft, index.staging(draft, name, records), new_card.first_draft(name, infos, earlier, options)
         )
@@ -78,20 +80,15 @@ def _job(name: str, options: AddOptions, scratch: Path) -> Job:
     )
 
 
-def _placed(records: Iterable[Record], name: str, is_imported: bool, progress: Progress) -> Iterator[Record]:
+def _placed(records: Iterable[Record], name: str, is_imported: bool) -> Iterator[Record]:
     """Set each record on the dataset's timeline. A pool has none."""
-    start_s = None
-    for order, record in enumerate(records):
+    for order, (offset_ms, record) in enumerate(with_offsets_ms(records)):
         if is_imported:
             record["arrival_order"] = order
         if name.startswith("samples/"):
             record.pop("offset_ms", None)
         else:
-            at_s = arrival_s(record)
-            start_s = at_s if start_s is None else start_s
-            record["offset_ms"] = round((at_s - start_s) * 1000)
-        if order % 1000 == 0:
-            progress("Writing", order, None)
+            record["offset_ms"] = offset_ms
         yield record
 
 

@@ -15,6 +15,7 @@ from tracetap_capture.engines.adapter import Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences
 from tracetap_capture.engines.span_tree import MAX_DEPTH, SpanKey, is_needed, span_key
 from tracetap_capture.errors import TracetapError
+from tracetap_capture.fields import bare_id
 from tracetap_capture.record import Record
 from tracetap_hub.importers import HEAD_ROWS, columns
 from tracetap_hub.importers.cells import BadRow, Row
@@ -105,4 +106,4 @@ def _log_entry(row: Row, context: Context) -> Entry:
             "needs trace_id, span_id and a duration such as queue_delay_ms: name them with --join-map"
         )
     figures = durations | {"cached_tokens": cells.count("cached_tokens")}
-    return (trace_id.replace("-", "").lower(), span_id.lower()), False, orjson.dumps(figures)
+    return (bare_id(trace_id), span_id.lower()), False, orjson.dumps(figures)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.fields import is_flagged
-from tracetap_capture.progress import Progress, no_progress
+from tracetap_capture.progress import Progress, no_progress, tracked
 from tracetap_capture.record import Record
 from tracetap_exporters.jsonl import write_records
 from tracetap_hub import lengths
@@ -64,13 +64,10 @@ def export(
         raise TracetapError(f"No export format '{form}'. Choose from: {', '.join(FORMATS)}.")
     folder = hub.find(name)
     hub.refuse_inside(out)
-    out = out.resolve() if out.is_symlink() else out
     counts: Counter[str] = Counter()
 
     def chosen(card: Card) -> Iterator[Record]:
-        for done, record in enumerate(verified_records(folder, card)):
-            if done % 1000 == 0:
-                progress("Exporting", done, card.request_count)
+        for record in tracked(verified_records(folder, card), progress, "Exporting", card.request_count):
             if is_flagged(record) and not with_flagged:
                 counts[FLAGGED] += 1
             elif not FORMATS[form].takes(record):

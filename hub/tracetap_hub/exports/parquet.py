@@ -63,7 +63,7 @@ def write(records: Iterator[Record], folder: Path, _: Card) -> None:
         folder.is_dir() and ((folder / MARKER_FILE).exists() or not any(folder.iterdir()))
     ):
         raise TracetapError(f"{folder} exists and is not an earlier Parquet export. Choose another --out.")
-    columns = _columns()
+    columns, folder = _columns(), folder.resolve()  # Renaming into place would destroy a link.
     schema = pa.schema({name: kind for name, (kind, _) in columns.items()})
     draft, replaced = leftovers(folder)
     discard_leftovers(folder)

@@ -41,7 +41,7 @@ def write_vidur(records: Iterator[Record], path: Path, _: Card) -> str:
     longest = 0
     with replacing(path) as file:
         file.write(b"arrived_at,num_prefill_tokens,num_decode_tokens\n")
-        for at_ms, record in _timed(records):
+        for at_ms, record in fields.with_offsets_ms(records):
             prompt, output = _lengths(record)
             longest = max(longest, prompt + output)
             file.write(b"%.3f,%d,%d\n" % (at_ms / 1000, prompt, output))
@@ -54,7 +54,7 @@ def _write_lines(records: Iterator[Record], path: Path, card: Card, *, in_second
     """Mooncake's fields. Returns the size of a block, if there are hash ids."""
     block_tokens = card.statistics.block_tokens if card.statistics else None
     with replacing(path) as file, closing(Numbering()) as ids:
-        for at_ms, record in _timed(records):
+        for at_ms, record in fields.with_offsets_ms(records):
             row: dict[str, Any] = {"timestamp": at_ms / 1000 if in_seconds else at_ms}
             if is_counted(record):
                 row["input_length"], row["output_length"] = _lengths(record)
@@ -66,14 +66,6 @@ def _write_lines(records: Iterator[Record], path: Path, card: Card, *, in_second
             row["origin"] = record.get("origin") or "captured"
             file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
     return block_tokens
-
-
-def _timed(records: Iterator[Record]) -> Iterator[tuple[int, Record]]:
-    start_s = None
-    for record in records:
-        at_s = fields.arrival_s(record)
-        start_s = at_s if start_s is None else start_s
-        yield round((at_s - start_s) * 1000), record
 
 
 def _lengths(record: Record) -> tuple[int, int]:

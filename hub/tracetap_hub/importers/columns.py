@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
+from tracetap_capture.engines.values import known
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
 from tracetap_hub.importers.cells import BadRow, Row, column_key
@@ -52,10 +52,10 @@ def mapped(row: Row, context: Context) -> Iterator[Record]:
         **{name: cells.label(name) for name in _LABELS},
         status=cells.count("status"),
         session_id=cells.hashed("session_id", "session"),
-        client=_known(client),
+        client=known(**client) or None,
         messages=None if prompt is None else [{"role": "user", "content": prompt}],
-        completion=_known({"content": answer, "usage": usage or None}),
-        timing=_known({"e2e_ms": e2e_ms}),
+        completion=known(content=answer, usage=usage or None) or None,
+        timing=known(e2e_ms=e2e_ms) or None,
         server_metrics=cells.engine_durations() or None,
     )
 
@@ -148,7 +148,3 @@ def _unit_in(column: str) -> str | None:
     *words, last = re.split(r"[\W_]+", column.lower().rstrip(")] "))
     last = "s" if last in ("sec", "secs", "seconds") else last
     return last if words and last in SECONDS_PER_UNIT else None
-
-
-def _known(values: dict[str, Any]) -> dict[str, Any] | None:
-    return {name: value for name, value in values.items() if value is not None} or None

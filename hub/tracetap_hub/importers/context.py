@@ -8,10 +8,12 @@ from datetime import UTC, tzinfo
 from functools import cached_property
 from typing import Any, cast
 
+from pydantic import SecretStr
+
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import format_timestamp
 from tracetap_capture.keys import Keys, load_keys
 from tracetap_capture.record import Record, Usage
+from tracetap_capture.times import format_timestamp
 from tracetap_hub.importers.cells import BadRow, DateReader, Row
 
 SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -28,7 +30,7 @@ class ImportOptions:
     day_first: bool | None = None
     seed: int = 0
     conversations_per_s: float = 1.0  # for sets without times
-    secret: str | None = field(default=None, repr=False)
+    secret: SecretStr | None = None
 
     def __post_init__(self) -> None:
         if self.time_unit not in (None, *SECONDS_PER_UNIT):

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -22,7 +23,6 @@ from tracetap_hub.importers.cells import BadRow, Row, column_key, decimal_mark
 MAX_TITLE_LINES = 50
 PARQUET_BATCH_ROWS = 256
 _PEEK_BYTES = 2**16
-_BOM = b"\xef\xbb\xbf"
 _SEPARATORS = ",;\t|"
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _ARRAY = re.compile(rb"\[\s*[{\]]")
@@ -84,7 +84,7 @@ def json_lines(file: io.BufferedReader, path: Path) -> Iterator[tuple[int, bytes
 
 
 def _start(file: io.BufferedReader) -> bytes:
-    return file.peek(_PEEK_BYTES).removeprefix(_BOM).lstrip()
+    return file.peek(_PEEK_BYTES).removeprefix(BOM_UTF8).lstrip()
 
 
 def _parsed(line: bytes) -> dict[str, Any] | BadRow:

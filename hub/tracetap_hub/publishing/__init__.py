@@ -37,7 +37,7 @@ def publish(
     tiers.refuse_unfit(card, tier)
     hub.refuse_inside(out)
     catalogue.refuse_other_contents(out, tier)
-    keys = load_keys(settings.secret.get_secret_value() if settings.secret else None)
+    keys = load_keys(settings.secret)
     had_text = not card.statistics or card.statistics.with_text > 0
     keeps_text = had_text and tier is not PUBLIC and settings.content == "scrubbed"
     scrubber = _scrubber(keys, settings, keeps_text=keeps_text)

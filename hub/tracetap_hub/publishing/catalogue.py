@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tracetap_capture.errors import TracetapError
+from tracetap_exporters.documents import read_document, write_document
 from tracetap_exporters.jsonl import replacing
 from tracetap_hub import card_page
 from tracetap_hub.card import Card, read_card
-from tracetap_hub.documents import read_document, write_document
 from tracetap_hub.folder import HubFolder
 from tracetap_hub.publishing.tiers import TIERS, Tier
 

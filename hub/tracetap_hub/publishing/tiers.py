@@ -8,6 +8,7 @@ from tracetap_capture.errors import TracetapError
 from tracetap_capture.keys import Keys
 from tracetap_capture.record import Record
 from tracetap_capture.scrub import Scrubber
+from tracetap_capture.settings.engine import ENGINE_FACTS
 from tracetap_hub.card import Card
 from tracetap_hub.provenance import CLOSED_LICENCES, NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OWN
 from tracetap_hub.publishing import whitelist
@@ -15,7 +16,6 @@ from tracetap_hub.publishing.rekey import Rekeyer
 
 MIN_AGGREGATED_REQUESTS = 5
 MIN_LABEL_SHARE = 0.05
-_ENGINE_SETTINGS = ("prefix_cache", "block_size", "kv_tokens", "tensor_parallel", "slots", "token_budget")
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,9 +111,7 @@ def published_card(card: Card, tier: Tier, scrubbing_notes: str) -> Card:
         filtered=card.filtered,
         thresholds=card.thresholds,
         cleaning=card.cleaning,
-        engine_settings={
-            k: v for k, v in card.engine_settings.items() if shows_engine and k in _ENGINE_SETTINGS
-        },
+        engine_settings={k: v for k, v in card.engine_settings.items() if shows_engine and k in ENGINE_FACTS},
         sample_rate=card.sample_rate,
         notes=card.notes,
     ).model_copy(update=stated)

@@ -10,7 +10,7 @@ type Fields = dict[str, "Fields | None"]  # None stands for a plain value, or a 
 _FREE_JSON: Fields = {}  # A tool's schema is the client's text: it has no fields to list, and is scrubbed.
 _FLAGS = FAULT_FLAGS | {
     *("outlier_long", "outlier_long_output", "outlier_slow", "partial_history", "scrub_failed"),
-    *("simulated_arrival", "simulated_engine", "relative_time"),
+    *("simulated_arrival", "simulated_engine", "relative_time", "outlier_in_source", "generated_prompt"),
 }
 
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from tracetap_capture import fields
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
-from tracetap_lab.stats import e2e_ms
-from tracetap_lab.workload import block_ids, block_tokens, malformed
+from tracetap_lab.workload import block_ids, block_tokens
 
 OPENING_CHARS = 60
 
@@ -49,10 +48,7 @@ def collect(records: Iterable[Record], name: str) -> Prompts:
     found = Prompts()
     sidecars: dict[str, tuple[float, float]] = {}  # the first and last arrival of each that names no replica
     for record in records:
-        try:
-            _add(found, record)
-        except (TypeError, ValueError, AttributeError):
-            raise malformed(record) from None
+        _add(found, record)
         if (instance := record.get("instance")) and not (record.get("engine") or {}).get("replica"):
             at_s = fields.arrival_s(record)
             sidecars[instance] = (sidecars.get(instance, (at_s,))[0], at_s)
@@ -69,13 +65,10 @@ def collect(records: Iterable[Record], name: str) -> Prompts:
 
 def _add(found: Prompts, record: Record) -> None:
     scenario, prefix = record.get("scenario") or "unknown", record.get("prefix") or {}
-    tokens, cached = fields.prompt_tokens(record), fields.usage(record).get("cached_tokens")
-    ratio = fields.server_metrics(record).get("kv_cache_hit_ratio")
-    if cached is None and tokens and ratio is not None:
-        cached = round(ratio * tokens)
+    tokens, cached = fields.prompt_tokens(record), fields.cached_tokens(record)
     found.requests[scenario] += 1
     if tokens and cached is not None:
-        found.observed[scenario].update(requests=1, prompt=int(tokens), cached=int(cached))
+        found.observed[scenario].update(requests=1, prompt=tokens, cached=cached)
     if not tokens and prefix.get("unit") == "token":
         tokens = prefix.get("length")
     if not tokens or prefix.get("hashes") is None:
@@ -89,7 +82,7 @@ def _add(found: Prompts, record: Record) -> None:
         record["request_id"],
         scenario,
         (record.get("engine") or {}).get("replica") or record.get("instance"),
-        int(tokens),
+        tokens,
         cached,
         block_ids(prefix["hashes"]),
         block_ids(prefix.get("reply_hashes")),
@@ -98,7 +91,7 @@ def _add(found: Prompts, record: Record) -> None:
         prefix.get("unit") == "byte",
         arrival_s + (fields.server_metrics(record).get("queue_delay_ms") or 0) / 1000,
         arrival_s + (fields.ttft_ms(record) or 0) / 1000,
-        arrival_s + (e2e_ms(record) or 0) / 1000,
+        fields.ended_s(record),
         first_text and first_text[:OPENING_CHARS],
     )
     found.hashed.append(prompt)

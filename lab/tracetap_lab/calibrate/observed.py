@@ -11,7 +11,7 @@ import numpy as np
 from tracetap_capture import fields
 from tracetap_capture.record import Record
 from tracetap_lab.simulate.phases import Mask, Phases
-from tracetap_lab.workload import Request, malformed, request_of
+from tracetap_lab.workload import Request, request_of
 
 MAX_RECORDS = 200_000  # More add time and no accuracy.
 
@@ -50,11 +50,8 @@ def observe(records: Iterable[Record]) -> Capture:
         start_s = fields.arrival_s(record) if start_s is None else start_s
         orders[record.get("instance")].append(record["arrival_order"])
         if request := request_of(record, start_s):
-            try:
-                moments = _moments(record, request.arrival_s)
-                replica = (record.get("engine") or {}).get("replica") or record.get("instance") or ""
-            except (TypeError, AttributeError):
-                raise malformed(record) from None
+            moments = _moments(record, request.arrival_s)
+            replica = (record.get("engine") or {}).get("replica") or record.get("instance") or ""
             rows[replica].append((_as_it_ran(request, record), moments))
             capture.counts["timed"] += not math.isnan(moments[0])
             capture.counts["simulated"] += "simulated_engine" in (record.get("flags") or ())

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import astuple
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -52,7 +53,7 @@ def is_table(data: str) -> bool:
     if not Path(data).is_file():
         return False
     with closing(read_rows(Path(data), _is_header)) as rows:  # type: ignore[type-var]
-        return any(_is_header(row.keys()) for _, row in zip(range(1), rows, strict=False))
+        return any(_is_header(row.keys()) for row in islice(rows, 1))
 
 
 def calibrate_table(

@@ -10,7 +10,7 @@ from tracetap_lab.compare.diagnoses import diagnose
 from tracetap_lab.compare.intervals import Estimate, mean, rank
 from tracetap_lab.compare.sides import MIN_CACHED_SHARE, SPLITS, Side
 from tracetap_lab.reports import Note, Report, Table, percent
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 
 _STATISTICS = {"mean": mean, "p50": rank(50), "p95": rank(95), "p99": rank(99)}
 _MEASURES = {

@@ -6,14 +6,14 @@ from typing import Any
 
 from tracetap_capture import fields
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress
+from tracetap_capture.progress import Progress, tracked
 from tracetap_capture.record import Record
-from tracetap_capture.routes import api_of
 from tracetap_hub.data import describe, read
 from tracetap_hub.runs import read_run
 from tracetap_lab.compare.intervals import Estimate, Statistic, estimate, share
-from tracetap_lab.reports.dataset import PROGRESS_EVERY
-from tracetap_lab.stats import Measured, Slo, Tally, Values
+from tracetap_lab.slo import Slo
+from tracetap_lab.stats import Values
+from tracetap_lab.tally import Measured, Tally
 
 # A chat template alone gives nearly every request a few cached tokens, so "cached" asks for more.
 MIN_CACHED_SHARE = 0.1
@@ -33,9 +33,7 @@ class Side:
         self.lengths: dict[str, tuple[float, float]] = {}
         self._cached, self._cacheable = Values(), Values()  # Fed together, they keep the same places.
         self._seed = ord(label)  # The two sides must be resampled independently.
-        for count, record in enumerate(read(data, hub)):
-            if count % PROGRESS_EVERY == 0:
-                progress(f"Reading {label}", count, None)
+        for record in tracked(read(data, hub), progress, f"Reading {label}"):
             self._add(record)
         if not self.total.requests:
             raise TracetapError(f"{data} holds no requests.")
@@ -50,7 +48,7 @@ class Side:
             )
             self._cached.add(request.cached_tokens)
             self._cacheable.add(prompt)
-        generates = api_of(record.get("endpoint") or "") != "embeddings"
+        generates = fields.api(record) != "embeddings"
         is_empty = "empty_output" in (record.get("flags") or ()) or (output == 0 and generates)
         self.empty_outputs += is_empty and not fields.is_failure(record)
         self.is_replay = self.is_replay or bool(record.get("replay_of"))

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 from tracetap_capture import fields
-from tracetap_capture.engines.series import PHASES as FIELDS
-from tracetap_capture.engines.values import count, millis
 from tracetap_capture.record import Record
 
 PHASES = ("queue", "prefill", "decode")
@@ -29,9 +27,9 @@ class Request:
 
     @classmethod
     def of(cls, record: Record) -> "Request":
-        """A number that is none, as in an edited file, counts as unknown."""
-        queue_ms, prefill_ms, decode_ms = (millis(fields.server_metrics(record).get(name)) for name in FIELDS)
-        total_ms = millis(fields.timing(record).get("e2e_ms"))
+        engine, total_ms = fields.server_metrics(record), fields.timing(record).get("e2e_ms")
+        queue_ms, prefill_ms = engine.get("queue_delay_ms"), engine.get("prefill_dur_ms")
+        decode_ms = engine.get("decode_dur_ms")
         if total_ms is None and queue_ms is not None and prefill_ms is not None and decode_ms is not None:
             total_ms = queue_ms + prefill_ms + decode_ms
         return cls(
@@ -45,9 +43,9 @@ class Request:
             queue_ms,
             prefill_ms,
             decode_ms,
-            count(fields.prompt_tokens(record)),
-            count(fields.usage(record).get("cached_tokens")),
-            count(fields.completion_tokens(record)),
+            fields.prompt_tokens(record),
+            fields.usage(record).get("cached_tokens"),
+            fields.completion_tokens(record),
             fields.is_flagged(record),
         )
 

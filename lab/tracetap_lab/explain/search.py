@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, time, timedelta
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import arrival_s, format_timestamp
+from tracetap_capture.fields import arrival_s, bare_id
 from tracetap_capture.record import Record
+from tracetap_capture.times import DAY_S, format_timestamp, parse_age_s, parse_timestamp
 from tracetap_exporters.sources import read_source
 from tracetap_lab.explain.request import Request
 
@@ -27,8 +28,8 @@ def hinted_period(hint: str, now: datetime) -> Period:
     text = hint.strip().upper().removesuffix("AGO").removesuffix("UTC").strip()
     text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", re.sub(r"(^|[ T])(\d:)", r"\g<1>0\2", text))
     try:
-        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([SMHD])", text):
-            moment = now - timedelta(seconds=float(age[1]) * {"S": 1, "M": 60, "H": 3600, "D": 86400}[age[2]])
+        if (age_s := parse_age_s(text)) is not None:
+            moment = now - timedelta(seconds=age_s)
         elif re.fullmatch(r"\d{10}(\.\d+)?", text):
             moment = datetime.fromtimestamp(float(text), UTC)
         elif re.match(r"\d\d:", text):
@@ -36,10 +37,9 @@ def hinted_period(hint: str, now: datetime) -> Period:
             moment = datetime.combine(now.astimezone(clock.tzinfo or UTC), clock, clock.tzinfo or UTC)
             moment -= timedelta(days=(moment - now).total_seconds() > HINT_MARGIN_S)
         else:
-            moment = datetime.fromisoformat(text)
-            moment = moment.replace(tzinfo=moment.tzinfo or UTC)
+            moment = datetime.fromtimestamp(parse_timestamp(text), UTC)
             if len(text) <= len("2026-03-02"):
-                return moment.timestamp(), moment.timestamp() + 86400
+                return moment.timestamp(), moment.timestamp() + DAY_S
     except (ValueError, OverflowError):
         raise TracetapError(
             f"Cannot read the time '{hint}'. Write it like 2026-03-02T09:41Z, 2026-03-02, 09:41 or 20m (ago)."
@@ -50,7 +50,7 @@ def hinted_period(hint: str, now: datetime) -> Period:
 def find_trace(wanted: str, sources: Sequence[str], period: Period) -> tuple[Record, list[Request]]:
     """The slowest request of a trace, and all of its requests. A request id picks that one request."""
     wanted = wanted.strip()
-    if len(_plain(wanted)) < SHORTEST_PREFIX:
+    if len(bare_id(wanted)) < SHORTEST_PREFIX:
         raise TracetapError(f"Give at least {SHORTEST_PREFIX} characters of the trace id.")
     slowest: Record | None = None
     found: dict[str, Request] = {}
@@ -61,18 +61,18 @@ def find_trace(wanted: str, sources: Sequence[str], period: Period) -> tuple[Rec
             slowest, longest_ms = record, request.total_ms or 0
     if slowest is None:
         raise TracetapError(_not_found(wanted, period))
-    if len(_plain(wanted)) < 32 and len({_plain(request.trace_id) for request in found.values()}) > 1:
+    if len(bare_id(wanted)) < 32 and len({bare_id(request.trace_id) for request in found.values()}) > 1:
         raise TracetapError(f"Several trace ids start with {wanted}. Give more of it.")
     return slowest, sorted(found.values(), key=lambda request: request.arrived_s)
 
 
 def _records_of(wanted: str, sources: Sequence[str], period: Period) -> Iterator[Record]:
-    """A trace id is stored as the client wrote it: perhaps with dashes, and rarely in upper case."""
-    plain, is_found = _plain(wanted), False
+    """Upper case is rare, so it costs a second pass only where lower case finds nothing."""
+    plain, is_found = bare_id(wanted), False
     opening = plain[:SHORTEST_PREFIX]
     for needle in dict.fromkeys([opening, opening.upper()]) if _HEX.fullmatch(plain) else [wanted]:
         for record in _read(sources, period, needle):
-            trace_ids = (_plain(record.get("trace_id")), _plain(record.get("otel_trace_id")))
+            trace_ids = (bare_id(record.get("trace_id")), bare_id(record.get("otel_trace_id")))
             if record["request_id"] == wanted or any(trace_id.startswith(plain) for trace_id in trace_ids):
                 is_found = True
                 yield record
@@ -113,10 +113,6 @@ def find_neighbours(request: Request, sources: Sequence[str]) -> list[Request]:
 def _read(sources: Sequence[str], period: Period, containing: str = "") -> Iterator[Record]:
     for source in sources:
         yield from read_source(source, *period, containing.encode(errors="replace"))
-
-
-def _plain(trace_id: str | None) -> str:
-    return (trace_id or "").replace("-", "").lower()
 
 
 def _not_found(wanted: str, period: Period) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tracetap_capture import fields
+from tracetap_capture.times import format_timestamp
 from tracetap_lab.explain.case import Case
 from tracetap_lab.explain.cause import likeliest_cause
 from tracetap_lab.explain.evidence import PreviousTurn
@@ -45,7 +46,7 @@ def _outline(request: Request) -> dict[str, Any]:
     return {
         "trace_id": request.trace_id,
         "request_id": request.request_id,
-        "timestamp": fields.format_timestamp(request.arrived_s),
+        "timestamp": format_timestamp(request.arrived_s),
         "replica": request.replica,
         "e2e_ms": request.total_ms,
         "prompt_tokens": request.prompt_tokens,

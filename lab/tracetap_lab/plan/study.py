@@ -10,7 +10,7 @@ from tracetap_lab.plan.sweep import MIN_REQUESTS, Load, Sweep, Turn, find_turn
 from tracetap_lab.profile import Profile
 from tracetap_lab.reports import Note
 from tracetap_lab.simulate.cluster import largest_tokens
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 from tracetap_lab.workload import Workload
 
 WINDOWS = 6

@@ -12,7 +12,7 @@ from tracetap_lab.plan.sizes import Size
 from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.summary import meets, overload, unflagged
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 from tracetap_lab.workload import Request, faster
 
 BASELINE_SIZE = 4

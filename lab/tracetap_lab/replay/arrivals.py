@@ -21,7 +21,7 @@ from tracetap_lab.replay.results import Recorder, Results
 from tracetap_lab.replay.runner import Runner, open_runner
 from tracetap_lab.replay.selection import Squeeze, select, survey_of
 from tracetap_lab.reports import Report
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 
 # The warm-up: small generated requests that share nothing with DATA, at a quarter of its mean rate.
 WARMUP_SHARE = 0.25

@@ -92,7 +92,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def on_headers_complete(self) -> None:
         if self._receipt and self._parser and (status := self._parser.get_status_code()) >= 200:
-            self._receipt.status, self._receipt.head_s = status, self._read_s
+            self._receipt.status = status
 
     def on_body(self, body: bytes) -> None:
         if receipt := self._receipt:

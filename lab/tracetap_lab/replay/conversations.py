@@ -15,7 +15,6 @@ from tracetap_lab.replay.recent import Recent
 from tracetap_lab.replay.requests import Request
 from tracetap_lab.replay.target import Template
 from tracetap_lab.replay.words import spell
-from tracetap_lab.stats import e2e_ms
 
 MEMORY_BYTES = 64 * 2**20
 RECENT_TURNS = 8  # A session may branch or run calls side by side: a turn may continue any of these.
@@ -54,7 +53,7 @@ class Turn:
         reply_key = None if reply.get("reasoning") else _reply_key(len(messages), reply)
         return Turn(
             request.arrival_s,
-            (e2e_ms(record) or 0) / 1000,
+            (fields.e2e_ms(record) or 0) / 1000,
             request.prompt_tokens,
             len(messages),
             len(hashes),

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
+from tracetap_capture.fields import api
 from tracetap_capture.record import Message
-from tracetap_capture.routes import api_of
 from tracetap_lab.replay.abilities import abilities_of
 from tracetap_lab.replay.conversations import Conversation, Conversations, Turn, generated_messages
 from tracetap_lab.replay.models import Wanted, choose_model, wanted_by
@@ -95,7 +95,7 @@ class JobMaker:
         is_ordered = request.has_text or record.get("session_id")
         after = [earlier for earlier in conversation.recent if is_ordered and turn.follows(earlier)]
         conversation.recent.append(turn)
-        path = _PATHS.get(api_of(record.get("endpoint") or "") or "", _CHAT_PATH)
+        path = _PATHS.get(api(record) or "", _CHAT_PATH)
         if not request.has_text or self._squeeze.is_needed:
             path = _PATHS["completions"] if self._options.completions and path == _CHAT_PATH else path
             self._generate(request, turn, after, self._template(path))

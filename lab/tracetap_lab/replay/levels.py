@@ -22,7 +22,8 @@ from tracetap_lab.replay.pools import Pools, draw_pools
 from tracetap_lab.replay.results import Recorder, Results
 from tracetap_lab.replay.runner import open_runner
 from tracetap_lab.reports import Note, Report, Table, percent
-from tracetap_lab.stats import PERCENTILES, Slo, ratio
+from tracetap_lab.slo import Slo
+from tracetap_lab.stats import PERCENTILES, ratio
 
 REQUESTS_PER_SLOT = 5
 _LATENCIES = {"ttft_ms": "Time to first token", "tpot_ms": "Inter-token time", "e2e_ms": "Total time"}

@@ -11,7 +11,8 @@ from tracetap_lab.replay.results import CONTEXT_OVERFLOW, Results
 from tracetap_lab.replay.runner import Runner
 from tracetap_lab.replay.selection import Squeeze, Survey
 from tracetap_lab.reports import Note
-from tracetap_lab.stats import Tally, ratio
+from tracetap_lab.stats import ratio
+from tracetap_lab.tally import Tally
 
 # Lag spoils a run when its p99 passes both of these.
 MAX_LAG_MS, MAX_LAG_SHARE_OF_TTFT = 5, 0.05

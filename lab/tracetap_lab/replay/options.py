@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from tracetap_capture.errors import TracetapError
 from tracetap_hub.runs import Run, read_run
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 
 MAX_IN_FLIGHT = 20_000  # requests sent or held back; further ones wait, which shows as send lag
 

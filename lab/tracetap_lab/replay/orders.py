@@ -39,7 +39,6 @@ class Receipt:
     sent_s: float | None = None
     status: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
-    head_s: float | None = None
     chunks: list[bytes] = field(default_factory=list)
     chunk_times_s: list[float] = field(default_factory=list)
     is_too_large: bool = False

@@ -9,9 +9,9 @@ from tracetap_capture.keys import Keys
 from tracetap_capture.record import Record
 from tracetap_capture.sessions import SessionTracker
 from tracetap_capture.transcript import turn_text
+from tracetap_hub.lengths import BYTES_PER_TOKEN, input_bytes
 from tracetap_lab.replay.recent import Recent
 
-BYTES_PER_TOKEN = 4  # for the estimate where a record has no count
 UNKNOWN_OUTPUT_TOKENS = 128
 MAX_REQUEST_TOKENS = 20_000_000
 SESSION_MEMORY_BYTES = 8 * 2**20
@@ -40,11 +40,8 @@ def as_requests(records: Iterable[Record]) -> Iterator[Request]:
     """The records must come in order of arrival."""
     by_text, by_hashes = SessionTracker(Keys("these ids are only compared")), _SessionsByHashes()
     for record in records:
-        prompt, output, text = (
-            fields.prompt_tokens(record),
-            fields.completion_tokens(record),
-            _has_text(record),
-        )
+        prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
+        text = _has_text(record)
         choices = max(1, (record.get("sampling") or {}).get("n") or 1)
         request = Request(
             record,
@@ -73,8 +70,7 @@ def _estimate_prompt(record: Record) -> int:
     prefix = record.get("prefix") or {}
     if length := prefix.get("length"):
         return length if prefix.get("unit") == "token" else length // BYTES_PER_TOKEN
-    sizes = (m.get("size") or len(turn_text(m).encode()) for m in record.get("messages") or ())
-    return sum(sizes) // BYTES_PER_TOKEN
+    return (input_bytes(record) or 0) // BYTES_PER_TOKEN
 
 
 def _estimate_output(record: Record) -> int:

@@ -10,12 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tracetap_capture import fields
-from tracetap_capture.builder import LeftOut, RecordBuilder
+from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.dialects import parse_reply
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.keys import load_keys
 from tracetap_capture.record import Record
 from tracetap_capture.scrub import RULES_VERSION
+from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
 from tracetap_capture.transcript import turn_text
 from tracetap_exporters.jsonl import encode_record
@@ -28,7 +29,9 @@ from tracetap_lab.replay.jobs import Fleet, Job
 from tracetap_lab.replay.orders import Receipt
 from tracetap_lab.replay.selection import MAX_NAMED_REQUESTS
 from tracetap_lab.reports.overview import Overview
-from tracetap_lab.stats import Slo, Values, failure_kind
+from tracetap_lab.slo import Slo
+from tracetap_lab.stats import Values
+from tracetap_lab.tally import failure_kind
 
 CONTEXT_OVERFLOW = "context_overflow"
 _PAST_CONTEXT = re.compile(r"context (length|size|window)|max_model_len|maximum model length|too long", re.I)
@@ -47,7 +50,6 @@ def _exchange(job: Job, receipt: Receipt) -> Exchange:
         sent_s=receipt.sent_s,
         status=receipt.status,
         reply_headers=receipt.headers,
-        head_s=receipt.head_s,
         chunks=receipt.chunks,
         chunk_times_s=receipt.chunk_times_s,
         reply_too_large=receipt.is_too_large,

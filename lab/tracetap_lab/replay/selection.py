@@ -4,11 +4,11 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from tracetap_capture import fields
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
+from tracetap_capture.times import parse_timestamp
 from tracetap_capture.transcript import is_all_text
 from tracetap_lab.replay.models import Wanted, wanted_by
 from tracetap_lab.replay.options import ReplayOptions
@@ -129,12 +129,11 @@ def _start_s(start: str | None, first_s: float) -> float:
     except ValueError:
         pass
     try:
-        moment = datetime.fromisoformat((start or "").strip().upper())
+        return parse_timestamp((start or "").strip().upper())
     except ValueError:
         raise TracetapError(
             f"Bad --start '{start}'. Give seconds from the first arrival, or a time like 2026-03-02T09:00Z."
         ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _draw(seed: int, request: Request) -> float:

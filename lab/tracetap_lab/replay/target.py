@@ -28,7 +28,6 @@ class Template:
     plain: int = 8  # around one user message
     with_system: int = 13  # around a system and a user message
     turn: int = 10  # for each further assistant and user message
-    is_measured: bool = False
 
 
 @dataclass(slots=True)
@@ -59,9 +58,7 @@ class Target:
                 headers=self.headers,
                 timeout=_LISTING_TIMEOUT_S if body is None else _TIMEOUT,
                 trust_env=False,
-                verify=ssl.create_default_context()
-                if self.address.is_tls
-                else False,  # trust as the sender does
+                verify=self.address.is_tls and ssl.create_default_context(),  # as the sender trusts
             )
         except httpx.HTTPError as error:
             cause = "no answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
@@ -78,7 +75,7 @@ class Target:
             if isinstance(plain := count(self.ask_json, model, [user]), int):
                 with_system = count(self.ask_json, model, [system, user]) or plain + 1
                 longer = count(self.ask_json, model, [user, reply, user]) or plain + 2 + Template().turn
-                return Template(plain - 1, with_system - 2, longer - plain - 2, is_measured=True)
+                return Template(plain - 1, with_system - 2, longer - plain - 2)
         return Template()
 
 

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import format_timestamp
-from tracetap_capture.progress import Progress, no_progress
+from tracetap_capture.progress import Progress, no_progress, tracked
+from tracetap_capture.times import format_timestamp
 from tracetap_hub.data import describe, read
 from tracetap_lab.reports import Note, Report, short_name
 from tracetap_lab.reports.overview import Overview
-from tracetap_lab.stats import Slo
-
-PROGRESS_EVERY = 5000
+from tracetap_lab.slo import Slo
 
 
 def report_on(
@@ -23,9 +21,7 @@ def report_on(
     progress: Progress = no_progress,
 ) -> Report:
     info, overview, is_relative = describe(data, hub), Overview(slo, groupings), False
-    for count, record in enumerate(read(data, hub)):
-        if count % PROGRESS_EVERY == 0:
-            progress("Reading records", count, None)
+    for record in tracked(read(data, hub), progress, "Reading records"):
         overview.add(record)
         is_relative = is_relative or "relative_time" in (record.get("flags") or ())
     total = overview.total

@@ -8,9 +8,11 @@ from tracetap_capture import fields
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
 from tracetap_hub.figures import Figure, Series
+from tracetap_hub.lengths import INPUT_EDGES_TOKENS
 from tracetap_lab.reports import Note, Report, Table, percent
 from tracetap_lab.reports.timeline import Timeline
-from tracetap_lab.stats import LATENCIES, Measured, Slo, Tally
+from tracetap_lab.slo import Slo
+from tracetap_lab.tally import LATENCIES, Measured, Tally
 
 # For each grouping, the fields that name a record's group: the first that it has.
 GROUPINGS = {
@@ -26,7 +28,6 @@ DEFAULT_GROUPINGS = ("scenario", "client", "replica", "model_version")
 MAX_GROUPS, OTHER_GROUPS = 1000, "(others)"
 GROUPS_SHOWN, BARS_SHOWN = 12, 8
 GROUP_KEPT_VALUES = 10_000
-_SIZE_EDGES = (256, 1024, 4096, 16_384)
 _SIZES = ("under 256", "256 to 1k", "1k to 4k", "4k to 16k", "over 16k")
 _PHASES = {"queue": "queue_delay_ms", "prefill": "prefill_dur_ms", "decode": "decode_dur_ms"}
 _STATISTICS = ("count", "mean", "p50", "p90", "p95", "p99", "max")
@@ -55,7 +56,7 @@ class Overview:
             if label := next(filter(None, (fields.lookup(record, path) for path in GROUPINGS[name])), None):
                 self._group(groups, str(label)).add(request)
         if "queue_delay_ms" in request.values:
-            size = _SIZES[bisect_right(_SIZE_EDGES, request.values.get("prompt_tokens", 0))]
+            size = _SIZES[bisect_right(INPUT_EDGES_TOKENS, request.values.get("prompt_tokens", 0))]
             size = size if "prompt_tokens" in request.values else "unknown length"
             self._group(self._kinds, ", ".join(filter(None, (record.get("scenario"), size)))).add(request)
 

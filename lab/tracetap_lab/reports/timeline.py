@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tracetap_hub.figures import Figure, Series
-from tracetap_lab.stats import Measured, Values, percentile
+from tracetap_lab.stats import Values, percentile
+from tracetap_lab.tally import Measured
 
 # Each divides the next, so bins merge without being split.
 _WIDTHS_S = (0.25, 0.5, 1, 2, 10, 30, 60, 120, 600, 1800, 3600, *(21_600 * 2**power for power in range(30)))

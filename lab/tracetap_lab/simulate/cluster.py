@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress
+from tracetap_capture.progress import Progress, no_progress, tracked
 from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.core import Scheduler
 from tracetap_lab.scheduler.job import Job
@@ -17,7 +17,6 @@ from tracetap_lab.simulate.phases import Floats, Phases
 from tracetap_lab.workload import Request
 
 ROUTINGS = ("session", "least-loaded", "round-robin", "random")
-_PROGRESS_EVERY = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +59,10 @@ def play(
     rows = np.empty((len(requests), 10))
     replicas = [_Replica(number, cluster, rows, skip_ahead) for number in range(cluster.replicas)]
     router = _Router(cluster, replicas)
-    for order, request in enumerate(requests):
+    for order, request in enumerate(tracked(requests, progress, "Simulating", len(requests))):
         for replica in replicas:
             replica.run_until(request.arrival_s)
         router.choose(request).add(_job(order, request, profile))
-        if order % _PROGRESS_EVERY == _PROGRESS_EVERY - 1:
-            progress("Simulating", order, len(requests))
     for replica in replicas:
         replica.run_until(math.inf)
     busy_s = sum(replica.scheduler.busy_s for replica in replicas)

@@ -14,7 +14,7 @@ from tracetap_lab.scheduler.policies import Policy, Priority
 from tracetap_lab.simulate import results
 from tracetap_lab.simulate.cluster import Cluster, Outcome, play
 from tracetap_lab.simulate.summary import short_half, summarise
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 from tracetap_lab.workload import Workload
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import cast
 
-from tracetap_capture.fields import format_timestamp
 from tracetap_capture.record import SCHEMA_VERSION, FinishReason, Record
+from tracetap_capture.times import format_timestamp
 from tracetap_lab.simulate.cluster import Outcome
 from tracetap_lab.workload import Workload
 

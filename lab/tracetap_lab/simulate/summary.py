@@ -8,7 +8,8 @@ import numpy as np
 from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.cluster import Cluster, Outcome, play
 from tracetap_lab.simulate.phases import Floats, Mask
-from tracetap_lab.stats import Slo, distribution, ratio
+from tracetap_lab.slo import Slo
+from tracetap_lab.stats import distribution, ratio
 from tracetap_lab.workload import Request
 
 BACKLOG_SHARE = 0.01  # Of the trace's length: a queue that takes longer to clear at its end is suspect.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tracetap_hub.documents import read_document, write_document
+from tracetap_exporters.documents import read_document, write_document
 from tracetap_hub.figures import Figure, Series
 from tracetap_lab.reports import Note, Report, Table, percent
 

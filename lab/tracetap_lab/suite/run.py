@@ -18,10 +18,10 @@ from tracetap_lab.reports import Note
 from tracetap_lab.scheduler.policies import Policy
 from tracetap_lab.simulate.cluster import Cluster
 from tracetap_lab.simulate.experiment import simulate
-from tracetap_lab.stats import tally
 from tracetap_lab.suite.baselines import METRICS, Score
 from tracetap_lab.suite.workloads import Suite
 from tracetap_lab.synth.generate import synthetic_records
+from tracetap_lab.tally import tally
 from tracetap_lab.workload import faster, workload_of
 
 

@@ -12,7 +12,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from tracetap_capture.errors import TracetapError
-from tracetap_lab.stats import Slo
+from tracetap_lab.slo import Slo
 from tracetap_lab.workload import Request
 
 BLOCK_TOKENS = 64

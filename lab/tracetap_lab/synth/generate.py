@@ -11,11 +11,11 @@ import math
 import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import batched, count, pairwise
+from itertools import batched, count, islice, pairwise
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import format_timestamp
 from tracetap_capture.record import SCHEMA_VERSION, Record
+from tracetap_capture.times import format_timestamp
 from tracetap_lab.synth.model import Model, Session
 from tracetap_lab.workload import Request
 
@@ -36,11 +36,10 @@ def generate(model: Model, duration_s: float, rate_per_s: float | None, seed: in
             f"{expected:,.0f} requests are past the limit of {MAX_REQUESTS:,}. Lower --duration or --rate."
         )
     maker = _Maker(model, seed)
-    if (
-        rate_per_s
-    ):  # A short stretch may be a burst or a lull, so it is fitted to the rate that was asked for.
+    if rate_per_s:
+        # A short stretch may be a burst or a lull, so it is fitted to the rate that was asked for.
         sessions = max(1, round(expected * len(model.gaps_s) / sum(map(len, model.sessions))))
-        starts = [start for start, _ in zip(maker.starts(count()), range(sessions), strict=False)]
+        starts = list(islice(maker.starts(count()), sessions))
         scale = duration_s / (sum(gap_s for gap_s, _, _ in starts) or 1) * (1 + 1e-9)
         forward = _timed(starts, scale, duration_s)
     else:

@@ -7,11 +7,11 @@ from itertools import count, pairwise
 from statistics import median
 
 from tracetap_capture.errors import TracetapError
+from tracetap_capture.scenario import SCENARIOS
 from tracetap_lab.workload import Request
 
 MIN_SESSIONS = 10
 COMMON_BRANCHES = 4  # A prefix that goes on in this many ways is a system prompt, not a conversation.
-SCENARIOS = ("chat", "code", "summarization", "tool_call")  # An operator's own labels may name a customer.
 
 type Session = list[Request]
 
@@ -44,6 +44,7 @@ def learn(requests: Sequence[Request], name: str) -> Model:
             Request(
                 *(turn.arrival_s, turn.prompt_tokens, turn.output_tokens),
                 priority=turn.priority,
+                # An operator's own labels may name a customer.
                 scenario=turn.scenario if turn.scenario in SCENARIOS else None,
                 blocks=renumbered(turn.blocks),
                 reply_blocks=renumbered(turn.reply_blocks),

@@ -26,3 +26,12 @@ def test_a_line_that_is_no_json_string_is_named_and_not_shown(line):
     complaint = refusal("scrub", "--jsonl", input=f'"fine"\n{line}\n')
     assert "Line 2 is not a JSON string" in complaint
     assert "ann@" not in complaint
+
+
+def test_placeholders_are_keyed_by_the_configs_secret_as_the_sidecars_are(tmp_path, monkeypatch):
+    (config := tmp_path / "tracetap.yaml").write_text("secret: of-the-file\n")
+    monkeypatch.delenv("TRACETAP_SECRET", raising=False)
+    by_file = tracetap("scrub", "--config", config, input="ann@example.com").stdout
+    assert (
+        by_file == tracetap("scrub", input="ann@example.com", env={"TRACETAP_SECRET": "of-the-file"}).stdout
+    )

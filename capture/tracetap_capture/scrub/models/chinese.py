@@ -27,17 +27,9 @@ _SURNAME, _SOUNDS = re.compile(CHINESE_SURNAME), re.compile(f"{_SOUND}+")
 _DOTTED = re.compile(rf"(?:{_SOUND}{{1,8}}|[{HAN}]{{1,2}})(?:[·•・](?:{_SOUND}{{2,8}}|[{HAN}]{{2}}|[A-Z]))+")
 _GRAMMAR_TAGS = ("u", "p", "c", "r", "d", "f", "m", "y", "w")  # Particles, pronouns, numbers and the like.
 _NEVER_GIVEN = re.compile(f"[^{HAN}]|[是有说在的了和与为人们年月日市省县区州军族氏姓家]")
-_NAME_TAGS = (
-    "nr",
-    "nrt",
-    "nrfg",
-    "nz",
-    "x",
-    "g",
-)  # People, other proper names, and what the tagger does not know.
-_ONLY_SURNAMES = (
-    "王李张刘陈杨黄赵吴徐孙朱胡郭罗郑梁谢宋唐邓韩冯曹彭肖董潘袁蔡蒋杜魏苏吕卢姚沈崔谭"  # Seldom a word too.
-)
+_NAME_TAGS = ("nr", "nrt", "nrfg", "nz", "x", "g")  # People, other proper names, and unknown words.
+# Surnames that are seldom a word too.
+_ONLY_SURNAMES = "王李张刘陈杨黄赵吴徐孙朱胡郭罗郑梁谢宋唐邓韩冯曹彭肖董潘袁蔡蒋杜魏苏吕卢姚沈崔谭"
 _TITLES = ("宗", "帝", "公", "王", "祖", "妃")
 _PLACE_ENDINGS = ("亚", "堡", "斯坦", "兰")
 MAX_NATIVE_LENGTH, MIN_FOREIGN_LENGTH = 3, 3

@@ -1,7 +1,6 @@
 """What the last minute of records adds up to, and what the sources say they lost."""
 
 import heapq
-import statistics
 import threading
 import time
 from collections import Counter, deque
@@ -14,8 +13,10 @@ from typing import Any, cast
 from tracetap_capture import fields
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.record import Record
+from tracetap_capture.times import format_timestamp
 from tracetap_exporters.sidecar_client import SidecarClient, is_sidecar
 from tracetap_exporters.store import open_store
+from tracetap_lab.stats import distribution, ratio
 
 MAX_RECORDS = 50_000  # Past this the window shrinks.
 SLOWEST = 20
@@ -59,7 +60,7 @@ class Activity:
         """Keep the record's figures, and none of its text."""
         slim = {key: record.get(key) for key in (*_KEPT, "server_metrics", "recount")}
         slim["completion"] = {"finish_reason": fields.finish_reason(record), "usage": fields.usage(record)}
-        ended_s = fields.arrival_s(record) + (fields.timing(record).get("e2e_ms") or 0) / 1000
+        ended_s = fields.ended_s(record)
         self._ended.append((ended_s, cast(Record, slim)))
         while self._ended[0][0] < ended_s - 2 * self._window_s:
             self._ended.popleft()
@@ -77,7 +78,7 @@ class Activity:
         ticks = Counter(int((until_s - ended_s) * 60 / self._window_s) for ended_s, _ in recent)
         return Summary(
             window_s=self._window_s,
-            until=None if newest_s is None else fields.format_timestamp(newest_s),
+            until=None if newest_s is None else format_timestamp(newest_s),
             requests=len(records),
             flagged=len(records) - len(good),
             failed=sum(map(fields.is_failure, records)),
@@ -93,16 +94,14 @@ class Activity:
 
 
 def _percentiles(values: list[float | None]) -> dict[str, float]:
-    if not (known := [value for value in values if value is not None]):
-        return {}
-    cuts = statistics.quantiles(known, n=100, method="inclusive") if len(known) > 1 else known * 99
-    return {"p50": cuts[49], "p90": cuts[89], "p99": cuts[98], "max": max(known)}
+    spread = distribution(value for value in values if value is not None)
+    return {name: spread[name] for name in ("p50", "p90", "p99", "max") if spread["count"]}
 
 
 def _cache_hit_ratio(records: list[Record]) -> float | None:
     usages = [usage for usage in map(fields.usage, records) if usage.get("cached_tokens") is not None]
     prompt = sum(usage.get("prompt_tokens") or 0 for usage in usages)
-    return sum(usage["cached_tokens"] or 0 for usage in usages) / prompt if prompt else None
+    return ratio(sum(usage["cached_tokens"] or 0 for usage in usages), prompt)
 
 
 def _engines(records: list[Record]) -> list[dict[str, Any]]:

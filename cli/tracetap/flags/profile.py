@@ -1,17 +1,8 @@
-"""Flags and checks that the commands which model an engine share."""
+"""Flags that the commands which model an engine share."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from tracetap_capture.errors import TracetapError
-
-
-def check_out(out: Path | None, data: str) -> None:
-    if out and out.exists() and Path(data).exists() and out.samefile(data):
-        raise TracetapError(f"--out {out} would overwrite DATA. Name another file.")
-
 
 SpeedFlag = Annotated[
     float,

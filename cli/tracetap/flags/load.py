@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tracetap.flags.data import DATA
 from tracetap.output import progress
 from tracetap.reporting import check_outputs, show
 from tracetap_capture.errors import TracetapError
@@ -21,14 +22,7 @@ def option(metavar: str, text: str, default: str | bool = False) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=default)
 
 
-LoadArgument = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="DATA",
-        help="A dataset's name in the hub, a capture folder, a file of records or a public trace.",
-        show_default=False,
-    ),
-]
+LoadArgument = Annotated[str | None, DATA]
 TargetFlag = Annotated[
     list[str],
     option("URL", "The server; repeat it for several. An API key is read from TRACETAP_TARGET_API_KEY."),

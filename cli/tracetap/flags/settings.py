@@ -13,10 +13,6 @@ from pydantic.fields import FieldInfo
 from tracetap_capture.settings import flag_name
 from tracetap_capture.settings.section import Section
 
-ConfigFlag = Annotated[
-    Path | None, typer.Option("--config", envvar="TRACETAP_CONFIG", metavar="FILE", help="Settings in YAML.")
-]
-
 
 def with_setting_flags[F: Callable[..., None]](*sections: type[Section]) -> Callable[[F], F]:
     """Give a command one flag for each setting. They arrive in its `**flags`, as None where not given."""

@@ -1,0 +1,27 @@
+"""The arguments of every command that reads DATA."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracetap_capture.errors import TracetapError
+from tracetap_hub.folder import DEFAULT_HUB
+
+__all__ = ["DATA", "DEFAULT_HUB", "DataArgument", "HubFlag", "check_out"]
+
+DATA = typer.Argument(
+    metavar="DATA",
+    help="A dataset's name in the hub, a capture folder, a file of records or a public trace.",
+    show_default=False,
+)
+
+DataArgument = Annotated[str, DATA]
+HubFlag = Annotated[
+    Path, typer.Option("--hub", envvar="TRACETAP_HUB", metavar="DIR", help="The hub's folder.")
+]
+
+
+def check_out(out: Path | None, data: str) -> None:
+    if out and out.exists() and Path(data).exists() and out.samefile(data):
+        raise TracetapError(f"--out {out} would overwrite DATA. Name another file.")

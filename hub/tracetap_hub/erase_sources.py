@@ -1,0 +1,42 @@
+"""`tracetap erase` over any mix of capture folders, S3 prefixes and hubs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracetap_capture.errors import TracetapError
+from tracetap_capture.progress import Progress
+from tracetap_exporters.erase import Erasure, Selection, erase_from_store
+from tracetap_exporters.store import open_store
+from tracetap_hub.erase import erase_from_hub, is_hub
+from tracetap_hub.folder import CARD_FILE
+
+
+def check_sources(sources: Sequence[str], *, by_key: bool) -> None:
+    """When erasing by key, a stray argument may be the key itself, so no message repeats it."""
+    for number, source in enumerate(sources, 1):
+        if source.startswith("s3://"):
+            continue
+        if not (folder := Path(source)).is_dir():
+            name = f"Source {number}" if by_key else source
+            hint = " --key takes no value: give the key on stdin." if by_key else ""
+            raise TracetapError(f"{name} is not a capture folder, an s3:// prefix or a hub.{hint}")
+        # Rewriting a hub's files as if they were segments would leave its cards and index behind.
+        if not is_hub(folder) and any(folder.rglob(CARD_FILE)):
+            raise TracetapError(f"{source} holds a hub's datasets. Name the hub itself, and captures apart.")
+
+
+def erase_sources(sources: Sequence[str], selection: Selection, apply: bool, progress: Progress) -> Erasure:
+    erasure = Erasure()
+    hubs = [source for source in dict.fromkeys(sources) if is_hub(source)]
+    others = [source for source in dict.fromkeys(sources) if source not in hubs]
+    # Folders come before buckets, so that a segment uploaded meanwhile is met in the bucket.
+    for store in [open_store(source) for source in sorted(others, key=lambda source: "://" in source)]:
+        erase_from_store(store, selection, apply, erasure, progress)
+    for hub in hubs:
+        progress(f"Reading {hub}", 0, None)
+        erase_from_hub(hub, selection, apply, erasure)
+    for key_id in sorted(selection.other_secrets):
+        erasure.unchanged[f"records with key_id {key_id}"] = (
+            "Another secret made their hashes. Erase again with TRACETAP_SECRET set to it."
+        )
+    return erasure
