@@ -8,6 +8,7 @@ from tracetap_capture.settings import load_settings
 
 EXAMPLES = sorted(path.name.removesuffix("-values.yaml") for path in CHART.glob("ci/*"))
 GATEWAY = example("gateway")
+OPT_OUTS = "env[0].name=TRACETAP_OPT_OUT_TEXT_KEYS,env[0].value=x"
 
 
 def pod_template(objects):
@@ -22,6 +23,11 @@ def settings_of(objects, folder):
 def test_generated_files_are_current():
     for path, text in runpy.run_path(str(CHART.parent / "generate.py"))["generated"]().items():
         assert path.read_text() == text, "Run: ./run.sh python helm/generate.py"
+
+
+def test_opted_out_keys_may_come_from_env():
+    (container,) = pod_template(render(*GATEWAY, "--set", OPT_OUTS))["spec"]["containers"]
+    assert container["env"][-1]["name"] == "TRACETAP_OPT_OUT_TEXT_KEYS"
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -191,6 +197,7 @@ def test_an_existing_secret_makes_rendering_repeatable():
         ("gateway", "config.s3_shutdown_seconds=90", "shutdown.flushSeconds"),
         ("gateway", "alerts.enabled=true", "serviceMonitor.enabled"),
         ("gateway", "env[0].name=TRACETAP_CONTENT,env[0].value=none", "env sets TRACETAP_CONTENT"),
+        ("gateway", f"{OPT_OUTS},config.opt_out_text_keys={{{'a' * 16}}}", "env sets TRACETAP_OPT_OUT_TEXT"),
         ("gateway-s3", "partition=1", "partition needs"),
         ("gateway-s3", "persistence.existingClaim=shared", "persistence.existingClaim contradicts"),
         ("gateway-s3", "networkPolicy.enabled=false", "networkPolicy.monitors needs"),

@@ -124,7 +124,9 @@
 {{- if ge (int ($config.s3_shutdown_seconds | default 0)) (int $v.shutdown.flushSeconds | max 1) }}
   {{- $faults = append $faults "config.s3_shutdown_seconds must be below shutdown.flushSeconds" }}
 {{- end }}
-{{- $inFile := concat (.Files.Get "files/reloadable.yaml" | fromYamlArray) (keys $config) }}
+{{- /* Opted-out API keys are secrets, so they can come only from env. */}}
+{{- $reloadable := without (.Files.Get "files/reloadable.yaml" | fromYamlArray) "opt_out_text_keys" "opt_out_record_keys" }}
+{{- $inFile := concat $reloadable (keys $config) }}
 {{- range $v.env }}
   {{- $setting := trimPrefix "TRACETAP_" .name | lower }}
   {{- if and (hasPrefix "TRACETAP_" .name) (has $setting $inFile) }}
