@@ -75,15 +75,31 @@ def test_the_off_switch_changes_the_config_map_and_no_pod(namespace):
     assert namespace.get("statefulset/tap-tracetap")["metadata"]["generation"] == 1
 
 
-def test_a_rotated_secret_is_not_undone_by_an_upgrade(namespace):
+def test_a_rollback_replaces_a_pod_that_never_got_ready(namespace):
+    def images():
+        return {pod["spec"]["containers"][0]["image"].split(":")[1] for pod in namespace.get("pods", *OURS)}
+
+    namespace.helm("install", "tap", CHART, *example("gateway"), "--set", "image.tag=good")
+    admitted_pods(namespace, 2)
+    namespace.helm("upgrade", "tap", CHART, "--reuse-values", "--set", "image.tag=bad")
+    wait_for(lambda: "bad" in images(), "the bad pod")
+    namespace.shell(documented("runbook", "helm rollback").strip() + " --watch=false")
+    wait_for(lambda: "bad" not in images(), "the bad pod to go")
+    admitted_pods(namespace, 2)
+
+
+def test_a_rotated_secret_is_not_undone_by_an_upgrade_or_by_going_back(namespace):
     namespace.helm("install", "tap", CHART, *example("gateway"))
     old = namespace.get("secret/tap-tracetap")["data"]
-    kept = namespace.shell(documented("runbook", "old-secret") + "base64 -w0 old-secret").stdout
+    kept = namespace.shell(documented("runbook", "openssl rand") + "base64 -w0 old-secret").stdout
     assert kept.endswith(old["secret"])
     new = namespace.get("secret/tap-tracetap")["data"]
     assert (new["secret"] == old["secret"], new["tail-token"] == old["tail-token"]) == (False, True)
-    namespace.helm("upgrade", "tap", CHART, "--reuse-values")
-    assert namespace.get("secret/tap-tracetap")["data"] == new
+    for way_back in ("helm rollback tap", documented("runbook", "--revision")):
+        namespace.helm("upgrade", "tap", CHART, "--reuse-values", "--set", "config.content=none")
+        namespace.shell(way_back)
+        assert "content" not in namespace.get("configmap/tap-tracetap")["data"]["config.yaml"]
+        assert namespace.get("secret/tap-tracetap")["data"] == new
 
 
 def test_volumes_grow_as_the_runbook_says_and_no_other_way(namespace):

@@ -126,7 +126,7 @@ def test_an_engine_and_its_sidecar_serve_record_reload_and_stop_cleanly(node, na
     every_replica = documented("kubernetes", "exec -it").strip() + " --no-follow --json"
     assert record["request_id"] in namespace.shell(every_replica).stdout
 
-    rotate = documented("runbook", "old-secret")
+    rotate = documented("runbook", "openssl rand")
     last = chat(httpx, node, tokens=LONG_STREAM_TOKENS, once_started=lambda: namespace.shell(rotate))
     namespace.kubectl("rollout", "status", "statefulset/tap-tracetap", *WAIT[1:])
     wait_for(lambda: reaches_engine(node), "the new pod", PATIENCE_S)
@@ -137,7 +137,7 @@ def test_an_engine_and_its_sidecar_serve_record_reload_and_stop_cleanly(node, na
     assert kept[rotated]["key_id"] != kept[last]["key_id"]
 
     namespace.shell(
-        documented("runbook", "tracetap erase").replace("--older-than 30d", f"--trace-id {last} --yes")
+        documented("runbook", "--older-than").replace("--older-than 30d", f"--trace-id {last} --yes")
     )
     assert tailed(namespace, POD).keys() == kept.keys() - {last}
 
