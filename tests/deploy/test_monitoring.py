@@ -2,8 +2,9 @@
 
 import json
 import re
+import secrets
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +13,20 @@ import psutil
 import pytest
 import yaml
 
-from tests.support.processes import free_port, running, wait_for
+from tests.support.accounts import ask, at_rest, lost, sabotage
+from tests.support.processes import TRACETAP, free_port, running, tracetap, wait_for
 from tests.support.servers import Sidecar, sidecar, simulated_engine
 from tests.support.tools import ROOT, program
 
 ALERTS = ROOT / "helm/tracetap/files/alerts.yaml"
 RULES = {rule["alert"]: rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
-# No request makes the scrubber fail, and the disk is not ours to fill.
-UNPROVOKED = {"TracetapScrubFailing", "TracetapDiskLow"}
+# No known request makes the scrubber fail.
+SCRUBBER_BUG = """
+    from tracetap_capture.scrub.scanner import Scanner
+    find = Scanner.find
+    Scanner.find = lambda self, text, *rest: 1 / 0 if text == "trip" else find(self, text, *rest)
+"""
 
 
 @dataclass
@@ -71,11 +77,12 @@ def monitored(tmp_path_factory):
     config.write_text("s3_url: s3://bucket\nsegment_seconds: 1\ndisk_quota_bytes: 50KB\n")
     dead_ends = {"AWS_ENDPOINT_URL": nobody, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
     dead_ends |= {"OTEL_EXPORTER_OTLP_ENDPOINT": nobody, "OTEL_EXPORTER_OTLP_TIMEOUT": "1"}
+    bug = sabotage(folder, SCRUBBER_BUG)
     with ExitStack() as stack:
         engine = stack.enter_context(simulated_engine(folder))
         healthy = stack.enter_context(sidecar(folder / "healthy", engine))
         troubled = stack.enter_context(
-            sidecar(folder / "troubled", engine, "--config", config, env=dead_ends)
+            sidecar(folder / "troubled", engine, "--config", config, env=dead_ends | bug)
         )
         url, command = f"http://127.0.0.1:{port}", prometheus_command(folder, port, [healthy, troubled])
         stack.enter_context(running(command, folder / "prometheus.log", f"{url}/-/ready"))
@@ -110,8 +117,7 @@ def test_each_alert_holds_when_its_fault_is_provoked_and_not_before(monitored):
                 child.kill()
 
     wait_for(lambda: len(monitored.query("rate(tracetap_scrub_failures_total[5m])")) == 2, "two scrapes")
-    for alert in UNPROVOKED:
-        assert monitored.query(re.sub(r" [<>] \S+$", "", RULES[alert])), f"{alert} has nothing to look at"
+    provoke("TracetapScrubFailing", lambda: ask(tap, "trip"))
     provoke("TracetapUploadsFailing", lambda: monitored.chat(tap))
     provoke("TracetapSpansUndelivered")
     provoke("TracetapRequestsFailing", lambda: monitored.chat(tap, messages="not a list"))
@@ -128,9 +134,67 @@ def test_each_alert_holds_when_its_fault_is_provoked_and_not_before(monitored):
     tap.process.kill()
     provoke("TracetapDown")
 
-    assert provoked == RULES.keys() - UNPROVOKED
+    assert provoked == RULES.keys() - {"TracetapDiskLow"}  # That one needs a disk of its own.
     # On a busy machine a scrape can time out, and the disk may really be low.
     assert monitored.alerts(monitored.healthy) <= {"TracetapDown", "TracetapDiskLow"}
+
+
+@contextmanager
+def small_disk(folder, size):
+    """A file system that only tracetap's commands see, so that it is gone however the test ends."""
+    (disk := folder / "disk").mkdir()
+    script = f"mount -t tmpfs -o size={size} small {disk} && touch {folder}/mounted && exec sleep infinity"
+    with (
+        running(["unshare", "--mount", "sh", "-c", script], folder / "mount.log") as holder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        wait_for((folder / "mounted").exists, "the mount")
+        inside = ["nsenter", f"--target={holder.pid}", "--mount", *TRACETAP]
+        for module in ("processes", "servers"):
+            patch.setattr(f"tests.support.{module}.TRACETAP", inside)
+        yield disk
+
+
+def ask_at_length(tap, words=10_000):
+    ask(tap, " ".join(secrets.token_hex(3) for _ in range(words)))
+
+
+@pytest.mark.full
+def test_erasing_by_age_ends_the_alert_on_a_low_disk(tmp_path):
+    port, alert = free_port(), "TracetapDiskLow"
+    url = f"http://127.0.0.1:{port}"
+    with (
+        small_disk(tmp_path, "1025M") as disk,
+        simulated_engine(tmp_path, "--speed", "100") as engine,
+        sidecar(tmp_path, engine, "--out", disk, "--segment-seconds", "1") as tap,
+        running(prometheus_command(tmp_path, port, [tap]), tmp_path / "log", f"{url}/-/ready"),
+        httpx.Client(timeout=60) as http,
+    ):
+        monitored = Monitored(url, tap, tap, Path(), http)
+
+        def has_room():
+            return monitored.query(f"tracetap_disk_free_bytes unless ({RULES[alert]})")
+
+        def erase():
+            tracetap("erase", disk, "--older-than", "1s", "--yes", check=False)  # 3 while a segment is open
+
+        wait_for(has_room, "a scrape")
+        monitored.provoke(alert, lambda: ask_at_length(tap))
+        wait_for(lambda: erase() or has_room(), "the alert's end", timeout=120)
+
+
+@pytest.mark.full
+def test_retention_frees_a_disk_that_is_full_at_the_start(tmp_path):
+    with small_disk(tmp_path, "400K") as disk, simulated_engine(tmp_path, "--speed", "100") as engine:
+        with sidecar(tmp_path, engine, "--out", disk, "--segment-bytes", "50KB") as tap:
+            for words in (10_000, 100):  # The short ones fill the last block.
+                enough = lost(tap, "disk_full") + 5
+                while lost(tap, "disk_full") < enough:
+                    ask_at_length(tap, words)
+        with sidecar(tmp_path, engine, "--out", disk, "--retention-days", "0.00001") as tap:
+            wait_for(lambda: tap.metric("tracetap_segments_deleted_total", reason="retention"), "retention")
+            ask(tap)
+            assert at_rest(tap, 1)["written"] == 1
 
 
 def test_the_runbook_covers_every_alert():
