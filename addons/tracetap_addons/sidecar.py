@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tracetap_addons.drain import Drain
+from tracetap_addons.internals.loop import new_loop
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.logs import log, log_loop_error, log_to_stderr
 from tracetap_capture.settings import Settings
@@ -20,7 +21,7 @@ FEW_STREAMS = 2000
 def run_sidecar(settings: Settings, config: Path | None, flags: dict[str, Any]) -> None:
     """Serve until SIGTERM or Ctrl-C. The recorder reads `config` and `flags` again on a reload."""
     log_to_stderr()
-    asyncio.run(_run(settings, RecorderLink(settings, config, flags)))
+    asyncio.run(_run(settings, RecorderLink(settings, config, flags)), loop_factory=new_loop)
 
 
 async def _run(settings: Settings, link: RecorderLink) -> None:

@@ -13,13 +13,16 @@ def test_the_payload_does_not_depend_on_the_cuts(body, data):
     dechunker, payload = Dechunker(), b""
     for piece in data.draw(pieces_of(data.draw(chunked(body)))):
         assert not dechunker.over
-        payload += dechunker.feed(piece)
+        payload += dechunker.whole_chunk(piece) or dechunker.feed(piece)
     assert (payload, dechunker.over, dechunker.broken) == (body, True, False)
 
 
 def test_a_payload_that_looks_like_a_whole_chunk_is_not_taken_for_one():
     dechunker = Dechunker()
-    assert dechunker.feed(b"6\r\n") + dechunker.feed(b"1\r\na\r\n") == b"1\r\na\r\n"
+    assert dechunker.whole_chunk(b"1\r\na\r\n") == b"a"
+    assert dechunker.feed(b"6\r\n") == b""
+    assert dechunker.whole_chunk(b"1\r\na\r\n") is None
+    assert dechunker.feed(b"1\r\na\r\n") == b"1\r\na\r\n"
 
 
 def test_what_follows_the_body_is_handed_back():

@@ -14,6 +14,7 @@ from mitmproxy.proxy import commands, server_hooks
 from mitmproxy.proxy.server import LiveConnectionHandler
 
 from tracetap_addons.internals.layers import Layer
+from tracetap_addons.internals.loop import plain_socket
 from tracetap_addons.internals.relay import Gate
 from tracetap_addons.logs import complain
 from tracetap_addons.passage import CLIENT_STALL
@@ -41,6 +42,7 @@ class Connection(LiveConnectionHandler):
         self._server = server
         self._writer = writer
         self._tcp = self._outgoing = writer.transport  # With TLS, `_outgoing` comes to lie above `_tcp`.
+        self._socket = None if server.client_tls else plain_socket(self._tcp)
         self._connect_timer: asyncio.TimerHandle | None = None
         self._unchecked_bytes = 0
 
@@ -102,6 +104,14 @@ class Connection(LiveConnectionHandler):
     def relay(self, data: bytes) -> bool:
         """Write to the client past mitmproxy. Returns whether the client keeps up."""
         self.timeout_watchdog.last_activity = time.time()
+        if self._socket and not (self._tcp._buffer or self._tcp._closing):  # type: ignore[attr-defined]
+            # A try statement, since `suppress` would cost what this saves. asyncio meets any fault again.
+            try:
+                if (sent := self._socket.send(data)) == len(data):
+                    return True
+                data = data[sent:]
+            except OSError:
+                pass
         if not self._outgoing.is_closing():
             self._outgoing.write(data)
         self._unchecked_bytes += len(data)

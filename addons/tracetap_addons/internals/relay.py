@@ -17,6 +17,9 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from tracetap_addons.chunked import LAST_CHUNK, Dechunker, chunk
+from tracetap_addons.internals.loop import SHORT_WAYS, plain_socket
+from tracetap_addons.internals.patches import READ_BYTES
+from tracetap_addons.logs import log_loop_error
 
 MAX_HEAD_BYTES = 128 * 2**10
 # llama.cpp closes its connection just after each stream, though its head promised to keep it.
@@ -41,6 +44,7 @@ class Gate(asyncio.Protocol):
         self._last_read_s = time.monotonic()
         self._streamed = False  # the last reply
         self._engine, self._client = engine, client
+        self._socket = plain_socket(engine)
         mitmproxy = engine.get_protocol()
         assert isinstance(mitmproxy, asyncio.Protocol)
         self._mitmproxy = mitmproxy
@@ -66,6 +70,8 @@ class Gate(asyncio.Protocol):
             return
         self._state, self._streamed = self._relay if relay else self._pass, relay
         self._body, self._callback = Dechunker(), callback if relay else None
+        if relay and self._socket and not self._closed:
+            SHORT_WAYS[self._socket.fileno()] = self._read_and_relay
         if held := self._take_held():
             self._state(held)
         while self._put_off:
@@ -114,7 +120,29 @@ class Gate(asyncio.Protocol):
     def _hold(self, data: bytes) -> None:
         self._held += data
 
+    def _read_and_relay(self) -> bool:
+        """The end of the connection is left for asyncio to find, however it came about."""
+        assert self._socket
+        try:
+            if not (data := self._socket.recv(READ_BYTES)):
+                return False
+        except OSError:
+            return False
+        try:
+            self._relay(data)
+        except Exception as error:  # As asyncio would, end this connection and no other.
+            log_loop_error(asyncio.get_running_loop(), {"exception": error})
+            self._engine.abort()
+        return True
+
     def _relay(self, data: bytes) -> None:
+        # Nearly every read of a token stream is one whole chunk, which goes on as it came.
+        if payload := self._body.whole_chunk(data):
+            if self._callback and (forward := self._callback(payload)) is not payload:
+                self._send(forward)
+            elif not self._client.relay(data):
+                self._wait_for_client()
+            return
         if payload := self._body.feed(data):
             self._send(self._callback(payload) if self._callback else payload)
         if self._body.over:
@@ -126,7 +154,11 @@ class Gate(asyncio.Protocol):
 
     def _send(self, forward: Iterable[bytes] | bytes) -> None:
         payload = forward if isinstance(forward, bytes) else b"".join(forward)
-        if payload and not self._client.relay(chunk(payload)) and not (self._waiting or self._body.over):
+        if payload and not self._client.relay(chunk(payload)):
+            self._wait_for_client()
+
+    def _wait_for_client(self) -> None:
+        if not (self._waiting or self._body.over):
             self._engine.pause_reading()
             self._waiting = asyncio.create_task(self._resume_for_client())
 
@@ -137,7 +169,7 @@ class Gate(asyncio.Protocol):
             self._engine.resume_reading()
 
     def _hand_back(self, data: bytes) -> None:
-        self._state, self._callback = self._pass, None
+        self._leave_relay(self._pass)
         self._pass(data)
 
     def _cut(self) -> None:
@@ -145,7 +177,12 @@ class Gate(asyncio.Protocol):
         if self._callback:
             self._body.over = True
             self._send(self._callback(b""))
-        self._state, self._callback = self._mitmproxy.data_received, None  # No cycle is left to collect.
+        self._leave_relay(self._mitmproxy.data_received)  # No cycle is left to collect.
+
+    def _leave_relay(self, state: Callable[[bytes], None]) -> None:
+        self._state, self._callback = state, None
+        if self._socket:
+            SHORT_WAYS.pop(self._socket.fileno(), None)
 
     def _take_held(self) -> bytes:
         held, self._held = bytes(self._held), bytearray()

@@ -14,6 +14,7 @@ from tracetap_capture.dialects.loose import TooLargeError, UnreadableError
 
 type Timed = tuple[float, bytes]
 
+_CR, _LF = b"\r\n"  # As numbers, for which `in` is ten times as quick.
 _INFLATE_STEP_BYTES = 512  # At zstd's best ratio, this much inflates to 16 MB.
 
 
@@ -71,8 +72,11 @@ def sse_events(chunks: Iterable[Timed]) -> Iterator[Timed]:
     data: list[bytes] = []
     between_events = True
     for at_s, chunk in chunks:
-        # Nearly every chunk is whole events of one line each.
-        if between_events and chunk.startswith(b"data: ") and chunk.endswith(b"\n\n") and b"\r" not in chunk:
+        # Nearly every chunk is whole events of one line each, and most are just one.
+        if between_events and chunk.startswith(b"data: ") and chunk.endswith(b"\n\n") and _CR not in chunk:
+            if _LF not in (event := chunk[6:-2]):
+                yield at_s, event
+                continue
             whole = chunk[6:-2].split(b"\n\ndata: ")
             if chunk.count(b"\n") == 2 * len(whole):
                 for event in whole:
