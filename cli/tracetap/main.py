@@ -62,8 +62,9 @@ def main() -> None:
     except typer.TyperException as error:
         if not (message := error.format_message()):  # no arguments: the help page has been printed
             sys.exit(error.exit_code)
-        context = getattr(error, "ctx", None)
-        _fail(f"{message} See: {context.command_path if context else 'tracetap'} --help", error.exit_code)
+        command = context.command_path if (context := getattr(error, "ctx", None)) else "tracetap"
+        stop = "" if message.endswith((".", "?")) else "."
+        _fail(f"{message}{stop} See: {command} --help", error.exit_code)
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
     except BrokenPipeError:

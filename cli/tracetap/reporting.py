@@ -34,6 +34,8 @@ def check_outputs(html: Path | None, figures: Path | None) -> None:
         require_extra("data", "matplotlib", "jinja2")
     if html and html.is_dir():
         raise TracetapError(f"--html {html} is a folder. Name a file, such as {html / 'report.html'}.")
+    if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
+        raise TracetapError(f"--html would overwrite {html}, which is no page. End the name in .html.")
     for folder in (html and html.parent, figures):
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
@@ -41,7 +43,6 @@ def check_outputs(html: Path | None, figures: Path | None) -> None:
 
 def show(report: "Report", json: bool, html: Path | None = None, figures: Path | None = None) -> None:
     """Print the report, then write its files."""
-    check_outputs(html, figures)
     if json:
         print_json(report.json())
     else:

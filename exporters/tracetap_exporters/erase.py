@@ -22,6 +22,7 @@ from tracetap_exporters.store import FolderStore, Segment, Store, locked
 type Matches = Callable[[Record], bool]
 
 _HASH = re.compile(r"[0-9a-f]{16}")
+_START_OF_ID = re.compile(r"[0-9a-f]{8,31}")
 _DRAFT = re.compile(rf"\.(?P<stem>.+)(?P<suffix>{re.escape(SEALED)}|{re.escape(MANIFEST)})\.\d+\.tmp")
 
 
@@ -56,6 +57,9 @@ class Selection:
         ]
         self._key_id, self._before_s = keys.key_id, before_s
         self._trace_ids = set(map(bare_id, trace_ids))
+        self._short_ids = tuple(given for given in self._trace_ids if _START_OF_ID.fullmatch(given))
+        self.longer_ids: set[str] = set()
+        """Trace ids of which only the start was given, as `tail` shows them. Too little to erase by."""
         self.other_secrets: set[str] = set()
         """The `key_id` of records that could not be judged, because another secret made their hashes."""
 
@@ -65,7 +69,9 @@ class Selection:
     def __call__(self, record: Record) -> bool:
         if self._before_s is not None and not _is_older(record, self._before_s):
             return False
-        if self._trace_ids and bare_id(record.get("trace_id")) not in self._trace_ids:
+        if self._trace_ids and (trace_id := bare_id(record.get("trace_id"))) not in self._trace_ids:
+            if trace_id.startswith(self._short_ids):
+                self.longer_ids.add(trace_id)
             return False
         if all(lookup(record, path) in hashes for path, hashes in self._hashes.items()):
             return True

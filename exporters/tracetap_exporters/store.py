@@ -56,7 +56,8 @@ def open_store(location: str) -> Store:
 
         return S3Store(location)
     if not Path(location).is_dir():
-        raise TracetapError(f"No folder {location}. Name a capture folder or s3://BUCKET/PREFIX.")
+        address = " A sidecar's address is written http://HOST:PORT." if ":" in location else ""
+        raise TracetapError(f"No folder {location}. Name a capture folder or s3://BUCKET/PREFIX.{address}")
     return FolderStore(Path(location))
 
 

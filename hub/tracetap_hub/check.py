@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from tracetap_capture import schema
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.keys import Keys
 from tracetap_capture.progress import Progress, no_progress
 from tracetap_capture.record import Record
-from tracetap_capture.schema import faults
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_hub.card import Card, read_card
@@ -20,14 +20,14 @@ from tracetap_hub.provenance import UNKNOWN
 from tracetap_hub.scratch import scratch_database
 from tracetap_hub.statistics import Tally
 
-MAX_PROBLEMS = 20
+MAX_FAULTS = 20
 _DERIVED_ITEMS = ("time_range", "request_count", "mean_input_length", "mean_output_length")
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
     dataset: str
-    problems: list[str]
+    faults: list[str]
     warnings: list[str]  # What a hub allows, but stops a dataset from being published.
 
 
@@ -52,20 +52,20 @@ def check_all(hub: HubFolder, given: list[str], progress: Progress = no_progress
 
 def _check(folder: Path, name: str | None) -> Result:
     """`name` is the one that its place in a hub gives it."""
-    problems: list[str] = []
+    faults: list[str] = []
     warnings: list[str] = []
     try:
         card = read_card(folder)
         warnings = _warnings(card)
-        problems += _card_problems(folder, card, name)
+        faults += _card_faults(folder, card, name)
         if card.tier != "public" or (folder / RECORDS_FILE).exists():
-            for problem in islice(_record_problems(folder, card), MAX_PROBLEMS):
-                problems.append(problem)
+            for problem in islice(_record_faults(folder, card), MAX_FAULTS):
+                faults.append(problem)
     except TracetapError as error:
-        problems.append(str(error))
+        faults.append(str(error))
     except FileNotFoundError as error:
-        problems.append(f"{error.filename} is missing.")
-    return Result(name or str(folder), problems, warnings)
+        faults.append(f"{error.filename} is missing.")
+    return Result(name or str(folder), faults, warnings)
 
 
 def _warnings(card: Card) -> list[str]:
@@ -78,7 +78,7 @@ def _warnings(card: Card) -> list[str]:
     return [warning for warning, applies in tests.items() if applies]
 
 
-def _card_problems(folder: Path, card: Card, name: str | None) -> Iterator[str]:
+def _card_faults(folder: Path, card: Card, name: str | None) -> Iterator[str]:
     if missing := card.missing():
         yield f"The card lacks {', '.join(missing)}."
     if not is_name(card.name) or card.name != (name or card.name):
@@ -86,13 +86,15 @@ def _card_problems(folder: Path, card: Card, name: str | None) -> Iterator[str]:
     yield from (f"{file} is missing." for file in (README_FILE, *card.plots) if not (folder / file).is_file())
 
 
-def _record_problems(folder: Path, card: Card) -> Iterator[str]:
+def _record_faults(folder: Path, card: Card) -> Iterator[str]:
     scrubber = Scrubber(Keys("only whether anything is found matters"), ScrubSettings.model_validate({}))
     tally, latest, is_sound = Tally(with_strata=False), "", True
     with closing(scratch_database()) as ids:
         ids.execute("CREATE TABLE ids (id)")
         for line, record in enumerate(verified_records(folder, card), 1):
-            wrong = [f"{fault.field}: {fault.problem}" for fault in faults(record) if not fault.is_warning]
+            wrong = [
+                f"{fault.field}: {fault.problem}" for fault in schema.faults(record) if not fault.is_warning
+            ]
             if wrong:
                 is_sound = False
             else:

@@ -14,6 +14,7 @@ from tracetap_capture.fields import with_offsets_ms
 from tracetap_capture.record import Record
 from tracetap_capture.schema import first_fault
 from tracetap_exporters.manifest import Manifest
+from tracetap_exporters.segment_format import END_OF_FRAME, OPEN
 from tracetap_exporters.store import open_store
 from tracetap_hub.card import read_card
 from tracetap_hub.folder import DEFAULT_HUB
@@ -137,7 +138,10 @@ def _checksum(part: Part) -> tuple[str, Manifest | None]:
     else:
         file = Path(part.name).open("rb")  # noqa: SIM115
     with file:
-        return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest(), None
+        digest = hashlib.file_digest(cast(BufferedReader, file), "sha256")
+    if part.name.endswith(OPEN):  # As it will be once it is sealed, so that sealing changes no hash.
+        digest.update(END_OF_FRAME)
+    return digest.hexdigest(), None
 
 
 def _sources(parts: list[Part], run: Run | None) -> list[Source]:

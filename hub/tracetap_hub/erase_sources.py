@@ -39,4 +39,6 @@ def erase_sources(sources: Sequence[str], selection: Selection, apply: bool, pro
         erasure.unchanged[f"records with key_id {key_id}"] = (
             "Another secret made their hashes. Erase again with TRACETAP_SECRET set to it."
         )
+    for trace_id in sorted(selection.longer_ids):
+        erasure.unchanged[f"trace {trace_id}"] = "Only the start of its id was given. Give the whole id."
     return erasure

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tracetap_capture.errors import TracetapError
 from tracetap_capture.progress import Progress, no_progress
 from tracetap_hub.folder import CARD_FILE, INDEX_FILE, RECORDS_FILE, HubFolder
-from tracetap_hub.scratch import scratch_database
+from tracetap_hub.scratch import CACHE_KIB, scratch_database
 
 if TYPE_CHECKING:
     from tracetap_capture.record import Record
@@ -52,10 +52,15 @@ def content_hashes(hub: HubFolder) -> dict[str, str]:
 def reindex(hub: HubFolder, progress: Progress = no_progress) -> None:
     hub.require()
     with hub.locked():
-        for name in (INDEX_FILE, f"{INDEX_FILE}-journal"):
-            (hub.root / name).unlink(missing_ok=True)
+        discard(hub)
         with _writing(hub) as database:
             _catch_up(hub, database, progress)
+
+
+def discard(hub: HubFolder) -> None:
+    """Call with the hub locked. Whoever next opens the index builds it anew."""
+    for name in (INDEX_FILE, f"{INDEX_FILE}-journal"):
+        (hub.root / name).unlink(missing_ok=True)
 
 
 def staging(draft: Path, name: str, records: Iterable["Record"]) -> Iterator["Record"]:
@@ -108,6 +113,7 @@ def _connect(hub: HubFolder, mode: str) -> Iterator[sqlite3.Connection]:
 def _writing(hub: HubFolder) -> Iterator[sqlite3.Connection]:
     with hub.locked(), _connect(hub, "rwc") as database:
         database.execute("PRAGMA secure_delete = ON")  # Erased ids must not linger in free pages.
+        database.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
         for version in range(_version(database), len(MIGRATIONS)):
             database.executescript(
                 f"BEGIN; {MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT"

@@ -18,7 +18,7 @@ _CONDITIONS = {
     "dataset": "instr(dataset || '/', rtrim(:dataset, '/') || '/') = 1",
     "scenario": "scenario = :scenario",
     "session": "session_id = :session",
-    "trace_id": "trace_id = :trace_id",
+    "trace_id": "(trace_id = :trace_id OR length(:trace_id) >= 8 AND instr(trace_id, :trace_id) = 1)",
     "flag": "instr(',' || flags || ',', ',' || :flag || ',')",
     "min_input": "prompt_tokens >= :min_input",
     "max_input": "prompt_tokens <= :max_input",

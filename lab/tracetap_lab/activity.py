@@ -23,12 +23,12 @@ SLOWEST = 20
 LOSS_POLL_S = 2
 
 _LATENCIES: dict[str, Callable[[Record], float | None]] = {
-    "ttft": fields.ttft_ms,
-    "queue": lambda record: fields.server_metrics(record).get("queue_delay_ms"),
-    "prefill": lambda record: fields.server_metrics(record).get("prefill_dur_ms"),
-    "decode": lambda record: fields.server_metrics(record).get("decode_dur_ms"),
-    "inter_token": lambda record: fields.timing(record).get("itl_p50_ms"),
-    "total": lambda record: fields.timing(record).get("e2e_ms"),
+    "ttft_ms": fields.ttft_ms,
+    "queue_delay_ms": lambda record: fields.server_metrics(record).get("queue_delay_ms"),
+    "prefill_dur_ms": lambda record: fields.server_metrics(record).get("prefill_dur_ms"),
+    "decode_dur_ms": lambda record: fields.server_metrics(record).get("decode_dur_ms"),
+    "itl_p50_ms": lambda record: fields.timing(record).get("itl_p50_ms"),
+    "e2e_ms": lambda record: fields.timing(record).get("e2e_ms"),
 }
 _KEPT = ("request_id", "timestamp", "trace_id", "instance", "model", "engine", "status", "timing", "flags")
 _LOAD = ("running", "waiting", "kv_cache_usage", "gpu_util")
@@ -43,9 +43,9 @@ class Summary:
     failed: int
     requests_per_s: float
     prompt_tokens_per_s: float
-    completion_tokens_per_s: float
+    output_tokens_per_s: float
     cache_hit_ratio: float | None
-    latency_ms: dict[str, dict[str, float]]
+    latencies: dict[str, dict[str, float]]
     engines: list[dict[str, Any]]
     slowest: list[Record]
     history: list[int]  # requests that ended in each sixtieth of the window
@@ -84,18 +84,18 @@ class Activity:
             failed=sum(map(fields.is_failure, records)),
             requests_per_s=len(records) / span_s,
             prompt_tokens_per_s=sum(fields.prompt_tokens(record) or 0 for record in records) / span_s,
-            completion_tokens_per_s=sum(fields.completion_tokens(record) or 0 for record in records) / span_s,
+            output_tokens_per_s=sum(fields.completion_tokens(record) or 0 for record in records) / span_s,
             cache_hit_ratio=_cache_hit_ratio(records),
-            latency_ms={name: _percentiles([read(r) for r in good]) for name, read in _LATENCIES.items()},
+            latencies={name: _percentiles([read(r) for r in good]) for name, read in _LATENCIES.items()},
             engines=_engines(records),
-            slowest=heapq.nlargest(SLOWEST, records, key=lambda record: _LATENCIES["total"](record) or 0),
+            slowest=heapq.nlargest(SLOWEST, records, key=lambda record: _LATENCIES["e2e_ms"](record) or 0),
             history=[ticks[age] for age in reversed(range(60))],
         )
 
 
 def _percentiles(values: list[float | None]) -> dict[str, float]:
     spread = distribution(value for value in values if value is not None)
-    return {name: spread[name] for name in ("p50", "p90", "p99", "max") if spread["count"]}
+    return {name: spread[name] for name in ("p50", "p90", "p95", "p99", "max") if spread["count"]}
 
 
 def _cache_hit_ratio(records: list[Record]) -> float | None:

@@ -8,11 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from tracetap_capture.errors import TracetapError
 from tracetap_exporters.documents import read_document, write_document
+from tracetap_lab.reports import Note
 from tracetap_lab.scheduler.cost import StepCost
 
 PROFILE_VERSION = 1
 DEFAULT_PROFILE = "llama-8b-pro6000"
 USABLE_MEMORY = 0.9  # Of a GPU's, as vLLM's gpu_memory_utilization commonly is.
+POOR_ERROR = 0.15
 _BUILT_IN = Path(__file__).parent / "profiles"
 
 
@@ -63,6 +65,15 @@ class Profile(BaseModel):
     def sizes(self) -> list["Profile"]:
         """This profile, and those of its family."""
         return [self, *(other for other in self.others if self.family and other.family == self.family)]
+
+    def doubts(self) -> list[Note]:
+        """What to say beside every result of a profile that predicted its own capture badly."""
+        errors = self.fit.get("held_out", {}).values() if "held_out_requests" in self.fit else ()
+        if (worst := max((abs(error["mean_error"]) for error in errors), default=0)) <= POOR_ERROR:
+            return []
+        text = f"{self.name} misses a mean of the held-out half by {worst:.0%}: do not rely on it."
+        cure = "Calibrate with the engine's limits, on a capture of an engine that nothing else used."
+        return [Note(text, cure, "poor_fit", is_warning=True)]
 
     def save(self, path: Path) -> None:
         write_document(path, self)

@@ -29,7 +29,7 @@ def measure_observer(url):
     otlp = f"127.0.0.1:{free_port()}"
     registry = CollectorRegistry()
     observer = EngineObserver(
-        Settings(upstream=url, otlp_listen=otlp, dcgm_url=f"{url}/dcgm", gpus=[0]), registry
+        Settings(upstream=url, otlp_listen=otlp, dcgm_url=f"{url}/dcgm", gpu_ids=[0]), registry
     )
     observer.start()
     wait_for(lambda: observer.has_tried_all)

@@ -71,7 +71,7 @@ def test_top_adds_up_the_window(capture):
     summary = json.loads(tracetap("top", capture, "--json").stdout)
     assert (summary["requests"], summary["failed"], summary["requests_per_s"]) == (12, 1, 1)
     assert (summary["cache_hit_ratio"], summary["engines"][0]["running"]) == (0.25, 11)
-    assert summary["latency_ms"]["ttft"] == {"p50": 500, "p90": 900, "p99": 990, "max": 1000}
+    assert summary["latencies"]["ttft_ms"] == {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "max": 1000}
     assert json.loads(tracetap("top", capture, "--json", "--window", 3).stdout)["requests"] == 3
     assert "requests/s" in in_terminal("top", capture, until="slowest requests")
 
@@ -79,6 +79,7 @@ def test_top_adds_up_the_window(capture):
 def test_mistakes_are_one_line(capture):
     assert "position 1: no field 'tft_ms'" in refusal("tail", capture, "--where", "tft_ms > 1")
     assert "No folder" in refusal("tail", capture / "absent")
+    assert "http://HOST:PORT" in refusal("tail", "127.0.0.1:8801")
     assert "Cannot reach" in refusal("tail", f"http://127.0.0.1:{free_port()}")
 
 

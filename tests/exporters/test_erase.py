@@ -182,3 +182,9 @@ def test_a_folder_a_bucket_and_a_hub_at_once(folder, tmp_path, monkeypatch):
         assert orders(url) == orders(folder) == [order for order in range(12) if order % 3]
         assert_manifests_are_true(open_store(url))
         assert json.loads(tracetap(*command).stdout)["records"] == 0
+
+
+def test_the_start_of_a_trace_id_erases_nothing_and_names_the_whole(folder):
+    done = tracetap("erase", folder, "--trace-id", TRACE[:8], "--yes", check=False)
+    assert (done.returncode, len(orders(folder))) == (3, 12)
+    assert TRACE.replace("-", "") in done.stdout

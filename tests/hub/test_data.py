@@ -12,6 +12,7 @@ from tests.support.segments import open_segment, write_segment
 from tests.support.tools import ROOT
 from tracetap_capture.errors import TracetapError
 from tracetap_exporters.jsonl import write_records
+from tracetap_exporters.manifest import Counts
 from tracetap_hub import sorting
 from tracetap_hub.data import describe, read
 
@@ -86,3 +87,10 @@ def test_a_fault_in_an_edited_dataset_is_named(hub):
     write_records(hub.root / NAME / "records.jsonl.zst", [make_record(prefix={"hashes": ["xyz"]})])
     with pytest.raises(TracetapError, match=r"line 1: prefix.hashes\[0\]"):
         hub.records()
+
+
+def test_sealing_a_segment_leaves_the_hash_of_its_folder(tmp_path):
+    segment = open_segment(tmp_path, [make_record()])
+    before = describe(tmp_path).content_hash
+    segment.seal(Counts(seen=1, written=1), complete=True)
+    assert describe(tmp_path).content_hash == before

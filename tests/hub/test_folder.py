@@ -124,7 +124,7 @@ def test_a_killed_writer_and_two_at_once(hub, tmp_path):
         (["--session", "s1", "--since", "2026-03-02T10:41:09+01:00"], [3, 5]),
         (["--trace-id", "t4"], [4]),
         (["--flag", "error", "--scenario", "code"], [9]),
-        (["--where", "prompt_tokens % 500 = 0", "--limit", 1], [0]),
+        (["--sql-where", "prompt_tokens % 500 = 0", "--limit", 1], [0]),
         (["--session", "' OR 1=1 --"], []),
     ],
 )
@@ -202,3 +202,9 @@ def test_check_passes_a_sound_dataset_and_names_each_fault(hub):
     ):
         assert fault in result.stdout
     assert "ann.lee" not in result.output
+
+
+def test_a_trace_is_found_by_the_start_of_its_id(hub):
+    hub.add([make_record(order, trace_id=f"{order}" * 32) for order in (1, 2)])
+    assert [row["trace_id"] for row in hub.json("query", "--trace-id", "2" * 8)] == ["2" * 32]
+    assert hub.json("query", "--trace-id", "2") == []

@@ -233,3 +233,9 @@ def test_any_table_through_a_mapping(hub, tmp_path):
 def test_unix_time_shows_its_unit(tmp_path, time):
     [record] = load(tmp_path, lines({"timestamp": time, "prompt_tokens": 1, "completion_tokens": 1}))
     assert record["timestamp"] == "2026-03-02T09:41:07.000Z"
+
+
+def test_a_separator_inside_quotes_does_not_make_a_row_the_header(hub, tmp_path):
+    (tmp_path / "log.csv").write_text('When,In,Out\n2026-03-02 09:00,"1,200",50\n')
+    with pytest.raises(TracetapError, match="There are: in, out, when"):
+        hub.add(tmp_path / "log.csv", "--map", "timestamp=Wen")

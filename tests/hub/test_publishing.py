@@ -232,3 +232,12 @@ def test_a_simulated_outlier_stays_flagged_when_published(hub):
         [make_record(0, origin="synthetic"), make_record(1, origin="synthetic", flags=["outlier_in_source"])]
     )
     assert list(map(is_flagged, read(NAME, publish(hub, "public")))) == [False, True]
+
+
+def test_publishing_again_leaves_no_index_of_what_was_there_before(hub):
+    hub.add([make_record(0, trace_id="SINCEERASED"), make_record(1)])
+    out = publish(hub, "internal")
+    tracetap("hub", "ls", "--hub", out)
+    assert b"SINCEERASED" in (out / "index.sqlite").read_bytes()
+    hub.add([make_record(1)], "--replace")
+    assert b"SINCEERASED" not in all_bytes(publish(hub, "internal"))

@@ -83,7 +83,7 @@ def test_each_miss_gets_its_cause():
         "unknown": 0,
     }
     assert report["missed_tokens"] == missed
-    assert [row["observed_ratio"] for row in report["scenarios"]] == [240 / 734, 64 / 468]
+    assert [row["cache_hit_ratio"] for row in report["scenarios"]] == [240 / 734, 64 / 468]
     assert report["prompts"][-1]["example_request_id"] == "req_00000003"
     assert study(records, is_off=True)["missed_tokens"]["cache_off"] == 192
 

@@ -1,8 +1,10 @@
+import shlex
 from dataclasses import replace
 from statistics import mean
 
 import pytest
 
+from tests.support.hubs import Hub
 from tests.support.lab import GPU, poisson_records, report_of, saved
 from tests.support.processes import refusal, tracetap
 from tests.support.records import make_record
@@ -103,3 +105,13 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     assert (cost.base_ms, cost.prefill_token_ms, cost.decoder_ms) == pytest.approx((20, 0.25, 0.5))
     path.write_text("prompt_size,token_size,prompt_time,token_time\n1,1,1,1\n")
     assert "line 2: batch_size is missing" in refusal("calibrate", path, "--out", tmp_path / "p.json")
+
+
+def test_the_demos_records_beside_real_ones_are_refused_with_a_cure_that_works(tmp_path):
+    real = [record | {"flags": None, "instance": "real"} for record in captured(GPU, 60)]
+    demo = [record | {"request_id": f"demo-{n}"} for n, record in enumerate(captured(GPU, 30))]
+    mixed = saved(tmp_path / "mixed.jsonl", real + demo)
+    complaint = refusal("calibrate", mixed, "--out", tmp_path / "p.json")
+    assert "mixes a real engine's records with simulated ones" in complaint
+    cure = shlex.split(complaint.partition("hub add")[2])
+    assert Hub(tmp_path).add(mixed, *cure)["request_count"] == len(real)

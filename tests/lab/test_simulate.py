@@ -19,7 +19,7 @@ from tracetap_lab.workload import workload_of
 
 
 def simulated(records, policies="fcfs", profile=GPU):
-    return simulate(workload_of(records, "data"), Cluster(profile), load_policies(policies, 10), Slo())
+    return simulate(workload_of(records, "data"), Cluster(profile), load_policies([policies], 10), Slo())
 
 
 def test_results_are_records_with_a_manifest_and_the_same_bytes(tmp_path):
@@ -65,7 +65,7 @@ def test_a_users_policy_is_a_small_class(tmp_path):
     (run,) = simulated(records, f"{tmp_path}/mine.py:NewestFirst", GPU.but(slots=1)).runs
     assert (run.name, list(run.outcome.scheduled_s.argsort())) == ("NewestFirst", [0, 2, 1])
     with pytest.raises(TracetapError, match="no class Other"):
-        load_policies(f"{tmp_path}/mine.py:Other", 10)
+        load_policies([f"{tmp_path}/mine.py:Other"], 10)
 
 
 def test_overload_is_never_a_finite_wait():
@@ -116,6 +116,8 @@ def test_missing_or_impossible_counts_are_named(records, words):
 def test_bad_flags_lose_nothing(tmp_path):
     data = saved(tmp_path / "data.jsonl", [make_record()])
     assert "would overwrite DATA" in refusal("simulate", data, "--out", data)
+    assert "would overwrite" in refusal("simulate", data, "--html", data)
+    assert "JSON lines" in refusal("simulate", data, "--out", tmp_path / "results.parquet")
     assert "--speed" in refusal("simulate", data, "--speed", "nan")
 
 
@@ -144,3 +146,29 @@ def test_a_profile_may_have_new_fields_but_no_bad_ones(tmp_path, change, words):
     path.write_text(json.dumps(fields | change))
     with pytest.raises(TracetapError, match=words):
         load_profile(path)
+
+
+def test_a_profile_that_fitted_badly_is_doubted_wherever_it_is_used(tmp_path):
+    data = saved(tmp_path / "data.jsonl", [make_record(order) for order in range(30)])
+    fit = {"held_out_requests": 20, "held_out": {"ttft_ms": {"mean_error": -0.51}}}
+    load_profile().but(fit=fit).save(profile := tmp_path / "poor.json")
+    for command in (["simulate"], ["plan", "--gpus", 1]):
+        assert "by 51%: do not rely on it" in tracetap(*command, data, "--profile", profile).stdout
+    assert "do not rely" not in tracetap("simulate", data).stdout
+
+
+@pytest.mark.parametrize(
+    ("method", "complaint"),
+    [
+        ("def rank(self, job): return job.input_tokens", "mine.py, line 3: AttributeError"),
+        ("def rank(self, job): job.prompt_tokens", "returned nothing"),
+        ("def order(self, job): return 1", "has no method rank"),
+        ("def rank(self job): pass", "SyntaxError"),
+    ],
+)
+def test_a_mistake_in_a_users_policy_is_one_line(tmp_path, method, complaint):
+    (mine := tmp_path / "mine.py").write_text(
+        f"from tracetap import Policy\nclass Mine(Policy):\n    {method}\n"
+    )
+    data = saved(tmp_path / "data.jsonl", [make_record()])
+    assert complaint in refusal("simulate", data, "--policy", f"{mine}:Mine", "--policy", "fcfs")

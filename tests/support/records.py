@@ -6,8 +6,8 @@ import jsonschema_rs
 import orjson
 
 from tracetap_capture.errors import TracetapError
-from tracetap_capture.times import format_timestamp
 from tracetap_capture.schema import json_schema
+from tracetap_capture.times import format_timestamp
 from tracetap_exporters.jsonl import read_lines
 
 START_S = 1_772_444_467  # 2026-03-02T09:41:07Z

@@ -59,6 +59,9 @@ class FakeTarget:
         routes = {"/v1/models": {"data": [{"id": MODEL, "owned_by": self.owner}]}} | self.routes
         if routes.get(request.path):
             return web.json_response(routes[request.path])
+        if request.path == "/v1/embeddings":
+            self.asked.append(Asked(await request.json(), dict(request.headers), time.monotonic()))
+            return web.json_response({"data": []})
         if not request.path.endswith("/completions"):
             return web.Response(status=404)
         asked = Asked(await request.json(), dict(request.headers), time.monotonic())

@@ -41,7 +41,7 @@ class Nvml:
         self._devices: list[Any] = []
 
     def read(self) -> float | None:
-        if not (self._settings.gpus or is_local(self._settings.upstream)):
+        if not (self._settings.gpu_ids or is_local(self._settings.upstream)):
             raise NoReadingError("The engine is on another host: give its node's exporter as --dcgm-url.")
         import pynvml
 
@@ -56,11 +56,11 @@ class Nvml:
 
     def _find(self, nvml: Any) -> list[Any]:
         nvml.nvmlInit()
-        if names := self._settings.gpus:
+        if names := self._settings.gpu_ids:
             by_index, by_uuid = nvml.nvmlDeviceGetHandleByIndex, nvml.nvmlDeviceGetHandleByUUID
             return [by_index(int(name)) if name.isdecimal() else by_uuid(name) for name in names]
         if (count := nvml.nvmlDeviceGetCount()) != 1:
-            raise NoReadingError(f"NVML shows {count} GPUs: name the engine's with --gpus.")
+            raise NoReadingError(f"NVML shows {count} GPUs: name the engine's with --gpu-ids.")
         return [nvml.nvmlDeviceGetHandleByIndex(0)]
 
 
@@ -88,9 +88,11 @@ class Dcgm:
         }
         by_device = _by_device(own.get(_RATIO, ()), 1) | _by_device(own.get(_PERCENT, ()), 100)
         if not by_device:
-            raise NoReadingError("dcgm-exporter lists no such GPU. Check --dcgm-url, --gpus and --gpu-pod.")
-        if len(by_device) > 1 and not (self._settings.gpus or self._settings.gpu_pod):
-            raise NoReadingError(f"dcgm-exporter lists {len(by_device)} GPUs: give --gpus or --gpu-pod.")
+            raise NoReadingError(
+                "dcgm-exporter lists no such GPU. Check --dcgm-url, --gpu-ids and --gpu-pod."
+            )
+        if len(by_device) > 1 and not (self._settings.gpu_ids or self._settings.gpu_pod):
+            raise NoReadingError(f"dcgm-exporter lists {len(by_device)} GPUs: give --gpu-ids or --gpu-pod.")
         earlier = self._last
         self._last = sorted(sample.value for samples in own.values() for sample in samples)
         return fmean(by_device.values()) if self._last != earlier else None
@@ -98,7 +100,7 @@ class Dcgm:
     def _is_own(self, labels: Mapping[str, str]) -> bool:
         names = {labels.get("gpu"), labels.get("UUID"), labels.get("uuid")}
         return (
-            (not self._settings.gpus or not names.isdisjoint(self._settings.gpus))
+            (not self._settings.gpu_ids or not names.isdisjoint(self._settings.gpu_ids))
             and self._settings.gpu_pod in (None, labels.get("pod", labels.get("pod_name")))
             and (
                 not self._settings.gpu_pod

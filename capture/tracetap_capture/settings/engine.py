@@ -59,7 +59,7 @@ class EngineSettings(Section):
     dcgm_url: HttpUrl | None = Field(
         None, description="This node's dcgm-exporter, such as http://127.0.0.1:9400/metrics."
     )
-    gpus: Annotated[list[str], BeforeValidator(_devices)] = Field(
+    gpu_ids: Annotated[list[str], BeforeValidator(_devices)] = Field(
         [], description="The engine's GPUs, by index or UUID. Needed where several are visible."
     )
     gpu_pod: Name | None = Field(None, description="Pick the GPUs that dcgm-exporter gives to this pod.")

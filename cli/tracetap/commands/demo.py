@@ -15,7 +15,7 @@ _NEXT_STEPS = (
     ("explain {trace} {out}", "why was the slowest request slow?"),
     ("report {out} --html report.html", "plots, in one file"),
     ("simulate {out} --policy static,fcfs,sjf", "what if the scheduler were another?"),
-    ("run --upstream http://127.0.0.1:8000", "record your own engine"),
+    ("run --upstream http://127.0.0.1:8000 --out my-captures", "record your own engine, apart from these"),
 )
 
 

@@ -61,9 +61,8 @@ def _print_request(summary: dict[str, Any]) -> None:
         others = ", ".join(f"{o['request_id']} ({_time(o['e2e_ms'])})" for o in summary["others_in_trace"])
         _say(f"Trace    the slowest of {summary['requests_in_trace']} requests; next: {others}")
     _say(f"Replica  {summary['replica'] or summary['instance'] or 'unknown'}, model {cell(summary['model'])}")
-    outcome = ", ".join(
-        str(part) for part in (summary["status"], summary["finish_reason"], *summary["flags"]) if part
-    )
+    parts = dict.fromkeys((summary["status"], summary["finish_reason"], *summary["flags"]))
+    outcome = ", ".join(str(part) for part in parts if part)
     _say(
         f"Tokens   {cell(summary['prompt_tokens'])} in, {cell(summary['completion_tokens'])} out ({outcome})"
     )

@@ -72,8 +72,12 @@ def query(
         str | None, typer.Option(metavar="NAME", help="A dataset, or a start such as flows/prod.")
     ] = None,
     scenario: Annotated[str | None, typer.Option(help="Such as chat or code.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="One conversation.")] = None,
-    trace_id: Annotated[str | None, typer.Option(metavar="ID", help="One trace.")] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", help="One conversation, by its session_id.")
+    ] = None,
+    trace_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="One trace, by its id or 8 characters of it.")
+    ] = None,
     flag: Annotated[str | None, typer.Option(help="Such as error or outlier_long.")] = None,
     min_input: Annotated[
         int | None, typer.Option(metavar="TOKENS", help="At least this long a prompt.")
@@ -89,7 +93,9 @@ def query(
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Arrived at or after this.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Arrived before this.")] = None,
-    where: Annotated[str | None, typer.Option(metavar="SQL", help="A further condition.")] = None,
+    where: Annotated[
+        str | None, typer.Option("--sql-where", metavar="SQL", help="A further condition.")
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=2**53, help=f"The most rows. A table stops at {TABLE_ROWS}."),
@@ -120,8 +126,10 @@ def query(
         if json:
             _print_json_list(dict(zip(columns, row, strict=True)) for row in islice(rows, limit))
             return
-        print_table(columns, islice(rows, limit or TABLE_ROWS))
-        if next(rows, None):
+        print_table(columns, shown := list(islice(rows, limit or TABLE_ROWS)))
+        if not shown:
+            remark("No row matches. For names, scenarios and flags, see hub ls and hub show.")
+        elif next(rows, None):
             remark("There are more rows. Use --limit N, or --json for all.")
 
 
@@ -202,9 +210,9 @@ def check(
     if json:
         print_json(results)
     else:
-        rows = [(r.dataset, line) for r in results for line in r.problems or [" ".join(["ok.", *r.warnings])]]
+        rows = [(r.dataset, line) for r in results for line in r.faults or [" ".join(["ok.", *r.warnings])]]
         print_table(["dataset", "result"], rows)
-    if any(result.problems for result in results):
+    if any(result.faults for result in results):
         raise typer.Exit(1)
 
 

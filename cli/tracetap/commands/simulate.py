@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_out
+from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_records_out
 from tracetap.flags.profile import (
     KvTokensFlag,
     PrefixCacheFlag,
@@ -21,9 +21,13 @@ def simulate(
     data: DataArgument,
     profile: ProfileFlag = None,
     policy: Annotated[
-        str,
-        typer.Option(help="Any of static, fcfs, sjf, sjf-prompt, priority and FILE.py:CLASS, with commas."),
-    ] = "fcfs",
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,...",
+            help="Any of static, fcfs, sjf, sjf-prompt, priority and FILE.py:CLASS.",
+            show_default="fcfs",
+        ),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the results as records.")
     ] = None,
@@ -56,13 +60,13 @@ def simulate(
     from tracetap_lab.slo import Slo
     from tracetap_lab.workload import faster, load_workload
 
-    check_out(out, data)
+    check_records_out(out, data)
     check_outputs(html, figures)
     chosen = load_profile(profile).but(
         slots=slots, token_budget=token_budget, kv_tokens=kv_tokens, prefix_cache=prefix_cache
     )
     cluster = Cluster(chosen, replicas=replicas, routing=routing, seed=seed)
-    policies, limits = load_policies(policy, ageing), Slo.parse(slo)
+    policies, limits = load_policies(policy or ["fcfs"], ageing), Slo.parse(slo)
     with progress() as update:
         workload = load_workload(data, hub, update)
         if speed != 1:

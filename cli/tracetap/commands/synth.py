@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_out
+from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_records_out
 from tracetap.flags.profile import ProfileFlag
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
@@ -34,7 +34,7 @@ def synth(
     from tracetap_lab.synth.run import synthesise
     from tracetap_lab.workload import load_workload
 
-    check_out(out, data)
+    check_records_out(out, data)
     check_outputs(html, figures)
     engine = load_profile(profile)
     with progress() as update:

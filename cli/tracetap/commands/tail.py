@@ -30,3 +30,5 @@ def tail(
             remark(item.text, "yellow" if item.missed else "dim")
         elif item is not None and matches(item):
             printer.show(item)
+    if not printer.shown:
+        remark("No record matches." if where else "No records yet.", "dim")

@@ -8,7 +8,7 @@ import typer
 from tracetap_capture.errors import TracetapError
 from tracetap_hub.folder import DEFAULT_HUB
 
-__all__ = ["DATA", "DEFAULT_HUB", "DataArgument", "HubFlag", "check_out"]
+__all__ = ["DATA", "DEFAULT_HUB", "DataArgument", "HubFlag", "check_out", "check_records_out"]
 
 DATA = typer.Argument(
     metavar="DATA",
@@ -20,6 +20,15 @@ DataArgument = Annotated[str, DATA]
 HubFlag = Annotated[
     Path, typer.Option("--hub", envvar="TRACETAP_HUB", metavar="DIR", help="The hub's folder.")
 ]
+
+
+def check_records_out(out: Path | None, data: str) -> None:
+    check_out(out, data)
+    if out and out.suffix.lower() in (".csv", ".tsv", ".parquet", ".html"):
+        raise TracetapError(
+            f"--out writes records as JSON lines, so name it {out.stem}.jsonl or {out.stem}.jsonl.zst. "
+            "For other formats, see: tracetap hub export"
+        )
 
 
 def check_out(out: Path | None, data: str) -> None:

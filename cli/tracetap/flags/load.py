@@ -59,7 +59,10 @@ def run_load(name: str, run: Callable[..., "Outcome"], kind: "type[Options]", gi
     check_outputs(given["html"], given["figures"])
     load = Load.of(data, given["hub"])
     if repeated and repeated.data_hash != load.info.content_hash:
-        raise TracetapError(f"{data} is not the data that this run played. Name that, or leave out --repeat.")
+        raise TracetapError(
+            f"{data} is not the data that this run played. Name that, or leave out --repeat. "
+            "To keep a live capture from changing, add it to the hub."
+        )
     with progress() as report_progress:
         outcome = run(load, given["target"], options, given["out"], report_progress)
     show(outcome.report, given["json"], given["html"], given["figures"])

@@ -10,6 +10,14 @@ from tracetap_lab.activity import Summary
 
 _SPARKS = " ▁▂▃▄▅▆▇█"
 _CUTS = ("p50", "p90", "p99", "max")
+_LABELS = {
+    "ttft_ms": "ttft",
+    "queue_delay_ms": "queue",
+    "prefill_dur_ms": "prefill",
+    "decode_dur_ms": "decode",
+    "itl_p50_ms": "inter-token",
+    "e2e_ms": "total",
+}
 _MAX_REPLICAS = 8
 
 
@@ -34,8 +42,8 @@ def _latencies(summary: Summary) -> Iterator[Text]:
     yield _row("latency", _CUTS, "bold") + Text(
         f"  {summary.flagged} flagged left out" if summary.flagged else "", "dim"
     )
-    for name, cuts in summary.latency_ms.items():
-        yield _row(name.replace("_", "-"), (duration(cuts.get(cut)) for cut in _CUTS))
+    for name, cuts in summary.latencies.items():
+        yield _row(_LABELS[name], (duration(cuts.get(cut)) for cut in _CUTS))
 
 
 def _engines(summary: Summary) -> Iterator[Text]:
@@ -51,7 +59,7 @@ def _rates(summary: Summary) -> Text:
     figures = (
         (f"{summary.requests_per_s:,.1f}", "requests/s"),
         (f"{summary.prompt_tokens_per_s:,.0f}", "tokens in/s"),
-        (f"{summary.completion_tokens_per_s:,.0f}", "tokens out/s"),
+        (f"{summary.output_tokens_per_s:,.0f}", "tokens out/s"),
         (percent(summary.cache_hit_ratio), "cached"),
     )
     line = Text("   ").join(Text.assemble((figure, "bold"), " ", unit) for figure, unit in figures)

@@ -11,10 +11,11 @@ from tracetap_capture.record import Record
 
 class RecordPrinter:
     def __init__(self, *, json: bool = False, text: bool = False) -> None:
-        self._json, self._text = json, text
+        self._json, self._text, self.shown = json, text, 0
         self._needs_heading = stdout.is_terminal  # A pipe gets exactly one line a request.
 
     def show(self, record: Record) -> None:
+        self.shown += 1
         if self._json:
             return print_json(record, indent=False)
         lines = [request_line(record), *(text_lines(record) if self._text else ())]

@@ -25,6 +25,7 @@ PARQUET_BATCH_ROWS = 256
 _PEEK_BYTES = 2**16
 _SEPARATORS = ",;\t|"
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+_QUOTED = re.compile(r'"[^"]*"')
 _ARRAY = re.compile(rb"\[\s*[{\]]")
 
 type IsHeader = Callable[[set[str]], bool]
@@ -164,7 +165,7 @@ def _find_header(opening: list[str], is_header: IsHeader) -> tuple[int, str]:
     for index, separator in candidates:
         if is_header({column_key(cell) for cell in opening[index].split(separator)}):
             return index, separator
-    return max(candidates, key=lambda candidate: opening[candidate[0]].count(candidate[1]))
+    return max(candidates, key=lambda candidate: _QUOTED.sub("", opening[candidate[0]]).count(candidate[1]))
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

@@ -10,6 +10,7 @@ from tracetap_capture.keys import Keys, load_keys
 from tracetap_capture.progress import Progress, no_progress
 from tracetap_capture.record import Record
 from tracetap_capture.scrub import RULES_VERSION, Scrubber
+from tracetap_hub import index
 from tracetap_hub.card import Card, TimeRange, read_card
 from tracetap_hub.cleaning.cleaner import CleaningSettings
 from tracetap_hub.copies import note_copy
@@ -60,6 +61,7 @@ def publish(
                 note_copy(hub, out / card.name, "publication", card)
         with target.locked():
             catalogue.claim(out, tier)
+            index.discard(target)  # Reading the folder as a hub made one, which may name erased records.
             target.commit(draft, card.name)
             catalogue.write(target)
     return published

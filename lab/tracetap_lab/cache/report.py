@@ -50,7 +50,7 @@ def cache_report(
         "hashed_prompt_tokens": sum(prompt.tokens for prompt in prompts),
         "block_references": sum(len(prompt.blocks) for prompt in prompts),
         "distinct_blocks": distinct,
-        "observed_ratio": ratio(observed["cached"], observed["prompt"]),
+        "cache_hit_ratio": ratio(observed["cached"], observed["prompt"]),
         "ideal": ratios(prompts, ideal_hits),
         "scenarios": _scenarios(found, ideal_hits),
         "capacities": sized,
@@ -66,7 +66,7 @@ def cache_report(
         subtitle="; ".join(found.schemes),
         headline={
             "requests": data["requests"],
-            "observed hit ratio (%)": percent(data["observed_ratio"]),
+            "observed hit ratio (%)": percent(data["cache_hit_ratio"]),
             "ideal hit ratio (%)": percent(data["ideal"]["token_ratio"]),
             "distinct blocks": distinct,
         },
@@ -86,7 +86,7 @@ def _scenarios(found: Prompts, ideal_hits: list[int]) -> list[Row]:
         {
             "scenario": scenario,
             "requests": requests,
-            "observed_ratio": ratio(found.observed[scenario]["cached"], found.observed[scenario]["prompt"]),
+            "cache_hit_ratio": ratio(found.observed[scenario]["cached"], found.observed[scenario]["prompt"]),
             "ideal_ratio": ratio(reusable[scenario], tokens[scenario]),
         }
         for scenario, requests in found.requests.most_common()
@@ -112,7 +112,7 @@ def _tables(data: Row) -> Iterator[Table]:
         "By scenario",
         ("scenario", "requests", "observed (%)", "ideal (%)"),
         [
-            [s["scenario"], s["requests"], percent(s["observed_ratio"]), percent(s["ideal_ratio"])]
+            [s["scenario"], s["requests"], percent(s["cache_hit_ratio"]), percent(s["ideal_ratio"])]
             for s in data["scenarios"]
         ],
         "Observed is cached over prompt tokens, as the engine reported them. Ideal is one endless cache.",
@@ -151,7 +151,7 @@ def _cause_row(cause: str, tokens: int | None, prompt_tokens: int) -> list[objec
 
 
 def _notes(found: Prompts, data: Row) -> Iterator[Note]:
-    if found.hashed and (data["observed_ratio"] or 0) > data["ideal"]["token_ratio"]:
+    if found.hashed and (data["cache_hit_ratio"] or 0) > data["ideal"]["token_ratio"]:
         yield Note(
             "The engine beat the ideal: its blocks are finer than the hashes', or its cache began warm."
         )
@@ -174,7 +174,7 @@ def _notes(found: Prompts, data: Row) -> Iterator[Note]:
 
 def _figures(data: Row) -> Iterator[Figure]:
     if sized := sorted((row for row in data["capacities"] if row["blocks"]), key=lambda row: row["blocks"]):
-        levels = {"ideal": data["ideal"]["token_ratio"], "observed": data["observed_ratio"]}
+        levels = {"ideal": data["ideal"]["token_ratio"], "observed": data["cache_hit_ratio"]}
         yield Figure(
             "capacity",
             "lines",
@@ -186,9 +186,7 @@ def _figures(data: Row) -> Iterator[Figure]:
             marks=[Mark(label, y=percent(level)) for label, level in levels.items() if level is not None],
         )
     series = []
-    for kind in ("observed", "ideal"):
-        known = [row for row in data["scenarios"] if row[f"{kind}_ratio"] is not None]
-        series.append(
-            Series(kind, [row["scenario"] for row in known], [percent(row[f"{kind}_ratio"]) for row in known])
-        )
+    for kind, key in (("observed", "cache_hit_ratio"), ("ideal", "ideal_ratio")):
+        known = [row for row in data["scenarios"] if row[key] is not None]
+        series.append(Series(kind, [row["scenario"] for row in known], [percent(row[key]) for row in known]))
     yield Figure("scenarios", "bars", "Hit ratio by scenario", "prompt tokens hit (%)", "", series)

@@ -22,7 +22,6 @@ from tracetap_lab.simulate.summary import overload, unflagged
 MIN_REQUESTS = 20
 MAX_MISSING_SHARE = 0.25
 NOTABLE_SHARE = 0.02
-POOR_ERROR = 0.15
 LIMITS = ("slots", "token_budget", "kv_tokens")
 
 
@@ -83,6 +82,11 @@ def _check_support(capture: Capture, info: DataInfo) -> Iterator[Note]:
         raise TracetapError(f"{refusal}: {text}. Calibrate on a whole capture.")
     if missing > NOTABLE_SHARE:
         yield Note(f"{info.name}: {text}, so the engine will seem slower than it is.", "", "incomplete", True)
+    if 0 < capture.counts["simulated"] < sum(len(seen.requests) for seen in capture.replicas.values()):
+        raise TracetapError(
+            f"{refusal}: it mixes a real engine's records with simulated ones, such as the demo's. Part them "
+            "with: tracetap hub add --where '\"simulated_engine\" not in flags'"
+        )
     if capture.counts["simulated"]:
         yield Note(
             "These timings come from a simulated engine, and say nothing of a real one.",
@@ -142,10 +146,7 @@ def _errors(seen: Observed, profile: Profile, judged: Mask) -> dict[str, Any]:
 
 def _cautions(profile: Profile) -> Iterator[Note]:
     fit, cure = profile.fit, "Calibrate on a capture that has both quiet and busy periods."
-    worst = max((abs(error["mean_error"]) for error in fit["held_out"].values()), default=0)
-    if worst > POOR_ERROR:
-        text = f"{profile.name} misses a mean of the held-out half by {worst:.0%}: do not rely on it."
-        yield Note(text, "Give the engine's limits, and check that nothing else used it.", "poor_fit", True)
+    yield from profile.doubts()
     if fit["overloaded"]:
         text = f"{profile.name} was overloaded, and one level of load does not pin the coefficients down."
         yield Note(text, cure, "narrow_range")

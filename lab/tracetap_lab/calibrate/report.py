@@ -8,7 +8,7 @@ from tracetap_lab.reports import Note, Report, Table, percent
 
 _MEASURES = {
     "ttft_ms": "TTFT",
-    "tpot_ms": "time per token",
+    "tpot_ms": "time per output token",
     "e2e_ms": "total time",
     "prefill_ms": "prefill",
     "step_ms": "decode step",

@@ -15,7 +15,7 @@ from tracetap_lab.slo import Slo
 _STATISTICS = {"mean": mean, "p50": rank(50), "p95": rank(95), "p99": rank(99)}
 _MEASURES = {
     "ttft_ms": ("TTFT (ms)", ("p50", "p95", "p99")),
-    "tpot_ms": ("time per token (ms)", ("p50", "p95")),
+    "tpot_ms": ("time per output token (ms)", ("p50", "p95")),
     "e2e_ms": ("total time (ms)", ("p50", "p95")),
     "queue_delay_ms": ("queue (ms)", ("mean",)),
     "prefill_dur_ms": ("prefill (ms)", ("mean",)),

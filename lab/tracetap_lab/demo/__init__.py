@@ -26,17 +26,8 @@ QUIET_S = 30
 def run_demo(tracetap: Sequence[str], out: Path, requests: int) -> Generator[Record]:
     """Yield each record as the sidecar makes it. `tracetap` is the command that starts this program."""
     engine, listen, admin = _free_addresses(3)
-    sidecar = [
-        "run",
-        "--upstream",
-        f"http://{engine}",
-        "--listen",
-        listen,
-        "--admin",
-        admin,
-        "--out",
-        str(out),
-    ]
+    sidecar = ["run", "--upstream", f"http://{engine}", "--listen", listen, "--admin", admin]
+    sidecar += ["--out", str(out), "--replica", "demo"]  # Never one with a real engine on this host.
     with (
         _server([*tracetap, "engine", "--listen", engine, "--slots", str(SLOTS)], f"http://{engine}/health"),
         _server([*tracetap, *sidecar], f"http://{admin}/readyz"),

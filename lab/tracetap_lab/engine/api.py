@@ -115,7 +115,7 @@ class Api:
     async def server_info(self, _: web.Request) -> web.Response:
         profile, policy = self._options.profile, type(self._options.policy)
         scheduler = {
-            "policy": next((name for name, kind in POLICIES.items() if kind is policy), policy.__name__),
+            "policy": next((name for name, kind in POLICIES.items() if kind is policy), "custom"),
             "max_num_seqs": profile.slots,
             "max_num_batched_tokens": profile.token_budget,
         }

@@ -72,9 +72,9 @@ def make_plan(workloads: Sequence[Workload], question: Question, progress: Progr
         _study(workload, question, sizes, {} if number else varied, progress)
         for number, workload in enumerate(workloads)
     ]
-    return Plan(
-        question, sizes, studies, [*notes, *(note for workload in workloads for note in workload.notes())]
-    )
+    notes += [note for profile in question.profiles for note in profile.doubts()]
+    notes += [note for workload in workloads for note in workload.notes()]
+    return Plan(question, sizes, studies, notes)
 
 
 def _study(

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from tracetap_capture.fields import api
-from tracetap_capture.record import Message
+from tracetap_capture.record import Message, Record
 from tracetap_lab.replay.abilities import abilities_of
 from tracetap_lab.replay.conversations import Conversation, Conversations, Turn, generated_messages
 from tracetap_lab.replay.models import Wanted, choose_model, wanted_by
@@ -117,7 +117,8 @@ class JobMaker:
             _salt(messages[0], job.salt, keep_length=job.is_generated)
         texts = [str(message["content"]) for message in messages]
         if job.path == _PATHS["embeddings"]:
-            return orjson.dumps({"model": job.model, "input": texts})
+            inputs = _cut_like(texts[0], job.request.record) if job.is_generated else texts
+            return orjson.dumps({"model": job.model, "input": inputs})
         prompt: dict[str, Any] = {"messages": messages}
         if job.path != _CHAT_PATH:
             prompt = {"prompt": "\n".join(texts)}
@@ -171,6 +172,13 @@ class JobMaker:
         recorded = (record.get("sampling") or {}).get("priority")
         sign = abilities_of((record.get("engine") or {}).get("name")).priority_sign or 1
         return None if recorded is None else recorded * sign
+
+
+def _cut_like(text: str, record: Record) -> list[str]:
+    """Generated words, shared out evenly among as many inputs as the recorded batch had."""
+    words = text.split(" ")
+    count = min(len(record.get("messages") or ()) or 1, len(words))
+    return [" ".join(words[len(words) * n // count : len(words) * (n + 1) // count]) for n in range(count)]
 
 
 def _salt(first: Message, salt: str, *, keep_length: bool) -> None:

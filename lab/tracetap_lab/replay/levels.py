@@ -26,7 +26,11 @@ from tracetap_lab.slo import Slo
 from tracetap_lab.stats import PERCENTILES, ratio
 
 REQUESTS_PER_SLOT = 5
-_LATENCIES = {"ttft_ms": "Time to first token", "tpot_ms": "Inter-token time", "e2e_ms": "Total time"}
+_LATENCIES = {
+    "ttft_ms": "Time to first token",
+    "tpot_ms": "Inter-token time (per output token)",
+    "e2e_ms": "Total time",
+}
 
 
 @dataclass(frozen=True, slots=True)

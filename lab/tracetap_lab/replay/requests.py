@@ -41,6 +41,7 @@ def as_requests(records: Iterable[Record]) -> Iterator[Request]:
     by_text, by_hashes = SessionTracker(Keys("these ids are only compared")), _SessionsByHashes()
     for record in records:
         prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
+        output = 0 if fields.api(record) == "embeddings" else output
         text = _has_text(record)
         choices = max(1, (record.get("sampling") or {}).get("n") or 1)
         request = Request(

@@ -1,6 +1,9 @@
 """Scheduling policies: who is admitted next, and who is preempted first."""
 
 import runpy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from traceback import extract_tb
 from typing import Any
 
 from tracetap_capture.errors import TracetapError
@@ -55,6 +58,32 @@ POLICIES: dict[str, type[Policy]] = {
 }
 
 
+class _UsersPolicy(Policy):
+    def __init__(self, policy: Policy, path: str) -> None:
+        self.knows_output_length, self.continuous = policy.knows_output_length, policy.continuous
+        self._policy, self._path = policy, path
+
+    def rank(self, job: Job) -> Any:
+        with _blaming(self._path):
+            rank = self._policy.rank(job)
+        if rank is None:
+            raise TracetapError(f"rank in {self._path} returned nothing. Return a number.")
+        return rank
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    """A fault in the user's file is told in one line, with its place there."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == path]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise TracetapError(f"{place}: {type(error).__name__}: {error}") from None
+
+
 def load_policy(name: str) -> Policy:
     """A built-in policy, or the user's own as `FILE.py:CLASS`."""
     if name.lower() in POLICIES:
@@ -62,13 +91,20 @@ def load_policy(name: str) -> Policy:
     path, _, class_name = name.rpartition(":")
     if not path.endswith(".py"):
         raise TracetapError(f"No policy '{name}'. Choose from {', '.join(POLICIES)}, or give FILE.py:CLASS.")
-    found = runpy.run_path(path).get(class_name)
+    with _blaming(path):
+        found = runpy.run_path(path).get(class_name)
     if not (isinstance(found, type) and issubclass(found, Policy)):
         raise TracetapError(f"{path} has no class {class_name} that derives from tracetap.Policy.")
-    return found()
+    if found.rank is Policy.rank and found.continuous:
+        raise TracetapError(
+            f"{class_name} in {path} has no method rank(self, job), so it would only be FCFS."
+        )
+    with _blaming(path):
+        return _UsersPolicy(found(), path)
 
 
-def load_policies(names: str, ageing_s: float) -> dict[str, Policy]:
-    """From a list with commas. A user's policy goes by the name of its class."""
+def load_policies(given: list[str], ageing_s: float) -> dict[str, Policy]:
+    """Each string may list several, with commas. A user's policy goes by the name of its class."""
+    names = ",".join(given)
     policies = {name.rpartition(":")[2]: load_policy(name) for name in map(str.strip, names.split(","))}
     return {name: Priority(ageing_s) if type(one) is Priority else one for name, one in policies.items()}

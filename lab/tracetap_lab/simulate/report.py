@@ -50,7 +50,7 @@ def simulation_report(simulation: Simulation) -> Report:
         title=f"Simulation of {workload.name}",
         subtitle=f"{len(workload.requests):,} requests in {workload.span_s:,.0f} s, on {cluster.replicas} × "
         f"{describe_profile(profile)}",
-        notes=[*workload.notes(), *_notes(simulation)],
+        notes=[*profile.doubts(), *workload.notes(), *_notes(simulation)],
         tables=tables,
         figures=[_ttft_figure(simulation), *map(_timeline, simulation.runs)],
         facts={
@@ -87,7 +87,7 @@ def _wait_row(policy: str, waits: dict[str, Any] | None) -> list[object]:
 def _throughput_table(simulation: Simulation) -> Table:
     columns = (
         "policy",
-        "TPOT mean (ms)",
+        "per output token (ms)",
         "tokens/s",
         "goodput (tokens/s)",
         "SLO met (%)",

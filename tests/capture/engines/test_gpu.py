@@ -85,15 +85,15 @@ def test_the_mean_over_the_requests_lifetime_with_the_number_and_age_of_samples(
 @pytest.mark.parametrize("gpus", ["1,2", ["GPU-1", 2]])
 def test_only_the_engines_gpus_count(nvml, monkeypatch, gpus):
     nvml(0, 50, 100, 0)
-    assert Rig(monkeypatch, gpus=gpus).read_at(1).request()[0] == 0.75
+    assert Rig(monkeypatch, gpu_ids=gpus).read_at(1).request()[0] == 0.75
 
 
 @pytest.mark.parametrize(
     ("percents", "settings", "cure"),
     [
-        ((10, 90), {}, "2 GPUs: name the engine's with --gpus"),
+        ((10, 90), {}, "2 GPUs: name the engine's with --gpu-ids"),
         ((10,), {"upstream": "http://engine.invalid"}, "another host"),
-        ((10,), {"gpus": 3}, "Invalid Argument"),
+        ((10,), {"gpu_ids": 3}, "Invalid Argument"),
         ((None,), {}, "Not Supported"),  # as under MIG
     ],
 )
@@ -128,7 +128,7 @@ MIG = 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="%d",pod_name="%s"} %s\n'
     ("page", "settings", "expected"),
     [
         (dcgm_page(), {"gpu_pod": "llm-0", "gpu_namespace": "prod"}, 0.8),
-        (dcgm_page(), {"gpus": "GPU-2"}, 0.05),
+        (dcgm_page(), {"gpu_ids": "GPU-2"}, 0.05),
         (dcgm_page(), {}, None),
         (dcgm_page(), {"gpu_pod": "gone"}, None),
         (MIG % (1, "llm-0", 0.4) + MIG % (2, "other", 0.9), {"gpu_pod": "llm-0"}, 0.4),
@@ -147,7 +147,7 @@ def test_dcgm_gives_the_engines_gpus_or_nothing(monkeypatch, page, settings, exp
 def test_a_collection_that_dcgm_repeats_is_one_sample_that_ages(monkeypatch):
     pages = {"/metrics": dcgm_page()}
     with page_server(pages) as url:
-        rig = Rig(monkeypatch, dcgm_url=f"{url}/metrics", gpus=[0]).read_at(1).read_at(2).read_at(50)
+        rig = Rig(monkeypatch, dcgm_url=f"{url}/metrics", gpu_ids=[0]).read_at(1).read_at(2).read_at(50)
         assert rig.request(e2e_ms=10_000) == (0.7, 1, 9000, "dcgm")
         assert rig.request(at_s=50) is None
         pages["/metrics"] = dcgm_page(energy=2)
@@ -157,7 +157,7 @@ def test_a_collection_that_dcgm_repeats_is_one_sample_that_ages(monkeypatch):
 
 def test_an_exporter_that_collected_each_second_is_stale_soon_after_it_freezes(monkeypatch):
     with page_server(pages := {}) as url:
-        rig = Rig(monkeypatch, dcgm_url=url, gpus=[0])
+        rig = Rig(monkeypatch, dcgm_url=url, gpu_ids=[0])
         for second in range(20):
             pages["/metrics"] = dcgm_page(energy=min(second, 10))
             rig.read_at(second)

@@ -134,3 +134,13 @@ def test_recent_forgets_the_least_recently_put():
 def test_frames_do_not_depend_on_cuts(cut):
     wire, frames = b"".join(frame(Receipt(number, 0.0)) for number in range(3)), Frames()
     assert [r.number for r in frames.feed(wire[:cut]) + frames.feed(wire[cut:])] == [0, 1, 2]
+
+
+def test_a_batch_of_embeddings_without_text_keeps_its_inputs_and_its_tokens(tmp_path):
+    inputs = [{"role": "user", "size": 40}] * 3
+    usage = {"usage": {"prompt_tokens": 30}}
+    record = make_record(endpoint="/v1/embeddings", messages=inputs, completion=usage)
+    with fake_target() as target:
+        played = play(tmp_path, [record], target)
+    assert [len(text.split()) for text in target.asked[-1].body["input"]] == [10, 10, 10]
+    assert "estimated" not in played.notes
