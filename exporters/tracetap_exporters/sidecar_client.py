@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import orjson
@@ -17,6 +17,11 @@ _TIMEOUT = httpx.Timeout(connect=3, read=6 * HEARTBEAT_S, write=3, pool=3)
 
 class UnreachableError(TracetapError):
     """Trying again may help."""
+
+
+class Health(NamedTuple):
+    lost: dict[str, int]  # by reason, since the sidecar started
+    is_switched_off: bool
 
 
 def is_sidecar(source: str) -> bool:
@@ -54,15 +59,16 @@ class SidecarClient:
         except (httpx.InvalidURL, orjson.JSONDecodeError):
             raise TracetapError(f"{self.address} is not a sidecar's admin address.") from None
 
-    def losses(self) -> dict[str, int] | None:
-        """Lost captures by reason since the sidecar started, or None if it does not answer."""
+    def health(self) -> Health | None:
+        """None if it does not answer."""
         try:
             with self._client() as client:
                 text = client.get(f"{self.address}/metrics", timeout=3).raise_for_status().text
             samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         except (httpx.HTTPError, ValueError):
             return None
-        return {s.labels["reason"]: int(s.value) for s in samples if s.name == "tracetap_requests_lost_total"}
+        lost = {s.labels["reason"]: int(s.value) for s in samples if s.name == "tracetap_requests_lost_total"}
+        return Health(lost, any(s.name == "tracetap_capturing" and not s.value for s in samples))
 
     def _client(self) -> httpx.Client:
         """Proxy variables are ignored, or records and the token would pass through a proxy in the clear."""

@@ -120,15 +120,20 @@ class Losses:
     def __init__(self, sources: Sequence[str]) -> None:
         self._sources = sources
         self._known: dict[str, dict[str, int]] = {}
+        self._is_off: dict[str, bool] = {}
 
     def totals(self) -> dict[str, int]:
         return dict(sum(map(Counter, list(self._known.values())), Counter[str]()))
 
+    def switched_off(self) -> list[str]:
+        """The sidecars that capture nothing, on purpose."""
+        return [source for source in self._sources if self._is_off.get(source)]
+
     def refresh(self) -> None:
         for source in self._sources:
             if is_sidecar(source):
-                if (lost := SidecarClient(source).losses()) is not None:
-                    self._known[source] = lost
+                if health := SidecarClient(source).health():
+                    self._known[source], self._is_off[source] = health
             elif not Path(source).is_file():
                 with suppress(TracetapError, OSError):  # Whoever follows the source reports its faults.
                     self._read_manifests(source)

@@ -102,3 +102,8 @@ def test_following_a_folder_across_rotations_and_its_sidecar_at_once(tmp_path):
         assert "has no /tail" in refusal("tail", tap.url)
     models = [json.loads(line)["model"] for line in log.read_text().splitlines() if line.startswith("{")]
     assert sorted(models) == ["m0", "m0", "m1", "m1", "m2", "m2", "m3", "m3"]
+
+
+def test_top_says_that_capture_is_switched_off(tmp_path):
+    with sidecar(tmp_path, f"http://127.0.0.1:{free_port()}", "--no-capture") as proxy:
+        assert f"capture is off on {proxy.admin}" in tracetap("top", proxy.admin).stdout

@@ -38,9 +38,11 @@ def top(
             activity.add(record)
     losses.refresh()
     if json:
-        print_json({**asdict(activity.summary()), "lost": losses.totals()})
+        print_json(
+            {**asdict(activity.summary()), "lost": losses.totals(), "capture_off": losses.switched_off()}
+        )
     else:
-        print(dashboard(activity.summary(), losses.totals(), "", stdout.height).plain)
+        print(dashboard(activity.summary(), losses, "", stdout.height).plain)
 
 
 def _watch(
@@ -61,6 +63,6 @@ def _watch(
                 activity.add(item)
             if time.monotonic() - drawn_s >= REFRESH_S:
                 summary = activity.summary(time.time())
-                view = dashboard(summary, losses.totals(), f"Ctrl-C quits. {notice}", stdout.height)
+                view = dashboard(summary, losses, f"Ctrl-C quits. {notice}", stdout.height)
                 screen.update(view, refresh=True)
                 drawn_s = time.monotonic()

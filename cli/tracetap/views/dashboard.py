@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tracetap.output import cell, printable
 from tracetap.views.line import duration, heading, percent, request_line
-from tracetap_lab.activity import Summary
+from tracetap_lab.activity import Losses, Summary
 
 _SPARKS = " ▁▂▃▄▅▆▇█"
 _CUTS = ("p50", "p90", "p99", "max")
@@ -21,13 +21,14 @@ _LABELS = {
 _MAX_REPLICAS = 8
 
 
-def dashboard(summary: Summary, losses: dict[str, int], notice: str, height: int) -> Text:
+def dashboard(summary: Summary, losses: Losses, notice: str, height: int) -> Text:
     peak = max(summary.history) or 1
     sparks = Text("".join(_SPARKS[-(-count * 8 // peak)] for count in summary.history), "cyan")
     title = Text.assemble(
         ("tracetap top", "bold"), (f"  last {summary.window_s:g} s  {printable(notice)}", "dim")
     )
-    lines = [title, Text("requests ", "dim") + sparks, _rates(summary), _losses(losses)]
+    lines = [title, Text("requests ", "dim") + sparks, _rates(summary), _losses(losses.totals())]
+    lines += [Text(printable(f"capture is off on {off}"), "bold yellow") for off in losses.switched_off()]
     lines += [Text(), *_latencies(summary), Text(), *_engines(summary), Text()]
     lines += [Text("slowest requests", "bold"), heading()]
     lines += map(request_line, summary.slowest[: max(0, height - len(lines))])
