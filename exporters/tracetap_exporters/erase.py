@@ -4,6 +4,7 @@ Each segment is rewritten atomically, and nothing is remembered between them: af
 finishes the job.
 """
 
+import errno
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -129,7 +130,12 @@ def _erase_from_segment(store: Store, segment: Segment, matches: Matches, apply:
         return verdicts[True]
     # A kill between the segment and its manifest leaves the manifest behind, with too many records.
     if verdicts[True] or ((manifest := store.manifest(segment)) and manifest.records > verdicts[False]):
-        store.replace(segment, (line for line, is_match in judged() if not is_match))
+        try:
+            store.replace(segment, (line for line, is_match in judged() if not is_match))
+        except OSError as error:
+            if verdicts[False] or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            store.delete(segment)  # No record would stay, and there is no room even for its counts.
     return verdicts[True]
 
 

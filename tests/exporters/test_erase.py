@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import json
 import signal
@@ -188,3 +189,14 @@ def test_the_start_of_a_trace_id_erases_nothing_and_names_the_whole(folder):
     done = tracetap("erase", folder, "--trace-id", TRACE[:8], "--yes", check=False)
     assert (done.returncode, len(orders(folder))) == (3, 12)
     assert TRACE.replace("-", "") in done.stdout
+
+
+def test_on_a_full_disk_a_segment_goes_whole_if_nothing_in_it_would_stay(folder, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(FolderStore, "replace", no_room)
+    erasure = Erasure()
+    erase_from_store(FolderStore(folder), Selection(load_keys(), before_s=START_S + 7), True, erasure)
+    assert (orders(folder), erasure.counts.total()) == ([6, 7, 8, 9, 10, 11], 6)
+    assert list(erasure.unchanged.values()) == ["No space left on device."]

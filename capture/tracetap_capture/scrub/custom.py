@@ -43,6 +43,8 @@ def _pattern_search(name: str, pattern: str) -> Search:
     fault = f"Bad pattern '{name}' in scrub_patterns"
     if not _PATTERN_NAME.fullmatch(name):
         raise TracetapError(f"{fault}: its name should be up to 40 letters, digits and _, like employee_id.")
+    if r"\C" in pattern.replace("\\\\", ""):  # Half a character would send the search round in circles.
+        raise TracetapError(f"{fault}: \\C matches a byte, not a character. Use a dot.")
     options = re2.Options()
     options.log_errors = False
     try:

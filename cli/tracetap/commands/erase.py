@@ -112,6 +112,6 @@ def _print_as_table(erasure: "Erasure", applied: bool) -> None:
     total = erasure.counts.total()
     records = f"{total:,} record{'' if total == 1 else 's'}"
     if not total:
-        remark("No record to remove." if left else "No record matches.")
+        remark("Nothing is removed. See the list above." if left else "No record matches.")
     else:
         remark(f"Removed {records}." if applied else f"Would remove {records}. To go ahead, add --yes.")

@@ -169,7 +169,8 @@ def test_the_operators_patterns():
 
 
 @pytest.mark.parametrize(
-    ("name", "pattern"), [("open", "(a"), ("ahead", "a(?=b)"), ("empty", "a*"), ("<x>", "a")]
+    ("name", "pattern"),
+    [("open", "(a"), ("ahead", "a(?=b)"), ("empty", "a*"), ("<x>", "a"), ("byte", r"a\C")],
 )
 def test_a_bad_pattern_is_named(name, pattern):
     with pytest.raises(TracetapError, match=f"Bad pattern '{name}' in scrub_patterns"):
