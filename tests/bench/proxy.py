@@ -96,7 +96,7 @@ def print_tables(lines):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: all of {', '.join(ROWS)}")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-litellm", action="store_true")
     parser.add_argument("--soak-requests", type=int, default=200_000)
     options = parser.parse_args()
