@@ -131,6 +131,7 @@ def test_a_recorder_that_cannot_start_again_loses_captures_until_it_can(tmp_path
     with sidecar(tmp_path, engine, "--scrub-terms-file", terms) as tap:
         terms.unlink()
         recorder_of(tap).kill()
+        wait_for(lambda: "terms.txt" in tap.log.read_text(), "a start that fails")
         ask(tap, "Project Bluebird")
         assert at_rest(tap, 1)["lost"] == 1
         terms.write_text("Bluebird\n")
