@@ -61,8 +61,7 @@ class Capture:
             exchange.reply_too_large = True
             self._refund(self._reply_bytes + CHUNK_OVERHEAD_BYTES * len(exchange.chunks))
             exchange.chunks, exchange.chunk_times_s = [], []
-        elif (cost := size + CHUNK_OVERHEAD_BYTES) <= self._spare_bytes or self._reserve(cost):
-            self._spare_bytes -= cost
+        elif self._pay(size + CHUNK_OVERHEAD_BYTES):
             self._reply_bytes += size
             exchange.chunks.append(data)
             exchange.chunk_times_s.append(time.monotonic() - self._started_s)
@@ -84,17 +83,14 @@ class Capture:
             self._link.lose(reason)
 
     def _pay(self, size: int) -> bool:
-        if is_paid := size <= self._spare_bytes or self._reserve(size):
-            self._spare_bytes -= size
-        return is_paid
-
-    def _reserve(self, size: int) -> bool:
-        step = size + RESERVE_STEP_BYTES
-        if not self._link.reserve(step):
-            self.lose("buffer_full")
-            return False
-        self._reserved_bytes += step
-        self._spare_bytes += step
+        if size > self._spare_bytes:
+            step = size + RESERVE_STEP_BYTES
+            if not self._link.reserve(step):
+                self.lose("buffer_full")
+                return False
+            self._reserved_bytes += step
+            self._spare_bytes += step
+        self._spare_bytes -= size
         return True
 
     def _refund(self, size: int) -> None:

@@ -58,9 +58,13 @@ def faults(value: Any) -> list[Fault]:
     return found
 
 
+def refusals(value: Any) -> list[str]:
+    """Each field that makes a value no record, and why."""
+    return [f"{fault.field}: {fault.problem}" for fault in faults(value) if not fault.is_warning]
+
+
 def first_fault(value: Any) -> str | None:
-    """The first field that makes a value no record, and why."""
-    return next((f"{fault.field}: {fault.problem}" for fault in faults(value) if not fault.is_warning), None)
+    return next(iter(refusals(value)), None)
 
 
 def _made_whole(value: Any, error: ValidationError) -> bool:

@@ -92,9 +92,7 @@ def _record_faults(folder: Path, card: Card) -> Iterator[str]:
     with closing(scratch_database()) as ids:
         ids.execute("CREATE TABLE ids (id)")
         for line, record in enumerate(verified_records(folder, card), 1):
-            wrong = [
-                f"{fault.field}: {fault.problem}" for fault in schema.faults(record) if not fault.is_warning
-            ]
+            wrong = schema.refusals(record)
             if wrong:
                 is_sound = False
             else:

@@ -77,7 +77,7 @@ def sse_events(chunks: Iterable[Timed]) -> Iterator[Timed]:
             if _LF not in (event := chunk[6:-2]):
                 yield at_s, event
                 continue
-            whole = chunk[6:-2].split(b"\n\ndata: ")
+            whole = event.split(b"\n\ndata: ")
             if chunk.count(b"\n") == 2 * len(whole):
                 for event in whole:
                     yield at_s, event
