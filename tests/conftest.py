@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.hubs import Hub
 from tests.support.records import check_files
 
 settings.register_profile(
@@ -45,3 +46,8 @@ def pytest_runtest_makereport(item):
     if report.failed:
         item.stash[_FAILED] = True
     return report
+
+
+@pytest.fixture
+def hub(tmp_path):
+    return Hub(tmp_path)

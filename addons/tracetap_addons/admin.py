@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http import HTTPStatus
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.recorder.channel import MAX_HEAD_BYTES
 from tracetap_capture.settings.section import split_address
+from tracetap_record.errors import TracetapError
 
 TIMEOUT_S = 10.0
 MAX_CONNECTIONS = 128  # Past this the oldest is closed, so that idle ones cannot lock out a probe.

@@ -14,11 +14,11 @@ from tracetap_addons.admin import AdminServer
 from tracetap_addons.supervision.health import HealthMetrics
 from tracetap_addons.supervision.outbox import Outbox
 from tracetap_addons.supervision.supervisor import Supervisor
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.ledger import ProxyLedger
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings import Settings
+from tracetap_record.errors import TracetapError
 
 log = logging.getLogger(__name__)
 

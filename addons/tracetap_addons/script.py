@@ -14,8 +14,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.tap import Tap
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings import load_settings
+from tracetap_record.errors import TracetapError
 
 
 class Tracetap:

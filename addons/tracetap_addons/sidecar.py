@@ -11,7 +11,7 @@ from typing import Any
 from tracetap_addons.drain import Drain
 from tracetap_addons.internals.loop import new_loop
 from tracetap_addons.link import RecorderLink
-from tracetap_addons.logs import log, log_loop_error, log_to_stderr
+from tracetap_capture.logs import log, log_loop_error, log_to_stderr
 from tracetap_capture.settings import Settings
 
 FILES_PER_STREAM = 2

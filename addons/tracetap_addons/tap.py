@@ -9,15 +9,15 @@ from collections.abc import Callable
 from mitmproxy import http
 
 from tracetap_addons.capture import Capture
+from tracetap_addons.captured_flow import CapturedFlow
 from tracetap_addons.link import RecorderLink
-from tracetap_addons.logs import complain
-from tracetap_addons.passage import Passage
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
 from tracetap_addons.usage import can_ask
-from tracetap_capture.errors import describe_bug
 from tracetap_capture.exchange import Ending, Exchange
-from tracetap_capture.routes import is_captured
+from tracetap_capture.logs import complain
 from tracetap_capture.settings import Settings
+from tracetap_record.errors import describe_bug
+from tracetap_record.routes import is_captured
 
 # The key in `flow.metadata` for an `Ending` that the proxy itself caused.
 CUT_BY = "tracetap.cut_by"
@@ -25,7 +25,7 @@ CUT_BY = "tracetap.cut_by"
 type Hook = Callable[["Tap", http.HTTPFlow], None]
 
 
-def _harmless(hook: Hook) -> Hook:
+def _catch_errors(hook: Hook) -> Hook:
     """A bug in a hook costs that request's capture, and nothing else."""
 
     @functools.wraps(hook)
@@ -42,12 +42,12 @@ def _harmless(hook: Hook) -> Hook:
 
 class Tap:
     def __init__(self, settings: Settings, link: RecorderLink) -> None:
-        self.passages: dict[str, Passage] = {}  # by flow id
+        self.passages: dict[str, CapturedFlow] = {}  # by flow id
         self._settings = settings
         self._link = link
         self._ask_usage = settings.ask_usage
 
-    @_harmless
+    @_catch_errors
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
         trace = trace_of(request.headers.get(TRACE_HEADER, ""), request.headers.get("traceparent", ""))
@@ -63,12 +63,12 @@ class Tap:
             self._link.begin()
             self._link.leave_out("capture_off")
 
-    @_harmless
+    @_catch_errors
     def request(self, flow: http.HTTPFlow) -> None:
         if passage := self.passages.get(flow.id):
             passage.request_ended(flow.request)
 
-    @_harmless
+    @_catch_errors
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
         flow.response.stream = True
@@ -108,13 +108,13 @@ class Tap:
             arrival_order=self._link.begin(),
         )
         may_ask = self._ask_usage and self._link.ask_usage and can_ask(path)
-        passage = Passage(Capture(exchange, self._link, limit_bytes), may_ask, self.report_bug)
+        passage = CapturedFlow(Capture(exchange, self._link, limit_bytes), may_ask, self.report_bug)
         self.passages[flow.id] = passage
         passage.request_began(request, limit_bytes)
         if exchange.span_id:
             request.headers["traceparent"] = trace.traceparent(exchange.span_id)
 
-    @_harmless
+    @_catch_errors
     def _end(self, flow: http.HTTPFlow) -> None:
         if passage := self.passages.get(flow.id):
             # A finished flow waits for the cycle collector, and must not keep the text that long.

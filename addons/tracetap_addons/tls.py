@@ -6,8 +6,8 @@ the relay cannot reach.
 
 import ssl
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings.proxy import ProxySettings
+from tracetap_record.errors import TracetapError
 
 _PROTOCOLS = ["http/1.1"]
 

@@ -4,7 +4,7 @@ import re
 import secrets
 from typing import NamedTuple
 
-from tracetap_capture.fields import bare_id
+from tracetap_record.fields import bare_id
 
 TRACE_HEADER = "x-trace-id"
 SAMPLED = 0x01

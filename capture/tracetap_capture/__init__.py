@@ -1,1 +1,1 @@
-"""From an exchange to a record: schema, settings, dialects, scrubber and engine adapters."""
+"""From an exchange to a record: dialects, engines, scrubbing, settings and the recorder."""

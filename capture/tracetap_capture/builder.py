@@ -10,20 +10,20 @@ from tracetap_capture.dialects import Reply, Request, parse_reply, parse_request
 from tracetap_capture.dialects.loose import string
 from tracetap_capture.echoes import without_echoes
 from tracetap_capture.engines import EngineInfo, apply_reply
-from tracetap_capture.errors import describe_bug
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.fields import add_flag, bare_id
-from tracetap_capture.keys import Keys
 from tracetap_capture.prefix import PrefixHasher
-from tracetap_capture.record import SCHEMA_VERSION, Record, ServerMetrics, Timing
-from tracetap_capture.routes import api_of
 from tracetap_capture.scenario import SCENARIOS, infer_scenario
 from tracetap_capture.scrub import Scrubber, drop_text
 from tracetap_capture.selection import LeftOut, Selection
 from tracetap_capture.sessions import SessionTracker
 from tracetap_capture.settings import Settings
-from tracetap_capture.times import format_timestamp
 from tracetap_capture.tokenizer import load_tokenizer
+from tracetap_record.errors import describe_bug
+from tracetap_record.fields import add_flag, bare_id
+from tracetap_record.keys import Keys
+from tracetap_record.record import SCHEMA_VERSION, Record, ServerMetrics, Timing
+from tracetap_record.routes import api_of
+from tracetap_record.times import format_timestamp
 
 log = logging.getLogger("tracetap.builder")
 

@@ -4,9 +4,9 @@ import re
 from urllib.parse import parse_qsl
 
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Client
 from tracetap_capture.settings.selection import SelectionSettings
+from tracetap_record.keys import Keys
+from tracetap_record.record import Client
 
 # What a User-Agent says before its version. Wrappers come first, since they also name what they wrap.
 _SDKS = {

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 from tracetap_capture.client import api_keys
 from tracetap_capture.dialects import Request
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.keys import Keys
+from tracetap_record.keys import Keys
 
 _DATA_URI = re.compile(r"data:([a-z]{1,12})/[\w.+-]{1,80};base64,[\w+/=-]*", re.ASCII)
 # Their values are no one's secret, and an error may well mention the same words.

@@ -7,10 +7,10 @@ from importlib.resources import files
 
 import yaml
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import texts
-from tracetap_capture.record import Record
 from tracetap_capture.settings.selection import NoiseRule, SelectionSettings
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import texts
+from tracetap_record.record import Record
 
 
 @cache

@@ -6,10 +6,10 @@ from itertools import accumulate
 
 import orjson
 
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Prefix, Record
 from tracetap_capture.tokenizer import ChatTokenizer
-from tracetap_capture.transcript import is_conversation, turn_text
+from tracetap_record.keys import Keys
+from tracetap_record.record import Prefix, Record
+from tracetap_record.transcript import is_conversation, turn_text
 
 # Changing anything in this file that changes a hash needs a new version.
 SCHEME_VERSION = "v1"

@@ -2,8 +2,8 @@
 
 import re
 
-from tracetap_capture.fields import api, choices, texts
-from tracetap_capture.record import Record
+from tracetap_record.fields import api, choices, texts
+from tracetap_record.record import Record
 
 SCENARIOS = ("chat", "code", "summarization", "tool_call", "embedding")
 

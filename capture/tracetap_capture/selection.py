@@ -5,10 +5,10 @@ from typing import Literal
 
 from tracetap_capture.client import api_keys
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.keys import Keys
 from tracetap_capture.noise import NoiseRules
-from tracetap_capture.record import Record
 from tracetap_capture.settings.selection import SelectionSettings
+from tracetap_record.keys import Keys
+from tracetap_record.record import Record
 
 _NOT_OPTING_OUT = ("", "0", "false", "no")
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 import orjson
 
-from tracetap_capture.fields import texts
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Choice, Message, Record
+from tracetap_record.fields import texts
+from tracetap_record.keys import Keys
+from tracetap_record.record import Choice, Message, Record
 
 _UNCLAIMED = ""  # A history that was seen in a request, but that no reply of ours led to.
 

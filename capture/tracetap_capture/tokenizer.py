@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 
 from cachetools import LRUCache
 
-from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_capture.fields import choices
-from tracetap_capture.record import Choice, Message, Record, Recount
-from tracetap_capture.transcript import content_text, is_all_text, is_conversation, turn_text
+from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.fields import choices
+from tracetap_record.record import Choice, Message, Record, Recount
+from tracetap_record.transcript import content_text, is_all_text, is_conversation, turn_text
 
 CACHE_BYTES = 64 * 2**20  # 16 million tokens: the histories of 160 conversations of 100,000.
 _ENTRY_BYTES = 300

@@ -8,20 +8,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tracetap_capture.errors import TracetapError
-    from tracetap_capture.record import Record
-    from tracetap_hub.data import read
     from tracetap_lab.scheduler.job import Job
     from tracetap_lab.scheduler.policies import Policy
+    from tracetap_record.errors import TracetapError
+    from tracetap_record.record import Record
+    from tracetap_store.data import read
 
 __all__ = ["Job", "Policy", "Record", "TracetapError", "read"]
 
 _HOMES = {
     "Job": "tracetap_lab.scheduler.job",
     "Policy": "tracetap_lab.scheduler.policies",
-    "Record": "tracetap_capture.record",
-    "TracetapError": "tracetap_capture.errors",
-    "read": "tracetap_hub.data",
+    "Record": "tracetap_record.record",
+    "TracetapError": "tracetap_record.errors",
+    "read": "tracetap_store.data",
 }
 
 

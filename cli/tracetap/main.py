@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from tracetap.output import remark
-from tracetap_capture.errors import TracetapError
+from tracetap_record.errors import TracetapError
 
 # Each command is the function (or Typer group) of its own name in `tracetap.commands.<name>`.
 COMMANDS = {

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracetap.output import cell, print_json, print_table, printable, remark, stdout
-from tracetap_capture.errors import TracetapError, require_extra
+from tracetap_record.errors import TracetapError, require_extra
 
 if TYPE_CHECKING:
-    from tracetap_lab.reports import Report
+    from tracetap_analysis.reports import Report
 
 HtmlFlag = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write one HTML page, with plots.")
@@ -55,7 +55,7 @@ def show(report: "Report", json: bool, html: Path | None = None, figures: Path |
             else:
                 stdout.print(printable(line), style="yellow" if note.is_warning else None, soft_wrap=True)
     if html:
-        from tracetap_lab.reports.page import write_page
+        from tracetap_analysis.reports.page import write_page
 
         write_page(report, html)
         remark(f"Wrote {html}")

@@ -1,1 +1,1 @@
-"""Where records go, and reading them back."""
+"""Where a new record goes: segments, S3, Prometheus, OTLP and the live tail."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture import fields
-from tracetap_capture.record import Choice, Message, Record
+from tracetap_record import fields
+from tracetap_record.record import Choice, Message, Record
 
 # For each direction. Collectors refuse large spans, and a queue of them is large.
 MAX_TEXT_BYTES = 64 * 2**10

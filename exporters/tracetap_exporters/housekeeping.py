@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings.recorder import RecorderSettings
-from tracetap_capture.times import DAY_S
 from tracetap_exporters.open_segment import seal_orphan
-from tracetap_exporters.retention import Retention
-from tracetap_exporters.segment_format import started_at_s
-from tracetap_exporters.store import FolderStore, Segment, locked
+from tracetap_record.errors import TracetapError
+from tracetap_record.times import DAY_S
+from tracetap_store.retention import Retention
+from tracetap_store.segment_format import started_at_s
+from tracetap_store.store import FolderStore, Segment, locked
 
 log = logging.getLogger(__name__)
 

@@ -27,18 +27,18 @@ from urllib.parse import parse_qsl, urlsplit
 
 import orjson
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_capture.settings.section import is_loopback, split_address
-from tracetap_exporters.history import segment_lines, segments_between
-from tracetap_exporters.segment_format import instance_of
-from tracetap_exporters.store import FolderStore
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_store.history import segment_lines, segments_between
+from tracetap_store.segment_format import instance_of
+from tracetap_store.sidecar_client import HEARTBEAT_S
+from tracetap_store.store import FolderStore
 
 RING_BYTES = 8 * 2**20
 RING_S = 120  # Long enough for a reconnection, and short enough that erased records do not linger here.
 MAX_VIEWERS = 32
-HEARTBEAT_S = 5
 STALLED_S = 60  # A viewer that reads nothing for this long is dropped.
 _BATCH = 64
 

@@ -16,11 +16,11 @@ from typing import IO, NamedTuple
 
 import zstandard
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.recorder.ledger import Writing
-from tracetap_exporters.jsonl import parse_record, read_lines, replacing
-from tracetap_exporters.manifest import Counts, Manifest
-from tracetap_exporters.segment_format import (
+from tracetap_record.errors import TracetapError
+from tracetap_store.jsonl import parse_record, read_lines, replacing
+from tracetap_store.manifest import Counts, Manifest
+from tracetap_store.segment_format import (
     END_OF_FRAME,
     OPEN,
     SEALED,
@@ -29,7 +29,7 @@ from tracetap_exporters.segment_format import (
     new_compressor,
     write_lines,
 )
-from tracetap_exporters.store import FolderStore, Segment, locked
+from tracetap_store.store import FolderStore, Segment, locked
 
 
 class Line(NamedTuple):

@@ -14,10 +14,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from prometheus_client import CollectorRegistry, Counter
 
-from tracetap_capture import fields
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
 from tracetap_exporters import genai
+from tracetap_record import fields
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
 
 log = logging.getLogger(__name__)
 

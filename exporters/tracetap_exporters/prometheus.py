@@ -2,8 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from tracetap_capture import fields
-from tracetap_capture.record import Record
+from tracetap_record import fields
+from tracetap_record.record import Record
 
 MAX_MODELS = 100  # Values of the `model` label, the two below included: clients choose the name.
 OTHER_MODEL, NO_MODEL = "other", "unknown"

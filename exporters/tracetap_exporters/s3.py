@@ -12,14 +12,14 @@ from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings.recorder import RecorderSettings
-from tracetap_exporters.retention import Retention
-from tracetap_exporters.s3_store import S3Store
-from tracetap_exporters.segment_format import MANIFEST, started_at_s
-from tracetap_exporters.store import FolderStore, Segment, locked
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_store.retention import Retention
+from tracetap_store.s3_store import S3Store
+from tracetap_store.segment_format import MANIFEST, started_at_s
+from tracetap_store.store import FolderStore, Segment, locked
 
 log = logging.getLogger(__name__)
 

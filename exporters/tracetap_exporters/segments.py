@@ -8,16 +8,16 @@ from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from tracetap_capture.record import Record
 from tracetap_capture.recorder.ledger import RecorderLedger, by_reason, settled
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings.recorder import RecorderSettings
-from tracetap_capture.times import DAY_S
 from tracetap_exporters.housekeeping import Housekeeper
-from tracetap_exporters.manifest import Counts, Manifest
 from tracetap_exporters.open_segment import Line, OpenSegment
-from tracetap_exporters.segment_format import new_stem
-from tracetap_exporters.store import FolderStore
+from tracetap_record.record import Record
+from tracetap_record.times import DAY_S
+from tracetap_store.manifest import Counts, Manifest
+from tracetap_store.segment_format import new_stem
+from tracetap_store.store import FolderStore
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Datasets at rest: importers, cleaning, index, cards, export and tiers."""
+"""Datasets: cleaning, cards, the index, exports and publishing."""

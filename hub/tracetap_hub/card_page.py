@@ -2,8 +2,8 @@
 
 import re
 
-from tracetap_hub.card import Card, Spread, Statistics
-from tracetap_hub.provenance import NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OWN, UNKNOWN
+from tracetap_store.card import Card, Spread, Statistics
+from tracetap_store.provenance import NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OWN, UNKNOWN
 
 type Item = tuple[str, str]
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tracetap_capture import schema
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.keys import Keys
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_capture.record import Record
+from tracetap_analysis.statistics import Tally
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
-from tracetap_hub.card import Card, read_card
 from tracetap_hub.dataset import README_FILE, completed, verified_records
-from tracetap_hub.folder import RECORDS_FILE, HubFolder, is_name
-from tracetap_hub.provenance import UNKNOWN
-from tracetap_hub.scratch import scratch_database
-from tracetap_hub.statistics import Tally
+from tracetap_record import schema
+from tracetap_record.errors import TracetapError
+from tracetap_record.keys import Keys
+from tracetap_record.progress import Progress, no_progress
+from tracetap_record.record import Record
+from tracetap_store.card import Card, read_card
+from tracetap_store.hub_folder import RECORDS_FILE, HubFolder, is_name
+from tracetap_store.provenance import UNKNOWN
+from tracetap_store.scratch import scratch_database
 
 MAX_FAULTS = 20
 _DERIVED_ITEMS = ("time_range", "request_count", "mean_input_length", "mean_output_length")

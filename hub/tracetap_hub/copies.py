@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from tracetap_exporters.documents import read_document, write_document
-from tracetap_hub.card import Card
-from tracetap_hub.folder import COPIES_FILE, HubFolder
+from tracetap_store.card import Card
+from tracetap_store.documents import read_document, write_document
+from tracetap_store.hub_folder import COPIES_FILE, HubFolder
 
 COPIES_VERSION = 1
 

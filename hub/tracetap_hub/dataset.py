@@ -6,14 +6,14 @@ from pathlib import Path
 
 import zstandard
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
-from tracetap_exporters.documents import write_document
-from tracetap_exporters.jsonl import encode_record, parse_record, read_lines
-from tracetap_hub.card import Card
+from tracetap_analysis.statistics import Tally
 from tracetap_hub.card_page import readme
-from tracetap_hub.folder import CARD_FILE, RECORDS_FILE
-from tracetap_hub.statistics import Tally
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_store.card import Card
+from tracetap_store.documents import write_document
+from tracetap_store.hub_folder import CARD_FILE, RECORDS_FILE
+from tracetap_store.jsonl import encode_record, parse_record, read_lines
 
 README_FILE = "README.md"
 WINDOW_LOG = 24  # A turn repeats the turns before it, which lie far back in a busy flow.

@@ -7,16 +7,16 @@ command finishes the job.
 import glob
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_exporters.erase import Erasure, Matches
-from tracetap_exporters.jsonl import read_records, write_records
 from tracetap_hub import index
-from tracetap_hub.card import read_card
 from tracetap_hub.copies import Copy, copies_of
 from tracetap_hub.dataset import write_dataset
 from tracetap_hub.exports import parquet
-from tracetap_hub.folder import RECORDS_FILE, HubFolder
 from tracetap_hub.publishing import catalogue
+from tracetap_record.errors import TracetapError, require_extra
+from tracetap_store.card import read_card
+from tracetap_store.erase import Erasure, Matches
+from tracetap_store.hub_folder import RECORDS_FILE, HubFolder
+from tracetap_store.jsonl import read_records, write_records
 
 
 def is_hub(path: str | Path) -> bool:

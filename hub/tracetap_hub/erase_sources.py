@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress
-from tracetap_exporters.erase import Erasure, Selection, erase_from_store
-from tracetap_exporters.store import open_store
 from tracetap_hub.erase import erase_from_hub, is_hub
-from tracetap_hub.folder import CARD_FILE
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress
+from tracetap_store.erase import Erasure, Selection, erase_from_store
+from tracetap_store.hub_folder import CARD_FILE
+from tracetap_store.store import open_store
 
 
 def check_sources(sources: Sequence[str], *, by_key: bool) -> None:

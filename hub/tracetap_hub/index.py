@@ -6,13 +6,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_hub.folder import CARD_FILE, INDEX_FILE, RECORDS_FILE, HubFolder
-from tracetap_hub.scratch import CACHE_KIB, scratch_database
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress
+from tracetap_store.hub_folder import CARD_FILE, INDEX_FILE, RECORDS_FILE, HubFolder
+from tracetap_store.scratch import CACHE_KIB, scratch_database
 
 if TYPE_CHECKING:
-    from tracetap_capture.record import Record
+    from tracetap_record.record import Record
 
 BUSY_TIMEOUT_S = 600
 STAGED_FILE = "rows.sqlite"
@@ -140,8 +140,8 @@ def _is_current(hub: HubFolder) -> bool:
 
 
 def _catch_up(hub: HubFolder, database: sqlite3.Connection, progress: Progress = no_progress) -> None:
-    from tracetap_exporters.jsonl import read_records
     from tracetap_hub.index_rows import dataset_row, request_row
+    from tracetap_store.jsonl import read_records
 
     names, indexed = hub.names(), dict(database.execute("SELECT name, content_hash FROM datasets"))
     with database:

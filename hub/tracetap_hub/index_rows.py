@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tracetap_capture import fields
-from tracetap_capture.record import Record
-from tracetap_hub.card import read_card
-from tracetap_hub.folder import CARD_FILE
+from tracetap_record import fields
+from tracetap_record.record import Record
+from tracetap_store.card import read_card
+from tracetap_store.hub_folder import CARD_FILE
 
 
 def request_row(dataset: str, record: Record) -> tuple[object, ...]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.times import format_timestamp, parse_timestamp
 from tracetap_hub import index
-from tracetap_hub.folder import HubFolder
+from tracetap_record.errors import TracetapError
+from tracetap_record.times import format_timestamp, parse_timestamp
+from tracetap_store.hub_folder import HubFolder
 
 MAX_VALUE_BYTES = 16 * 2**20
 _COLUMNS = (

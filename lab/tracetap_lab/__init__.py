@@ -1,1 +1,1 @@
-"""Experiments on captured load, their reports, and the simulated engine."""
+"""Load that is made or modelled: replay, the simulator, calibration and the simulated engine."""

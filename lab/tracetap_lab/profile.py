@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from tracetap_capture.errors import TracetapError
-from tracetap_exporters.documents import read_document, write_document
-from tracetap_lab.reports import Note
+from tracetap_analysis.reports import Note
 from tracetap_lab.scheduler.cost import StepCost
+from tracetap_record.errors import TracetapError
+from tracetap_store.documents import read_document, write_document
 
 PROFILE_VERSION = 1
 DEFAULT_PROFILE = "llama-8b-pro6000"

@@ -231,7 +231,9 @@ def test_only_silence_times_a_request_out(engine, tmp_path):
 # Starts the sidecar with a bug in each place that traffic passes, set off by a word in the traffic.
 BUGGY = """
 from tracetap.main import main
-from tracetap_addons import capture, passage, usage
+from tracetap_addons import capture
+from tracetap_addons import captured_flow as passage
+from tracetap_addons import usage
 
 def plant(owner, name, word):
     real = getattr(owner, name)

@@ -9,8 +9,8 @@ import pytest
 from tests.support.processes import free_port, refusal
 from tests.support.proxies import mitmdump_command, mitmdump_with_tap, tap_script, tls_sidecar
 from tests.support.wire_engine import STREAM_HEAD, Client, answer, chunk, event
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings import load_settings
+from tracetap_record.errors import TracetapError
 
 
 @pytest.mark.parametrize(

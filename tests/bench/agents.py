@@ -23,8 +23,8 @@ import psutil
 
 from tests.support.exchanges import answer, assistant, user
 from tests.support.servers import llama_tokenizer, sidecar
-from tracetap_exporters.follow import Notice, follow
-from tracetap_exporters.sources import read_source
+from tracetap_store.follow import Notice, follow
+from tracetap_store.sources import read_source
 
 TURNS = 20
 CHARS_PER_TOKEN = 3.7

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from tests.support.processes import tracetap
 from tests.support.records import START_S, make_record
-from tracetap_capture.times import format_timestamp
-from tracetap_exporters.jsonl import encode_record
-from tracetap_exporters.manifest import Manifest
-from tracetap_exporters.segment_format import SEALED, new_stem, write_lines
-from tracetap_exporters.store import FolderStore, Segment
+from tracetap_record.times import format_timestamp
+from tracetap_store.jsonl import encode_record
+from tracetap_store.manifest import Manifest
+from tracetap_store.segment_format import SEALED, new_stem, write_lines
+from tracetap_store.store import FolderStore, Segment
 
 DAY_S, SEGMENT_S, REPLICAS, PER_SEGMENT = 86_400, 300, 4, 750  # 10 requests a second
 SLOW_AT_S, SLOW_TRACE = 50_100, "51" * 16

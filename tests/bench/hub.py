@@ -19,7 +19,7 @@ import zstandard
 from tests.support.processes import TRACETAP
 from tests.support.records import START_S
 from tests.support.tools import ROOT
-from tracetap_capture.times import format_timestamp
+from tracetap_record.times import format_timestamp
 
 SIDECARS, SEGMENT_RECORDS, REQUESTS_A_SECOND = 4, 20_000, 50
 NAME = "flows/bench/chat/2026-03-02"

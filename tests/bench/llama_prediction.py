@@ -17,10 +17,10 @@ from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tests.support.servers import llama_server, sidecar
 from tracetap.output import print_table
-from tracetap_exporters.jsonl import write_records
-from tracetap_hub.data import read
-from tracetap_lab.slo import Slo
-from tracetap_lab.tally import tally
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.tally import tally
+from tracetap_store.data import read
+from tracetap_store.jsonl import write_records
 
 BUSY_SHARE = 0.45  # of the capture's time, if no requests overlapped
 PROMPT_TOKENS, OUTPUT_TOKENS = (40, 100), (4, 20)

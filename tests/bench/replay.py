@@ -20,7 +20,7 @@ import psutil
 from tests.bench.paced_target import MODEL
 from tests.support.processes import TRACETAP, free_port, running
 from tests.support.tools import program
-from tracetap_lab.stats import distribution
+from tracetap_analysis.stats import distribution
 
 EVENTS, STREAM_S, PROMPT_TOKENS = 20, 4, 128
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -17,8 +17,8 @@ from pathlib import Path
 import zstandard
 
 from tests.support.tools import shared
-from tracetap_capture.keys import Keys
 from tracetap_capture.settings.scrub import ScrubSettings
+from tracetap_record.keys import Keys
 
 TOTAL_BYTES, MESSAGE_BYTES = 5_000_000, 4096
 REPEATS = 5

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from tests.support.exchanges import KEYS, answer, assistant, build, builder, exchange, user
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.keys import Keys
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.tokenizer import load_tokenizer
+from tracetap_record.errors import TracetapError
+from tracetap_record.keys import Keys
 
 TEMPLATE = (
     "{% for m in messages %}{% if m.role == 'other' %}{{ raise_exception('no') }}{% endif %}"

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.support.exchanges import KEYS, answer, assistant, build, builder, exchange, user
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.selection import LeftOut
+from tracetap_record.errors import TracetapError
 
 
 def ask(*messages, reply="Hello.", headers=None, using=None, **options):

@@ -2,9 +2,9 @@ import stat
 
 import pytest
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.keys import load_keys
 from tracetap_capture.settings import load_settings
+from tracetap_record.errors import TracetapError
+from tracetap_record.keys import load_keys
 
 UPSTREAM = "upstream: http://127.0.0.1:8000\n"
 

@@ -1,7 +1,7 @@
 import shlex
 
 from tests.support.processes import refusal, tracetap
-from tracetap_exporters.sources import read_source
+from tracetap_store.sources import read_source
 
 
 def test_the_demo_shows_scrubbed_traffic_and_its_advice_works(tmp_path):

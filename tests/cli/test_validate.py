@@ -7,8 +7,8 @@ from tests.support.processes import refusal, tracetap
 from tests.support.records import check_record, make_record
 from tests.support.segments import write_segment
 from tests.support.tools import ROOT
-from tracetap_capture.errors import TracetapError
-from tracetap_exporters.jsonl import read_records, write_records
+from tracetap_record.errors import TracetapError
+from tracetap_store.jsonl import read_records, write_records
 
 
 def test_the_examples_are_valid_to_both_validators():

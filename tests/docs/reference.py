@@ -7,8 +7,8 @@ import typer.main
 from tests.support.tools import ROOT
 from tracetap.flags.settings import default_text, has_flag
 from tracetap.main import COMMANDS, build_app
-from tracetap_capture.schema import json_schema
 from tracetap_capture.settings import SECTIONS, Settings
+from tracetap_record.schema import json_schema
 
 MARK = "<!-- From here on, written by tests/docs/reference.py. -->\n"
 

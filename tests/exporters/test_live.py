@@ -11,13 +11,13 @@ import pytest
 from tests.support.processes import free_port, wait_for
 from tests.support.records import START_S, make_record
 from tests.support.segments import write_segment
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters import live
-from tracetap_exporters.follow import Notice, follow
-from tracetap_exporters.jsonl import encode_record
-from tracetap_exporters.segment_format import instance_of
-from tracetap_exporters.sources import read_source
+from tracetap_record.errors import TracetapError
+from tracetap_store.follow import Notice, follow
+from tracetap_store.jsonl import encode_record
+from tracetap_store.segment_format import instance_of
+from tracetap_store.sources import read_source
 
 
 class Admin:

@@ -14,8 +14,8 @@ from tests.support.processes import free_port, running, wait_for
 from tests.support.records import make_record
 from tests.support.servers import sidecar, simulated_engine
 from tests.support.tools import ROOT, program
-from tracetap_capture.errors import TracetapError
 from tracetap_exporters.otlp import OtlpExporter
+from tracetap_record.errors import TracetapError
 
 EXAMPLE = json.loads((ROOT / "docs/examples/record-full-example.json").read_text())
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"

@@ -10,10 +10,10 @@ from tests.support.records import START_S, make_record
 from tests.support.s3 import s3_server
 from tests.support.segments import stored_records, write_segment
 from tests.support.servers import sidecar, simulated_engine
-from tracetap_capture.errors import TracetapError
-from tracetap_exporters.jsonl import encode_record
-from tracetap_exporters.retention import Retention
-from tracetap_exporters.store import open_store
+from tracetap_record.errors import TracetapError
+from tracetap_store.jsonl import encode_record
+from tracetap_store.retention import Retention
+from tracetap_store.store import open_store
 
 
 @pytest.fixture(scope="module")

@@ -17,15 +17,15 @@ from tests.support.processes import wait_for
 from tests.support.records import START_S, make_record
 from tests.support.segments import open_segment, stored_records, write_segment
 from tests.support.tools import program
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.recorder.ledger import ProxyLedger, RecorderLedger, settled
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
-from tracetap_exporters.jsonl import encode_record
-from tracetap_exporters.manifest import Counts, EngineFacts, Manifest
 from tracetap_exporters.open_segment import seal_orphan
 from tracetap_exporters.segments import SegmentWriter
-from tracetap_exporters.store import open_store
+from tracetap_record.errors import TracetapError
+from tracetap_store.jsonl import encode_record
+from tracetap_store.manifest import Counts, EngineFacts, Manifest
+from tracetap_store.store import open_store
 
 RECORDS = [make_record(order) for order in range(4)]
 

@@ -9,10 +9,10 @@ from tests.support.records import make_record
 from tests.support.segments import write_segment
 from tests.support.servers import llama_tokenizer
 from tests.support.tools import ROOT, missing
-from tracetap_capture import fields
-from tracetap_capture.errors import TracetapError
 from tracetap_hub.cleaning import runners
-from tracetap_hub.data import read
+from tracetap_record import fields
+from tracetap_record.errors import TracetapError
+from tracetap_store.data import read
 
 SPANS = ROOT / "tests/wire/vllm/otlp_traces"
 

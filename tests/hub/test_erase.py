@@ -2,10 +2,10 @@ import pandas
 import pytest
 
 from tests.support.hubs import NAME, all_bytes, chat
-from tracetap_exporters.erase import Erasure
 from tracetap_hub import erase
-from tracetap_hub.data import read
 from tracetap_hub.erase import erase_from_hub, is_hub
+from tracetap_store.data import read
+from tracetap_store.erase import Erasure
 
 ONLY_BOB = "samples/bob/chat/2026-03-02"
 

@@ -13,8 +13,8 @@ from tests.support.hubs import NAME, Hub, chat
 from tests.support.records import make_record
 from tests.support.servers import llama_tokenizer, simulated_engine
 from tests.support.tools import missing, program
-from tracetap_capture.errors import TracetapError
-from tracetap_hub.data import describe, read
+from tracetap_record.errors import TracetapError
+from tracetap_store.data import describe, read
 
 
 def blocks(*names):

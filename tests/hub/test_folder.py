@@ -11,10 +11,10 @@ import pytest
 from tests.support.hubs import NAME, Hub, all_bytes, chat
 from tests.support.processes import TRACETAP, refusal, wait_for
 from tests.support.records import make_record
-from tracetap_capture.errors import TracetapError
-from tracetap_exporters.jsonl import write_records
 from tracetap_hub import index
-from tracetap_hub.folder import HubFolder
+from tracetap_record.errors import TracetapError
+from tracetap_store.hub_folder import HubFolder
+from tracetap_store.jsonl import write_records
 
 OTHER = "logs/lab/code/2026-03-03"
 

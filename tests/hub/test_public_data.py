@@ -5,8 +5,8 @@ from statistics import fmean, median
 import pytest
 
 from tests.support.tools import shared
-from tracetap_capture import fields
-from tracetap_hub.data import describe, read
+from tracetap_record import fields
+from tracetap_store.data import describe, read
 
 
 def load(name):

@@ -10,14 +10,14 @@ from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tests.support.servers import simulated_engine
 from tests.support.tools import missing
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import is_flagged
-from tracetap_capture.keys import load_keys
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scrub import Scrubber
-from tracetap_exporters.jsonl import write_records
 from tracetap_hub import publishing
-from tracetap_hub.data import read
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import is_flagged
+from tracetap_record.keys import load_keys
+from tracetap_store.data import read
+from tracetap_store.jsonl import write_records
 
 SYSTEM = {"role": "system", "content": "You answer questions about the weather, briefly. " * 12}
 FILLER = " It rained all day and then the sun came out." * 14

@@ -9,17 +9,17 @@ from tests.support.lab import GPU, poisson_records, report_of, saved
 from tests.support.processes import refusal, tracetap
 from tests.support.records import make_record
 from tests.support.tools import shared
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import e2e_ms, ttft_ms
-from tracetap_exporters.jsonl import read_records
-from tracetap_hub.data import DataInfo, read
+from tracetap_analysis.tally import tpot_ms
+from tracetap_analysis.workload import workload_of
 from tracetap_lab.calibrate.capture import calibrate_capture
 from tracetap_lab.calibrate.table import calibrate_table
 from tracetap_lab.profile import load_profile
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.results import records as results
-from tracetap_lab.tally import tpot_ms
-from tracetap_lab.workload import workload_of
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import e2e_ms, ttft_ms
+from tracetap_store.data import DataInfo, read
+from tracetap_store.jsonl import read_records
 
 INFO = DataInfo("capture", "sha256:0", [])
 

@@ -4,14 +4,14 @@ import pytest
 from tests.support.lab import GPU, TICKING, poisson_records, report_of, saved
 from tests.support.processes import refusal
 from tests.support.tools import shared
-from tracetap_capture.errors import TracetapError
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.workload import Request, load_workload, workload_of
 from tracetap_lab.plan.queueing import Service, erlang_c, service
 from tracetap_lab.plan.sizes import Scaling, choose_sizes
 from tracetap_lab.plan.study import Question, make_plan
 from tracetap_lab.plan.sweep import find_turn
 from tracetap_lab.profile import load_profile
-from tracetap_lab.slo import Slo
-from tracetap_lab.workload import Request, load_workload, workload_of
+from tracetap_record.errors import TracetapError
 
 
 def test_the_queueing_model_is_exact_for_mm1_and_knows_overload():

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.lab import GPU, TICKING
+from tracetap_analysis.workload import Request
 from tracetap_lab.scheduler.core import Scheduler
 from tracetap_lab.scheduler.job import Job
 from tracetap_lab.scheduler.policies import POLICIES, Policy, Priority, ShortestFirst, Static
 from tracetap_lab.simulate.cluster import Cluster, play
-from tracetap_lab.workload import Request
 
 
 def run(requests, policy=None, replicas=1, routing="session", **limits):

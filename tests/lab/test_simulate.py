@@ -5,17 +5,17 @@ import pytest
 from tests.support.lab import GPU, poisson_records, report_of, saved
 from tests.support.processes import refusal, tracetap
 from tests.support.records import make_record
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import is_flagged
-from tracetap_exporters.jsonl import read_records
-from tracetap_hub.runs import read_run
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.workload import workload_of
 from tracetap_lab.profile import built_in_profiles, load_profile
 from tracetap_lab.scheduler.policies import load_policies
 from tracetap_lab.simulate.cluster import Cluster
 from tracetap_lab.simulate.experiment import simulate
 from tracetap_lab.simulate.report import simulation_report
-from tracetap_lab.slo import Slo
-from tracetap_lab.workload import workload_of
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import is_flagged
+from tracetap_store.jsonl import read_records
+from tracetap_store.runs import read_run
 
 
 def simulated(records, policies="fcfs", profile=GPU):

@@ -8,11 +8,11 @@ from tests.support.lab import report_of, saved
 from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tests.support.tools import shared
-from tracetap_capture.errors import TracetapError
-from tracetap_hub.runs import read_run
+from tracetap_analysis.workload import Request, load_workload
 from tracetap_lab.synth.generate import generate
 from tracetap_lab.synth.model import learn
-from tracetap_lab.workload import Request, load_workload
+from tracetap_record.errors import TracetapError
+from tracetap_store.runs import read_run
 
 
 def conversations(named=True):

@@ -70,6 +70,6 @@ def manifest_totals(folder):
 def sabotage(folder, code):
     """The environment in which the recorder runs this code first."""
     (folder / "sabotage").mkdir()
-    guard = "import sys\nif 'tracetap_addons.recorder_main' in sys.orig_argv:\n"
+    guard = "import sys\nif 'tracetap_exporters.recorder_main' in sys.orig_argv:\n"
     (folder / "sabotage/sitecustomize.py").write_text(guard + textwrap.indent(textwrap.dedent(code), "    "))
     return {"PYTHONPATH": str(folder / "sabotage")}

@@ -10,9 +10,9 @@ from tests.support.records import START_S, check_record
 from tests.support.tools import ROOT
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.keys import Keys
 from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
+from tracetap_record.keys import Keys
 
 KEYS = Keys("a test's secret")
 SSE = {"content-type": "text/event-stream"}

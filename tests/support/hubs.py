@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from tests.support.records import make_record
 from tracetap.main import build_app
-from tracetap_exporters.jsonl import write_records
-from tracetap_hub.data import read
+from tracetap_store.data import read
+from tracetap_store.jsonl import write_records
 
 NAME = "flows/prod/chat/2026-03-02"
 

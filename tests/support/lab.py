@@ -5,9 +5,9 @@ import random
 
 from tests.support.processes import tracetap
 from tests.support.records import make_record
-from tracetap_exporters.jsonl import write_records
 from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.cost import StepCost
+from tracetap_store.jsonl import write_records
 
 TICKING = Profile(cost=StepCost(base_ms=1000))  # Every step takes one second.
 GPU = Profile(name="gpu", cost=StepCost(10, 0.05, 1e-6, 0.1, 1e-4), slots=16, token_budget=2048)

@@ -5,10 +5,10 @@ from functools import cache
 import jsonschema_rs
 import orjson
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.schema import json_schema
-from tracetap_capture.times import format_timestamp
-from tracetap_exporters.jsonl import read_lines
+from tracetap_record.errors import TracetapError
+from tracetap_record.schema import json_schema
+from tracetap_record.times import format_timestamp
+from tracetap_store.jsonl import read_lines
 
 START_S = 1_772_444_467  # 2026-03-02T09:41:07Z
 

@@ -6,9 +6,9 @@ import sys
 
 from tests.support.processes import tracetap
 from tests.support.tools import shared
-from tracetap_capture.keys import Keys
 from tracetap_capture.scrub import PLACEHOLDER, Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
+from tracetap_record.keys import Keys
 
 
 def new_scrubber(secret="a secret", names=False, **settings):

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 
-from tracetap_capture.fields import arrival_s
-from tracetap_exporters.jsonl import encode_record, parse_record, read_lines
-from tracetap_exporters.manifest import Counts, Manifest
 from tracetap_exporters.open_segment import Line, OpenSegment
-from tracetap_exporters.segment_format import new_stem
-from tracetap_exporters.store import FolderStore
+from tracetap_record.fields import arrival_s
+from tracetap_store.jsonl import encode_record, parse_record, read_lines
+from tracetap_store.manifest import Counts, Manifest
+from tracetap_store.segment_format import new_stem
+from tracetap_store.store import FolderStore
 
 
 def open_segment(folder, records, instance="test-000000", **facts):

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.processes import TRACETAP, free_port, running, wait_for
 from tests.support.tools import TOOLS, missing, program
-from tracetap_exporters.jsonl import read_records
+from tracetap_store.jsonl import read_records
 
 LLAMA_MODEL = "smollm2-135m"
 

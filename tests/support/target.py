@@ -10,12 +10,12 @@ import orjson
 from aiohttp import web
 
 from tests.support.records import make_record
-from tracetap_exporters.jsonl import write_records
-from tracetap_hub.data import read
 from tracetap_lab.replay.arrivals import replay
 from tracetap_lab.replay.experiment import Load
 from tracetap_lab.replay.levels import stress
 from tracetap_lab.replay.options import ReplayOptions, StressOptions
+from tracetap_store.data import read
+from tracetap_store.jsonl import write_records
 
 MODEL = "m"
 

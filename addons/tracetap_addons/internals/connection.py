@@ -13,13 +13,13 @@ from mitmproxy.connection import Server
 from mitmproxy.proxy import commands, server_hooks
 from mitmproxy.proxy.server import LiveConnectionHandler
 
+from tracetap_addons.captured_flow import CLIENT_STALL
 from tracetap_addons.internals.layers import Layer
 from tracetap_addons.internals.loop import plain_socket
 from tracetap_addons.internals.relay import Gate
-from tracetap_addons.logs import complain
-from tracetap_addons.passage import CLIENT_STALL
 from tracetap_addons.tap import CUT_BY
 from tracetap_capture.exchange import Ending
+from tracetap_capture.logs import complain
 
 if TYPE_CHECKING:
     from tracetap_addons.internals.server import ProxyServer

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 # By descriptor: a function that reads the socket, and says whether that left nothing for asyncio to do.
 # It must not raise, and its entry must go before the socket is closed.
-SHORT_WAYS: dict[int, Callable[[], bool]] = {}
+FAST_READERS: dict[int, Callable[[], bool]] = {}
 
 
 class _Selector(selectors.DefaultSelector):
@@ -19,7 +19,7 @@ class _Selector(selectors.DefaultSelector):
         return [
             (key, events)
             for key, events in super().select(timeout)
-            if not (events == selectors.EVENT_READ and (read := SHORT_WAYS.get(key.fd)) and read())
+            if not (events == selectors.EVENT_READ and (read := FAST_READERS.get(key.fd)) and read())
         ]
 
 

@@ -17,9 +17,9 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from tracetap_addons.chunked import LAST_CHUNK, Dechunker, chunk
-from tracetap_addons.internals.loop import SHORT_WAYS, plain_socket
+from tracetap_addons.internals.loop import FAST_READERS, plain_socket
 from tracetap_addons.internals.patches import READ_BYTES
-from tracetap_addons.logs import log_loop_error
+from tracetap_capture.logs import log_loop_error
 
 MAX_HEAD_BYTES = 128 * 2**10
 # llama.cpp closes its connection just after each stream, though its head promised to keep it.
@@ -71,7 +71,7 @@ class Gate(asyncio.Protocol):
         self._state, self._streamed = self._relay if relay else self._pass, relay
         self._body, self._callback = Dechunker(), callback if relay else None
         if relay and self._socket and not self._closed:
-            SHORT_WAYS[self._socket.fileno()] = self._read_and_relay
+            FAST_READERS[self._socket.fileno()] = self._read_and_relay
         if held := self._take_held():
             self._state(held)
         while self._put_off:
@@ -182,7 +182,7 @@ class Gate(asyncio.Protocol):
     def _leave_relay(self, state: Callable[[bytes], None]) -> None:
         self._state, self._callback = state, None
         if self._socket:
-            SHORT_WAYS.pop(self._socket.fileno(), None)
+            FAST_READERS.pop(self._socket.fileno(), None)
 
     def _take_held(self) -> bytes:
         held, self._held = bytes(self._held), bytearray()

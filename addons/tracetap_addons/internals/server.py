@@ -19,9 +19,9 @@ from mitmproxy.proxy.mode_specs import ReverseMode
 from tracetap_addons import tls
 from tracetap_addons.internals.connection import Connection
 from tracetap_addons.internals.patches import apply_patches
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings.proxy import ProxySettings
 from tracetap_capture.settings.section import split_address
+from tracetap_record.errors import TracetapError
 
 BACKLOG = 4096
 

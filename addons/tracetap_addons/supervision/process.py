@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from tracetap_capture.recorder.channel import METRICS_REQUEST, Order, Report, encode, read_report
 
-MODULE = "tracetap_addons.recorder_main"
+MODULE = "tracetap_exporters.recorder_main"
 # A terminal and systemd signal every process of the sidecar, but the recorder must outlast the last stream.
 PARENTS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 JOIN_BELOW_BYTES = 128 * 2**10  # An order below this size goes out in one write.

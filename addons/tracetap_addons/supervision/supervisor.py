@@ -11,10 +11,10 @@ from typing import Any
 from tracetap_addons.supervision.outbox import Outbox
 from tracetap_addons.supervision.process import RecorderProcess
 from tracetap_addons.supervision.watchdog import TICK_S, Watchdog
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.recorder.channel import Beat, Configured, Refused, Start, Stop
 from tracetap_capture.recorder.ledger import ProxyLedger
 from tracetap_capture.settings import Settings
+from tracetap_record.errors import TracetapError
 
 log = logging.getLogger(__name__)
 

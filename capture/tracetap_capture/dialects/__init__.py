@@ -13,9 +13,9 @@ from tracetap_capture.dialects.loose import Object, TooLargeError, UnreadableErr
 from tracetap_capture.dialects.reply import Reader, error_message
 from tracetap_capture.dialects.request import Request
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Completion, Failure
-from tracetap_capture.routes import api_of
+from tracetap_record.keys import Keys
+from tracetap_record.record import Completion, Failure
+from tracetap_record.routes import api_of
 
 __all__ = ["Reply", "Request", "parse_reply", "parse_request"]
 

@@ -3,8 +3,8 @@
 from tracetap_capture.dialects.loose import Object, count, mapping, objects, string
 from tracetap_capture.dialects.reply import Answer, Reader, token_counts
 from tracetap_capture.dialects.request import Request, content, read_common, role, tool_call
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Message
+from tracetap_record.keys import Keys
+from tracetap_record.record import Message
 
 
 def read_request(body: Object, keys: Keys) -> Request:

@@ -3,7 +3,7 @@
 from tracetap_capture.dialects.chat import ChatReader, read_message
 from tracetap_capture.dialects.loose import Object, objects
 from tracetap_capture.dialects.request import Request, prompt_messages, read_common
-from tracetap_capture.keys import Keys
+from tracetap_record.keys import Keys
 
 
 def read_request(body: Object, keys: Keys) -> Request:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from tracetap_capture.dialects.loose import Object, count, json_text, mapping, objects, string
 from tracetap_capture.dialects.reply import Reader, token_counts
 from tracetap_capture.dialects.request import Request, read_common, role, simplest_content, tool_call
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Message
+from tracetap_record.keys import Keys
+from tracetap_record.record import Message
 
 _NOT_CONTENT = ("tool_result", "tool_use", "thinking", "redacted_thinking")
 

@@ -4,8 +4,8 @@ from tracetap_capture.dialects.chat import read_message
 from tracetap_capture.dialects.loose import Object, mapping, objects
 from tracetap_capture.dialects.reply import Reader, token_counts
 from tracetap_capture.dialects.request import Request, read_common, read_sampling
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Message
+from tracetap_record.keys import Keys
+from tracetap_record.record import Message
 
 
 def read_request(body: Object, keys: Keys) -> Request:

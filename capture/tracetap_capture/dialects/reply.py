@@ -7,7 +7,7 @@ from typing import Any
 
 from tracetap_capture.dialects.loose import Object, count, json_text, mapping, string
 from tracetap_capture.dialects.request import tool_call
-from tracetap_capture.record import Choice, FinishReason, Usage
+from tracetap_record.record import Choice, FinishReason, Usage
 
 _FINISH_REASONS: dict[str, FinishReason] = {
     "length": "length",

@@ -16,8 +16,8 @@ from tracetap_capture.dialects.loose import (
     objects,
     string,
 )
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Message, Part, Sampling, ToolCall
+from tracetap_record.keys import Keys
+from tracetap_record.record import Message, Part, Sampling, ToolCall
 
 # Roles, part types and the named choices below are stored even where no text is, so none is free text.
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function", "ipython", "observation"})

@@ -5,8 +5,8 @@ from typing import Any
 from tracetap_capture.dialects.loose import Object, mapping, objects, string
 from tracetap_capture.dialects.reply import Answer, Reader, token_counts
 from tracetap_capture.dialects.request import Request, read_common, role, simplest_content, tool_call
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Message
+from tracetap_record.keys import Keys
+from tracetap_record.record import Message
 
 _FINAL_STATUSES = ("completed", "incomplete", "failed", "cancelled")
 _CALLS = ("function_call", "custom_tool_call")

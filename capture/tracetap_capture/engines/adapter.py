@@ -90,7 +90,7 @@ class Adapter:
     sends_spans = False
     series: Series | None = None
     # For a field, or for `timings`, `spans` or `load`: the flag or variable that makes the engine report it.
-    cures: ClassVar[Mapping[str, str]] = {}
+    fix_hints: ClassVar[Mapping[str, str]] = {}
 
     def info(self, version: str | None = None, **facts: Any) -> EngineInfo:
         return EngineInfo(self.name, version, self.ask_usage, **facts)
@@ -103,7 +103,7 @@ class Adapter:
         """Recognise the engine by a reply's `system_fingerprint`."""
         return None
 
-    def wrote(self, answer: Answer) -> bool:
+    def matches_reply(self, answer: Answer) -> bool:
         """Recognise the engine by the shape of a reply."""
         return False
 

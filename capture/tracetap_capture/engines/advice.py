@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from tracetap_capture.engines.adapter import Adapter
 from tracetap_capture.engines.series import GAUGES, PHASES
 from tracetap_capture.engines.table import adapter_for
-from tracetap_capture.fields import lookup, server_metrics, usage
-from tracetap_capture.record import Record
 from tracetap_capture.settings.engine import EngineSettings
+from tracetap_record.fields import lookup, server_metrics, usage
+from tracetap_record.record import Record
 
 TIMINGS = (*PHASES, "ttft_ms")
 COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
@@ -26,7 +26,7 @@ class FieldCheck:
 
 @dataclass(frozen=True, slots=True)
 class Troubles:
-    """Why the sidecar's own readings fail, each as a cause and a cure."""
+    """Why the sidecar's own readings fail, each as a cause and a fix."""
 
     scrape: str | None = None
     gpu: str | None = None
@@ -41,21 +41,21 @@ def check_fields(record: Record, settings: EngineSettings, troubles: Troubles) -
     declared = record.get("model_version") == settings.model_version
     sources["model_version"] = "declared" if declared else "discovered"
     values = {**usage(record), **metrics, "model_version": record.get("model_version")}
-    load_advice = adapter.cures.get("load", troubles.scrape) if troubles.lacks_series else troubles.scrape
-    cures = {
-        **dict.fromkeys(TIMINGS, _timings_cure(adapter, settings)),
+    load_advice = adapter.fix_hints.get("load", troubles.scrape) if troubles.lacks_series else troubles.scrape
+    fix_hints = {
+        **dict.fromkeys(TIMINGS, _timings_hint(adapter, settings)),
         **dict.fromkeys(COUNTS, None),
-        **dict.fromkeys(("cached_tokens", "kv_cache_hit_ratio"), adapter.cures.get("cached_tokens")),
+        **dict.fromkeys(("cached_tokens", "kv_cache_hit_ratio"), adapter.fix_hints.get("cached_tokens")),
         **{name: load_advice if _is_scraped(name, adapter) else None for name in (*GAUGES, "window")},
         "gpu_util": troubles.gpu,
         "scheduler": "Declare the engine's policy with tracetap's --scheduler.",
         "model_version": "Declare the model's snapshot with tracetap's --model-version.",
     }
     return [
-        FieldCheck(name, False, advice=cure)
+        FieldCheck(name, False, advice=hint)
         if values.get(name) is None
         else FieldCheck(name, True, sources.get(name), values[name])
-        for name, cure in cures.items()
+        for name, hint in fix_hints.items()
     ]
 
 
@@ -64,10 +64,10 @@ def _is_scraped(name: str, adapter: Adapter) -> bool:
     return role in adapter.series.roles if adapter.series else adapter.name == Adapter.name
 
 
-def _timings_cure(adapter: Adapter, settings: EngineSettings) -> str | None:
+def _timings_hint(adapter: Adapter, settings: EngineSettings) -> str | None:
     if adapter.name == Adapter.name:
         return _UNRECOGNISED
-    in_reply, spans = adapter.cures.get("timings"), adapter.cures.get("spans")
+    in_reply, spans = adapter.fix_hints.get("timings"), adapter.fix_hints.get("spans")
     if not spans:
         return in_reply
     address = settings.otlp_listen or USUAL_OTLP_ADDRESS

@@ -4,8 +4,8 @@ from typing import Any, cast
 
 from tracetap_capture.engines.adapter import Figures
 from tracetap_capture.engines.series import PHASES
-from tracetap_capture.fields import api, server_metrics, usage
-from tracetap_capture.record import Record, ServerMetrics
+from tracetap_record.fields import api, server_metrics, usage
+from tracetap_record.record import Record, ServerMetrics
 
 
 def put(record: Record, source: str, **values: Any) -> None:

@@ -11,8 +11,8 @@ from statistics import fmean
 
 from tracetap_capture.engines.figures import put
 from tracetap_capture.engines.series import PHASES, Reading, Values
-from tracetap_capture.fields import arrival_s, ended_s
-from tracetap_capture.record import Record, Window
+from tracetap_record.fields import arrival_s, ended_s
+from tracetap_record.record import Record, Window
 
 HISTORY_S = 900
 MAX_LOAD_AGE_S = 3.5  # An older scrape says little about the load at arrival.

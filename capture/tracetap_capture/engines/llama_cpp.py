@@ -7,7 +7,7 @@ from typing import ClassVar
 from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
-from tracetap_capture.engines.values import dig, known, label, millis
+from tracetap_record.values import dig, known, label, millis
 
 _BUILD = re.compile(r"b\d+-(?:[0-9a-f]{7,40}|unknown)")
 
@@ -23,7 +23,7 @@ class LlamaCpp(Adapter):
             "output_tokens": ["llamacpp:tokens_predicted_total"],
         }
     )
-    cures: ClassVar[Mapping[str, str]] = {"load": "Start llama-server with --metrics."}
+    fix_hints: ClassVar[Mapping[str, str]] = {"load": "Start llama-server with --metrics."}
 
     def probe(self, get: Get) -> EngineInfo | None:
         if not (models := served_models(get, "llamacpp")):
@@ -43,7 +43,7 @@ class LlamaCpp(Adapter):
     def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
         return self.info(fingerprint) if _BUILD.fullmatch(fingerprint) else None
 
-    def wrote(self, answer: Answer) -> bool:
+    def matches_reply(self, answer: Answer) -> bool:
         return dig(answer.extras, "timings", "prompt_ms") is not None
 
     def read_reply(self, answer: Answer) -> Figures:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get
-from tracetap_capture.engines.values import dig, label, millis
+from tracetap_record.values import dig, label, millis
 
 _DIGEST_CHARS = 12  # as `ollama list` prints it
 _MS_PER_NS = 1e-6
@@ -15,7 +15,7 @@ class Ollama(Adapter):
     name = "ollama"
     ask_usage = True
     counts_cached = False
-    cures: ClassVar[Mapping[str, str]] = {
+    fix_hints: ClassVar[Mapping[str, str]] = {
         "timings": "Have clients use /api/chat or /api/generate: Ollama's /v1 routes carry no timings."
     }
 
@@ -34,7 +34,7 @@ class Ollama(Adapter):
     def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
         return self.info() if fingerprint == "fp_ollama" else None
 
-    def wrote(self, answer: Answer) -> bool:
+    def matches_reply(self, answer: Answer) -> bool:
         return "total_duration" in answer.extras
 
     def read_reply(self, answer: Answer) -> Figures:

@@ -10,12 +10,12 @@ from tracetap_capture.engines.adapter import Answer, EngineInfo, Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences, put
 from tracetap_capture.engines.simulated import Simulated
 from tracetap_capture.engines.table import ADAPTERS, adapter_for, from_fingerprint
-from tracetap_capture.engines.values import label
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.fields import add_flag, timing, usage
-from tracetap_capture.record import Record
 from tracetap_capture.settings import Settings
 from tracetap_capture.settings.section import is_local
+from tracetap_record.fields import add_flag, timing, usage
+from tracetap_record.record import Record
+from tracetap_record.values import label
 
 
 def apply_reply(
@@ -70,7 +70,7 @@ def _identify(answer: Answer, signed: EngineInfo | None, found: EngineInfo | Non
         return found if signed.version in (None, found.version) else replace(found, version=signed.version)
     if signed:
         return signed
-    writer = next((adapter for adapter in ADAPTERS.values() if adapter.wrote(answer)), None)
+    writer = next((adapter for adapter in ADAPTERS.values() if adapter.matches_reply(answer)), None)
     if writer is None and answer.exchange.reply_headers.get("server") == "llama.cpp":
         writer = ADAPTERS["llama.cpp"]
     if writer is None or (found and isinstance(adapter_for(found.name), type(writer))):

@@ -9,7 +9,7 @@ from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
 from tracetap_capture.engines.spans import Span
-from tracetap_capture.engines.values import dig, known, label, millis
+from tracetap_record.values import dig, known, label, millis
 
 _QUEUE_SPAN, _PREFILL_SPAN = "prefill_waiting", "prefill_forward"
 _GAUGE_SETTINGS = {"sglang:page_size": "block_size", "sglang:max_total_num_tokens": "kv_tokens"}
@@ -36,7 +36,7 @@ class Sglang(Adapter):
         config=list(_GAUGE_SETTINGS),
         settings=_cache_settings,
     )
-    cures: ClassVar[Mapping[str, str]] = {
+    fix_hints: ClassVar[Mapping[str, str]] = {
         "spans": "start SGLang with --enable-trace --otlp-traces-endpoint http://{otlp}/v1/traces, "
         "SGLANG_TRACE_LEVEL=1 and OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf",
         "cached_tokens": "Start SGLang with --enable-cache-report.",
@@ -63,7 +63,7 @@ class Sglang(Adapter):
             models={model["id"]: None if model.get("parent") else snapshot for model in models},
         )
 
-    def wrote(self, answer: Answer) -> bool:
+    def matches_reply(self, answer: Answer) -> bool:
         return isinstance(answer.extras.get("meta_info") or answer.extras.get("sglext"), dict)
 
     def read_reply(self, answer: Answer) -> Figures:

@@ -13,7 +13,7 @@ class Simulated(Vllm):
     name = "simulated"
     owner = "tracetap"
     source = "simulated"
-    cures: ClassVar[Mapping[str, str]] = {
+    fix_hints: ClassVar[Mapping[str, str]] = {
         "timings": "Start tracetap engine without --no-reply-metrics.",
         "spans": "start tracetap engine with --otlp-endpoint http://{otlp}/v1/traces",
     }
@@ -21,5 +21,5 @@ class Simulated(Vllm):
     def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
         return self.info() if fingerprint.startswith(_FINGERPRINT) else None
 
-    def wrote(self, answer: Answer) -> bool:
+    def matches_reply(self, answer: Answer) -> bool:
         return False  # By shape alone it is vLLM.

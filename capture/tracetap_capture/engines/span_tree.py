@@ -7,8 +7,8 @@ from tracetap_capture.engines.adapter import Adapter, Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences
 from tracetap_capture.engines.spans import Span
 from tracetap_capture.engines.table import ADAPTERS
-from tracetap_capture.fields import otel_trace_id
-from tracetap_capture.record import Record
+from tracetap_record.fields import otel_trace_id
+from tracetap_record.record import Record
 
 type SpanKey = tuple[str, str]  # trace id, span id
 type Children = Mapping[SpanKey, Mapping[str, Span]]  # from a parent to its children by their ids

@@ -10,7 +10,7 @@ from tracetap_capture.dialects.loose import count
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
 from tracetap_capture.engines.spans import Span
-from tracetap_capture.engines.values import dig, known, label, millis
+from tracetap_record.values import dig, known, label, millis
 
 _FINGERPRINT = re.compile(
     r"vllm-(?P<version>.+?)(?P<degrees>(?:-tp(?P<tp>\d{1,4}))?(?:-pp\d+)?(?:-dp\d+)?(?:-ep)?)-\w+"
@@ -51,7 +51,7 @@ class Vllm(Adapter):
         config=["vllm:cache_config_info"],
         settings=_cache_settings,
     )
-    cures: ClassVar[Mapping[str, str]] = {
+    fix_hints: ClassVar[Mapping[str, str]] = {
         "timings": "Start vLLM with --enable-per-request-metrics.",
         "spans": "start vLLM with --otlp-traces-endpoint http://{otlp}/v1/traces and "
         "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf",
@@ -83,7 +83,7 @@ class Vllm(Adapter):
         tensor_parallel = int(found["tp"] or 1) if found["degrees"] else None
         return self.info(found["version"], settings=known(tensor_parallel=tensor_parallel))
 
-    def wrote(self, answer: Answer) -> bool:
+    def matches_reply(self, answer: Answer) -> bool:
         metrics = answer.extras.get("metrics")
         return isinstance(metrics, dict) and {"queue_time_ms", "time_to_first_token_ms"} <= metrics.keys()
 

@@ -12,15 +12,15 @@ from prometheus_client import CollectorRegistry
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
 from tracetap_capture.engines.advice import COUNTS, TIMINGS, FieldCheck, check_fields
-from tracetap_capture.engines.values import dig
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.fields import is_failure, lookup
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Record
 from tracetap_capture.recorder.fetch import fetch, tls_context
 from tracetap_capture.recorder.observer import EngineObserver
 from tracetap_capture.settings import Settings
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import is_failure, lookup
+from tracetap_record.keys import Keys
+from tracetap_record.record import Record
+from tracetap_record.values import dig
 
 REQUEST_TIMEOUT_S = 120  # The engine may have to load its model.
 FIRST_LOOK_S = 10

@@ -13,10 +13,10 @@ import orjson
 from tracetap_capture.engines import EngineInfo
 from tracetap_capture.engines.series import read_metrics
 from tracetap_capture.engines.table import ADAPTERS, adapter_for, from_fingerprint
-from tracetap_capture.fields import lookup
-from tracetap_capture.record import Record
 from tracetap_capture.recorder.fetch import fetch
 from tracetap_capture.recorder.periodic import Periodic
+from tracetap_record.fields import lookup
+from tracetap_record.record import Record
 
 log = logging.getLogger(__name__)
 

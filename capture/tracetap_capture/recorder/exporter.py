@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from tracetap_capture.record import Record
+from tracetap_record.record import Record
 
 
 class Exporter(Protocol):

@@ -14,11 +14,11 @@ from prometheus_client.samples import Sample
 
 from tracetap_capture.engines.history import GpuHistory, GpuSample
 from tracetap_capture.engines.series import parse_samples
-from tracetap_capture.record import Record
 from tracetap_capture.recorder.fetch import fetch
 from tracetap_capture.recorder.periodic import Periodic
 from tracetap_capture.settings import Settings
 from tracetap_capture.settings.section import is_local
+from tracetap_record.record import Record
 
 _PERCENT = "DCGM_FI_DEV_GPU_UTIL"
 _RATIO = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"  # MIG instances have only this one

@@ -24,8 +24,8 @@ from tracetap_capture.engines.span_tree import (
     span_key,
 )
 from tracetap_capture.engines.table import adapter_for
-from tracetap_capture.fields import is_failure, lookup
-from tracetap_capture.record import Record
+from tracetap_record.fields import is_failure, lookup
+from tracetap_record.record import Record
 
 WAIT_S = 10
 GIVE_UP_AFTER_S = 60

@@ -16,9 +16,6 @@ from tracetap_capture.engines import EngineInfo
 from tracetap_capture.engines.advice import Troubles, check_fields
 from tracetap_capture.engines.figures import has_several_sequences
 from tracetap_capture.engines.table import adapter_for
-from tracetap_capture.engines.values import known
-from tracetap_capture.fields import is_flagged, usage
-from tracetap_capture.record import Record
 from tracetap_capture.recorder.discovery import EngineFinder
 from tracetap_capture.recorder.gpu import GpuSampler
 from tracetap_capture.recorder.join import SpanJoin, weight
@@ -26,6 +23,9 @@ from tracetap_capture.recorder.scraper import INTERVAL_S, Scraper
 from tracetap_capture.recorder.span_receiver import SpanReceiver
 from tracetap_capture.settings import Settings
 from tracetap_capture.settings.engine import ENGINE_FACTS
+from tracetap_record.fields import is_flagged, usage
+from tracetap_record.record import Record
+from tracetap_record.values import known
 
 log = logging.getLogger(__name__)
 

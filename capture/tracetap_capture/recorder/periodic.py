@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from tracetap_capture.errors import describe_bug
+from tracetap_record.errors import describe_bug
 
 log = logging.getLogger(__name__)
 PAUSE_AFTER_BUG_S = 30

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings import MAX_CONFIG_BYTES, Settings, load_settings, read_config
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_capture.settings.selection import SelectionSettings
+from tracetap_record.errors import TracetapError
 
 log = logging.getLogger(__name__)
 

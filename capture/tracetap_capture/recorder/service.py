@@ -9,9 +9,7 @@ import orjson
 
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
-from tracetap_capture.errors import TracetapError, describe_bug
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.record import Record
 from tracetap_capture.recorder.channel import Beat, Configured, RecorderEnd, Stop
 from tracetap_capture.recorder.exporter import Exporter
 from tracetap_capture.recorder.ledger import Counted, RecorderLedger
@@ -21,6 +19,8 @@ from tracetap_capture.recorder.reload import ConfigWatcher
 from tracetap_capture.scrub import drop_text
 from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
+from tracetap_record.errors import TracetapError, describe_bug
+from tracetap_record.record import Record
 
 log = logging.getLogger(__name__)
 

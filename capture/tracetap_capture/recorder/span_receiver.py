@@ -12,8 +12,8 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter
 
 from tracetap_capture.engines import Span, decode_spans
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings.section import split_address
+from tracetap_record.errors import TracetapError
 
 MAX_EXPORT_BYTES = 8 * 2**20  # A full batch of vLLM's, 512 spans, has 0.3 MB.
 MAX_CONNECTIONS = 32  # Further ones wait in the backlog.

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.scrub.scanner import Search
 from tracetap_capture.scrub.spans import Span
 from tracetap_capture.scrub.spelling import fold
 from tracetap_capture.scrub.words import encodable, is_word_edge, lower
 from tracetap_capture.settings.scrub import ScrubSettings
+from tracetap_record.errors import TracetapError
 
 MAX_TERMS_BYTES = 64 * 2**20
 _PATTERN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ -]{0,39}")

@@ -5,8 +5,8 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture.record import Record
 from tracetap_capture.scrub.walk import OWN_FIELDS, Shape, shape_of
+from tracetap_record.record import Record
 
 # The names of things, not a conversation's text. Requests supply some of them, so they are still scrubbed.
 _LABELS = frozenset({"model", "model_version", "endpoint", "scenario", "region", "sdk_version"})

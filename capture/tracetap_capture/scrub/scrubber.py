@@ -5,10 +5,6 @@ import logging
 import re
 from collections import Counter
 
-from tracetap_capture.errors import describe_bug
-from tracetap_capture.fields import add_flag
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Record
 from tracetap_capture.scrub.cache import Outcome, OutcomeCache
 from tracetap_capture.scrub.custom import custom_searches
 from tracetap_capture.scrub.json_fit import fitted, is_json
@@ -19,6 +15,10 @@ from tracetap_capture.scrub.spans import Span, merged
 from tracetap_capture.scrub.spelling import unescaped, web_unescaped
 from tracetap_capture.scrub.walk import scrub_strings
 from tracetap_capture.settings.scrub import ScrubSettings
+from tracetap_record.errors import describe_bug
+from tracetap_record.fields import add_flag
+from tracetap_record.keys import Keys
+from tracetap_record.record import Record
 
 # A placeholder changes what its neighbours look like, so passes repeat until one finds nothing. That is
 # why scrubbing twice changes nothing. Two passes are the rule; a text that outlasts these is dropped whole.

@@ -7,7 +7,7 @@ from typing import Any, TypeAliasType, get_args, get_type_hints, is_typeddict
 
 import orjson
 
-from tracetap_capture.record import Record
+from tracetap_record.record import Record
 
 type Scrub = Callable[[str, bool], str]
 """Takes a text, and whether it is part of the conversation."""

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings.engine import EngineSettings
 from tracetap_capture.settings.proxy import ProxySettings
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_capture.settings.section import Section
 from tracetap_capture.settings.selection import SelectionSettings
+from tracetap_record.errors import TracetapError
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 16 * 2**20

@@ -19,10 +19,10 @@ def cache(
     figures: FiguresFlag = None,
 ) -> None:
     """Show what the prefix cache hit, what it could have hit, and why it did not."""
-    from tracetap_hub.data import describe, read
-    from tracetap_lab.cache.capacity import parse_capacities
-    from tracetap_lab.cache.prompts import collect
-    from tracetap_lab.cache.report import cache_report
+    from tracetap_analysis.cache.capacity import parse_capacities
+    from tracetap_analysis.cache.prompts import collect
+    from tracetap_analysis.cache.report import cache_report
+    from tracetap_store.data import describe, read
 
     check_outputs(html, figures)
     capacities = None if capacity is None else parse_capacities(capacity)

@@ -7,7 +7,7 @@ from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_out
 from tracetap.flags.profile import KvTokensFlag, SlotsFlag, TokenBudgetFlag
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
-from tracetap_capture.errors import require_extra
+from tracetap_record.errors import require_extra
 
 
 def calibrate(
@@ -31,10 +31,10 @@ def calibrate(
 ) -> None:
     """Fit a model of an engine to a capture's timings, or to a table of GPU measurements."""
     require_extra("data", "numpy", "scipy")
-    from tracetap_hub.data import describe, read
     from tracetap_lab.calibrate.capture import calibrate_capture
     from tracetap_lab.calibrate.report import calibration_report
     from tracetap_lab.calibrate.table import calibrate_table, is_table
+    from tracetap_store.data import describe, read
 
     check_out(out, data)
     check_outputs(html, figures)

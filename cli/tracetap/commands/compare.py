@@ -6,7 +6,7 @@ from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.flags.load import GpusFlag
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
-from tracetap_capture.errors import require_extra
+from tracetap_record.errors import require_extra
 
 
 def compare(
@@ -24,8 +24,8 @@ def compare(
     Example: tracetap compare captures runs/replay-20260302-094107
     """
     require_extra("data", "numpy")
-    from tracetap_lab.compare import compare as compare_data
-    from tracetap_lab.slo import Slo
+    from tracetap_analysis.compare import compare as compare_data
+    from tracetap_analysis.slo import Slo
 
     check_outputs(html, figures)
     with progress() as report_progress:

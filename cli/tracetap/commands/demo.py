@@ -25,8 +25,8 @@ def demo(
 ) -> None:
     """Watch invented traffic pass through a sidecar to the simulated engine. Needs no GPU; ends by itself."""
     from tracetap.views.stream import RecordPrinter
-    from tracetap_capture.fields import ttft_ms
     from tracetap_lab.demo import run_demo
+    from tracetap_record.fields import ttft_ms
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
     remark("Starting the simulated engine and a sidecar...", "dim")

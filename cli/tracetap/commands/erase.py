@@ -9,11 +9,11 @@ import typer
 
 from tracetap.flags.config import ConfigFlag
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.times import parse_age_s
+from tracetap_record.errors import TracetapError
+from tracetap_record.times import parse_age_s
 
 if TYPE_CHECKING:
-    from tracetap_exporters.erase import Erasure
+    from tracetap_store.erase import Erasure
 
 INCOMPLETE = 3  # The exit status when something that was asked for may remain.
 
@@ -41,11 +41,11 @@ def erase(
     json: JsonFlag = False,
 ) -> None:
     """Remove the records that meet every given condition. Only shows them until you add --yes."""
-    from tracetap_capture.keys import load_keys
     from tracetap_capture.settings import load_section
     from tracetap_capture.settings.selection import SelectionSettings
-    from tracetap_exporters.erase import Selection
     from tracetap_hub.erase_sources import check_sources, erase_sources
+    from tracetap_record.keys import load_keys
+    from tracetap_store.erase import Selection
 
     check_sources(sources, by_key=key)
     selection = Selection(

@@ -7,10 +7,10 @@ import typer
 
 from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, cell, print_json, print_table, printable
-from tracetap_lab.explain.case import gather
-from tracetap_lab.explain.cause import duration
-from tracetap_lab.explain.search import hinted_period
-from tracetap_lab.explain.summary import summarise
+from tracetap_analysis.explain.case import gather
+from tracetap_analysis.explain.cause import duration
+from tracetap_analysis.explain.search import hinted_period
+from tracetap_analysis.explain.summary import summarise
 
 BAR_CELLS = 30
 

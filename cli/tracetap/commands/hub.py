@@ -9,8 +9,8 @@ from tracetap.commands.hub_add import NoTextFlag, add
 from tracetap.flags.config import ConfigFlag
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
-from tracetap_capture.errors import TracetapError
-from tracetap_hub.folder import HubFolder
+from tracetap_record.errors import TracetapError
+from tracetap_store.hub_folder import HubFolder
 
 TABLE_ROWS = 50
 
@@ -49,7 +49,7 @@ def ls(
 def show(name: NameArgument, hub: HubFlag = DEFAULT_HUB, json: JsonFlag = False) -> None:
     """Print a dataset's card."""
     from tracetap_hub import card_page
-    from tracetap_hub.card import read_card
+    from tracetap_store.card import read_card
 
     card = read_card(HubFolder(hub).find(name))
     if json:

@@ -6,7 +6,7 @@ import typer
 from tracetap.flags.config import ConfigFlag
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
-from tracetap_capture.errors import TracetapError
+from tracetap_record.errors import TracetapError
 
 if TYPE_CHECKING:
     from datetime import tzinfo
@@ -97,9 +97,9 @@ def add(
     from tracetap_hub.adding.options import AddOptions
     from tracetap_hub.cleaning.cleaner import CleaningSettings
     from tracetap_hub.cleaning.filters import parse_thresholds
-    from tracetap_hub.folder import HubFolder
-    from tracetap_hub.importers.columns import parse_mapping
-    from tracetap_hub.importers.context import ImportOptions
+    from tracetap_store.hub_folder import HubFolder
+    from tracetap_store.importers.columns import parse_mapping
+    from tracetap_store.importers.context import ImportOptions
 
     settings = load_section(
         CleaningSettings, config, tokenizer=tokenizer, content="none" if no_text else None

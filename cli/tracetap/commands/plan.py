@@ -6,7 +6,7 @@ from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag
 from tracetap.flags.profile import KvTokensFlag, SlotsFlag, TokenBudgetFlag
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
-from tracetap_capture.errors import require_extra
+from tracetap_record.errors import require_extra
 
 _DERIVED = "Sizes without a profile"
 
@@ -74,13 +74,13 @@ def plan(
 ) -> None:
     """Find the best tensor-parallel size for a GPU budget, and the load at which it changes."""
     require_extra("data", "numpy")
+    from tracetap_analysis.slo import Slo
+    from tracetap_analysis.workload import load_workload
     from tracetap_lab.plan.figures import axis_named
     from tracetap_lab.plan.report import plan_report
     from tracetap_lab.plan.sizes import Scaling, parse_sizes
     from tracetap_lab.plan.study import Question, make_plan
     from tracetap_lab.profile import load_profile
-    from tracetap_lab.slo import Slo
-    from tracetap_lab.workload import load_workload
 
     check_outputs(html, figures)
     changes = {"slots": slots, "token_budget": token_budget, "weights_gb": weights_gb, "gpu_gb": gpu_gb}

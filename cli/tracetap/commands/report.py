@@ -23,9 +23,9 @@ def report(
 
     Example: tracetap report captures --html report.html
     """
-    from tracetap_lab.reports.dataset import report_on
-    from tracetap_lab.reports.overview import parse_groupings
-    from tracetap_lab.slo import Slo
+    from tracetap_analysis.reports.dataset import report_on
+    from tracetap_analysis.reports.overview import parse_groupings
+    from tracetap_analysis.slo import Slo
 
     check_outputs(html, figures)
     with progress() as report_progress:

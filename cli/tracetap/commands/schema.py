@@ -1,5 +1,5 @@
 from tracetap.output import print_json
-from tracetap_capture.schema import json_schema
+from tracetap_record.schema import json_schema
 
 
 def schema() -> None:

@@ -11,10 +11,10 @@ import typer
 
 from tracetap.flags.config import ConfigFlag
 from tracetap.output import remark
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings import load_section
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_capture.settings.selection import SelectionSettings
+from tracetap_record.errors import TracetapError
 
 MAX_TEXT_BYTES = 256 * 2**20
 
@@ -28,8 +28,8 @@ def scrub(
     config: ConfigFlag = None,
 ) -> None:
     """Try the scrubber on any text, from stdin to stdout."""
-    from tracetap_capture.keys import load_keys
     from tracetap_capture.scrub import Scrubber
+    from tracetap_record.keys import load_keys
 
     keys = load_keys(load_section(SelectionSettings, config).secret)
     scrubber = Scrubber(keys, load_section(ScrubSettings, config), names)

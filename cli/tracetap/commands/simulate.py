@@ -14,7 +14,7 @@ from tracetap.flags.profile import (
 )
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
-from tracetap_capture.errors import require_extra
+from tracetap_record.errors import require_extra
 
 
 def simulate(
@@ -51,14 +51,14 @@ def simulate(
 ) -> None:
     """Play DATA's arrivals and lengths through a model of an engine, under one or more policies."""
     require_extra("data", "numpy")
-    from tracetap_hub.data import describe
+    from tracetap_analysis.slo import Slo
+    from tracetap_analysis.workload import faster, load_workload
     from tracetap_lab.profile import load_profile
     from tracetap_lab.scheduler.policies import load_policies
     from tracetap_lab.simulate import experiment
     from tracetap_lab.simulate.cluster import Cluster
     from tracetap_lab.simulate.report import simulation_report
-    from tracetap_lab.slo import Slo
-    from tracetap_lab.workload import faster, load_workload
+    from tracetap_store.data import describe
 
     check_records_out(out, data)
     check_outputs(html, figures)

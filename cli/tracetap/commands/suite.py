@@ -6,7 +6,7 @@ import typer
 from tracetap.flags.profile import ProfileFlag, SpeedFlag
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
-from tracetap_capture.errors import TracetapError, require_extra
+from tracetap_record.errors import TracetapError, require_extra
 
 
 def suite(

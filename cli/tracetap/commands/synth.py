@@ -7,7 +7,7 @@ from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_record
 from tracetap.flags.profile import ProfileFlag
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
-from tracetap_capture.errors import require_extra
+from tracetap_record.errors import require_extra
 
 
 def synth(
@@ -29,10 +29,10 @@ def synth(
 ) -> None:
     """Generate load like DATA's, of any duration and rate, with none of its text or identifiers."""
     require_extra("data", "numpy", "scipy")
-    from tracetap_hub.data import describe
+    from tracetap_analysis.workload import load_workload
     from tracetap_lab.profile import load_profile
     from tracetap_lab.synth.run import synthesise
-    from tracetap_lab.workload import load_workload
+    from tracetap_store.data import describe
 
     check_records_out(out, data)
     check_outputs(html, figures)

@@ -19,9 +19,9 @@ def tail(
     A sidecar that asks for a token gets the one in TRACETAP_TAIL_TOKEN.
     """
     from tracetap.views.stream import RecordPrinter
-    from tracetap_capture.where import compile_where
-    from tracetap_exporters.follow import Notice, follow
-    from tracetap_exporters.sources import read_source
+    from tracetap_record.where import compile_where
+    from tracetap_store.follow import Notice, follow
+    from tracetap_store.sources import read_source
 
     matches, printer = compile_where(where or "true"), RecordPrinter(json=json, text=text)
     stored = (record for source in sources for record in read_source(source))

@@ -7,10 +7,10 @@ import typer
 
 from tracetap.flags.sources import SourcesArgument, WhereFlag
 from tracetap.output import JsonFlag, print_json, stdout
-from tracetap_capture.record import Record
+from tracetap_record.record import Record
 
 if TYPE_CHECKING:
-    from tracetap_lab.activity import Activity, Losses
+    from tracetap_analysis.activity import Activity, Losses
 
 REFRESH_S = 1
 
@@ -26,9 +26,9 @@ def top(
     Outside a terminal, or with --json, it prints the last window of what is recorded, once.
     """
     from tracetap.views.dashboard import dashboard
-    from tracetap_capture.where import compile_where
-    from tracetap_exporters.sources import read_source
-    from tracetap_lab.activity import Activity, Losses
+    from tracetap_analysis.activity import Activity, Losses
+    from tracetap_record.where import compile_where
+    from tracetap_store.sources import read_source
 
     matches, activity, losses = compile_where(where or "true"), Activity(window), Losses(sources)
     if stdout.is_terminal and not json:
@@ -51,7 +51,7 @@ def _watch(
     from rich.live import Live
 
     from tracetap.views.dashboard import dashboard
-    from tracetap_exporters.follow import Notice, follow
+    from tracetap_store.follow import Notice, follow
 
     losses.keep_fresh()
     notice, drawn_s = "", 0.0

@@ -15,7 +15,7 @@ def validate(
 
     Each fault is named by file, line and field. Exits 1 if there is one; unknown fields only warn.
     """
-    from tracetap_exporters.validation import Validation
+    from tracetap_store.validation import Validation
 
     validation, findings = Validation(), []
     faults = warnings = 0

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tracetap_capture.errors import TracetapError
-from tracetap_hub.folder import DEFAULT_HUB
+from tracetap_record.errors import TracetapError
+from tracetap_store.hub_folder import DEFAULT_HUB
 
 __all__ = ["DATA", "DEFAULT_HUB", "DataArgument", "HubFlag", "check_out", "check_records_out"]
 

@@ -9,7 +9,7 @@ import typer
 from tracetap.flags.data import DATA
 from tracetap.output import progress
 from tracetap.reporting import check_outputs, show
-from tracetap_capture.errors import TracetapError
+from tracetap_record.errors import TracetapError
 
 if TYPE_CHECKING:
     from tracetap_lab.replay.experiment import Outcome

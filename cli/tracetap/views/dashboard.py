@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tracetap.output import cell, printable
 from tracetap.views.line import duration, heading, percent, request_line
-from tracetap_lab.activity import Losses, Summary
+from tracetap_analysis.activity import Losses, Summary
 
 _SPARKS = " ▁▂▃▄▅▆▇█"
 _CUTS = ("p50", "p90", "p99", "max")

@@ -3,10 +3,10 @@
 from rich.text import Text
 
 from tracetap.output import printable, stdout
-from tracetap_capture import fields
-from tracetap_capture.record import Record
 from tracetap_capture.scrub import PLACEHOLDER
-from tracetap_capture.transcript import turn_text
+from tracetap_record import fields
+from tracetap_record.record import Record
+from tracetap_record.transcript import turn_text
 
 BAR_CELLS = 10
 WIDE_COLUMNS = 130

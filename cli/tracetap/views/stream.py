@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tracetap.output import print_json, stdout
 from tracetap.views.line import heading, request_line, text_lines
-from tracetap_capture.record import Record
+from tracetap_record.record import Record
 
 
 class RecordPrinter:

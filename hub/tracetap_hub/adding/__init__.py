@@ -5,23 +5,23 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_capture.fields import with_offsets_ms
-from tracetap_capture.keys import load_keys
-from tracetap_capture.progress import Progress, no_progress, tracked
-from tracetap_capture.record import Record
 from tracetap_hub import index
 from tracetap_hub.adding import new_card
 from tracetap_hub.adding.options import AddOptions
-from tracetap_hub.card import Card, read_card
 from tracetap_hub.cleaning import join, runners
 from tracetap_hub.cleaning.cleaner import Cleaner, Job
 from tracetap_hub.cleaning.selection import Pool, Selection
-from tracetap_hub.data import describe_parts
 from tracetap_hub.dataset import rewrite_card, write_dataset
-from tracetap_hub.folder import CARD_FILE, HubFolder, checked_name
-from tracetap_hub.importers import RECORDS
-from tracetap_hub.inputs import is_dataset, locate, parts_of
+from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.fields import with_offsets_ms
+from tracetap_record.keys import load_keys
+from tracetap_record.progress import Progress, no_progress, tracked
+from tracetap_record.record import Record
+from tracetap_store.card import Card, read_card
+from tracetap_store.data import describe_parts
+from tracetap_store.hub_folder import CARD_FILE, HubFolder, checked_name
+from tracetap_store.importers import RECORDS
+from tracetap_store.inputs import is_dataset, locate, parts_of
 
 
 def add(

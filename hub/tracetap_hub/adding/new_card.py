@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import asdict
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.scrub import RULES_VERSION
 from tracetap_hub.adding.options import AddOptions
-from tracetap_hub.card import Card
-from tracetap_hub.data import DataInfo, agreed
-from tracetap_hub.provenance import CLOSED_LICENCES, OWN, Source, spell_licence
+from tracetap_record.errors import TracetapError
+from tracetap_store.card import Card
+from tracetap_store.data import DataInfo, agreed
+from tracetap_store.provenance import CLOSED_LICENCES, OWN, Source, spell_licence
 
 _STEPS = (
     "read",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tracetap_hub.cleaning.cleaner import CleaningSettings
 from tracetap_hub.cleaning.filters import Thresholds
-from tracetap_hub.importers.context import ImportOptions
+from tracetap_store.importers.context import ImportOptions
 
 
 @dataclass(frozen=True, slots=True)

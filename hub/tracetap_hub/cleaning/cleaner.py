@@ -7,23 +7,22 @@ from typing import NamedTuple
 
 import orjson
 
-from tracetap_capture import fields
-from tracetap_capture.keys import Keys
 from tracetap_capture.noise import NoiseRules
 from tracetap_capture.prefix import PrefixHasher
-from tracetap_capture.record import Record
 from tracetap_capture.scenario import infer_scenario
-from tracetap_capture.schema import first_fault
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_capture.settings.selection import SelectionSettings
 from tracetap_capture.tokenizer import load_tokenizer
-from tracetap_capture.where import compile_where
-from tracetap_hub import lengths
 from tracetap_hub.cleaning.filters import Thresholds, fault_flags, flood_mark, outlier_flags
 from tracetap_hub.cleaning.join import EngineLogs
-from tracetap_hub.importers.cells import MAX_COUNT, BadRow, NoRequest
-from tracetap_hub.inputs import Line, parse_line, sort_key
+from tracetap_record import fields, lengths
+from tracetap_record.keys import Keys
+from tracetap_record.record import Record
+from tracetap_record.schema import first_fault
+from tracetap_record.where import compile_where
+from tracetap_store.importers.cells import MAX_COUNT, BadRow, NoRequest
+from tracetap_store.inputs import Line, parse_line, sort_key
 
 # Lines that hold no record start with this, which sorts before every key.
 NOTICE = b"!"

@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass
 
 import orjson
 
-from tracetap_capture import fields
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
-from tracetap_hub import lengths
-from tracetap_hub.importers.cells import MAX_COUNT
+from tracetap_record import fields, lengths
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_store.importers.cells import MAX_COUNT
 
 _WORD = re.compile(r"<\w+>|\w+")
 _VARIABLE = re.compile(r".*\d")  # a counter, a time, an id or a placeholder

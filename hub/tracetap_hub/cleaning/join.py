@@ -14,14 +14,14 @@ from tracetap_capture.engines import Span, decode_spans, timings_from_spans
 from tracetap_capture.engines.adapter import Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences
 from tracetap_capture.engines.span_tree import MAX_DEPTH, SpanKey, is_needed, span_key
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import bare_id
-from tracetap_capture.record import Record
-from tracetap_hub.importers import HEAD_ROWS, columns
-from tracetap_hub.importers.cells import BadRow, Row
-from tracetap_hub.importers.context import Context, ImportOptions
-from tracetap_hub.importers.rows import opened, read_rows
-from tracetap_hub.scratch import scratch_database
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import bare_id
+from tracetap_record.record import Record
+from tracetap_store.importers import HEAD_ROWS, columns
+from tracetap_store.importers.cells import BadRow, Row
+from tracetap_store.importers.context import Context, ImportOptions
+from tracetap_store.importers.rows import opened, read_rows
+from tracetap_store.scratch import scratch_database
 
 MAX_PROTOBUF_BYTES = 256 * 2**20  # A protobuf file is one message, and is read whole.
 _PROTOBUF_SUFFIXES = {".pb", ".binpb", ".protobuf", ".bin"}

@@ -13,11 +13,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_capture.progress import Progress
 from tracetap_hub.cleaning.cleaner import NOTICE, Cleaner, Job, notice
-from tracetap_hub.inputs import Line, Part
-from tracetap_hub.sorting import sort_lines
+from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.progress import Progress
+from tracetap_store.inputs import Line, Part
+from tracetap_store.sorting import sort_lines
 
 BATCH_LINES, BATCH_BYTES = 500, 2 * 2**20
 BATCHES_BEFORE_WORKERS = 20  # A small input is done before workers would have started.

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import orjson
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
 from tracetap_capture.sessions import SessionTracker
 from tracetap_hub.cleaning.cleaner import NOTICE, Facts, Job
-from tracetap_hub.scratch import scratch_database
-from tracetap_hub.sorting import Spool
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_store.scratch import scratch_database
+from tracetap_store.sorting import Spool
 
 OPEN_CONVERSATIONS = 300_000  # About 50 MB. A conversation is found again within so many later turns.
 _BATCH_ROWS = 2000

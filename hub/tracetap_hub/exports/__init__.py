@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import is_flagged
-from tracetap_capture.progress import Progress, no_progress, tracked
-from tracetap_capture.record import Record
-from tracetap_exporters.jsonl import write_records
-from tracetap_hub import lengths
-from tracetap_hub.card import Card, read_card
 from tracetap_hub.copies import note_copy
 from tracetap_hub.dataset import verified_records
 from tracetap_hub.exports import parquet, traces
-from tracetap_hub.folder import HubFolder
+from tracetap_record import lengths
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import is_flagged
+from tracetap_record.progress import Progress, no_progress, tracked
+from tracetap_record.record import Record
+from tracetap_store.card import Card, read_card
+from tracetap_store.hub_folder import HubFolder
+from tracetap_store.jsonl import write_records
 
 FLAGGED, UNCOUNTED = "flagged", "without token counts"
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture import fields
-from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_capture.record import Record
-from tracetap_exporters.jsonl import replacing
-from tracetap_hub.card import Card
+from tracetap_record import fields
+from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.record import Record
+from tracetap_store.card import Card
+from tracetap_store.jsonl import replacing
 
 GROUP_ROWS, GROUP_BYTES = 50_000, 32 * 2**20
 MARKER_FILE = "_TRACETAP"  # Readers pass over names that start with an underscore.

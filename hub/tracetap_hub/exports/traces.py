@@ -8,13 +8,12 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture import fields
-from tracetap_capture.record import Record
-from tracetap_capture.transcript import content_text
-from tracetap_exporters.jsonl import replacing
-from tracetap_hub import lengths
-from tracetap_hub.card import Card
-from tracetap_hub.scratch import Numbering
+from tracetap_record import fields, lengths
+from tracetap_record.record import Record
+from tracetap_record.transcript import content_text
+from tracetap_store.card import Card
+from tracetap_store.jsonl import replacing
+from tracetap_store.scratch import Numbering
 
 
 def is_counted(record: Record) -> bool:

@@ -5,20 +5,20 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError, require_extra
-from tracetap_capture.keys import Keys, load_keys
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_capture.record import Record
+from tracetap_analysis.statistics import Tally
 from tracetap_capture.scrub import RULES_VERSION, Scrubber
 from tracetap_hub import index
-from tracetap_hub.card import Card, TimeRange, read_card
 from tracetap_hub.cleaning.cleaner import CleaningSettings
 from tracetap_hub.copies import note_copy
 from tracetap_hub.dataset import completed, verified_records, write_card, write_dataset
-from tracetap_hub.folder import HubFolder
 from tracetap_hub.publishing import catalogue, tiers
 from tracetap_hub.publishing.tiers import PUBLIC, REGISTERED, TIERS, Tier
-from tracetap_hub.statistics import Tally
+from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.keys import Keys, load_keys
+from tracetap_record.progress import Progress, no_progress
+from tracetap_record.record import Record
+from tracetap_store.card import Card, TimeRange, read_card
+from tracetap_store.hub_folder import HubFolder
 
 
 def publish(

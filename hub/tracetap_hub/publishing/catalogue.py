@@ -6,13 +6,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tracetap_capture.errors import TracetapError
-from tracetap_exporters.documents import read_document, write_document
-from tracetap_exporters.jsonl import replacing
 from tracetap_hub import card_page
-from tracetap_hub.card import Card, read_card
-from tracetap_hub.folder import HubFolder
 from tracetap_hub.publishing.tiers import TIERS, Tier
+from tracetap_record.errors import TracetapError
+from tracetap_store.card import Card, read_card
+from tracetap_store.documents import read_document, write_document
+from tracetap_store.hub_folder import HubFolder
+from tracetap_store.jsonl import replacing
 
 CATALOGUE_FILE, CATALOGUE_VERSION = "catalogue.json", 1
 PAGE_FILE, TERMS_FILE, CHECKSUMS_FILE = "index.html", "TERMS.md", "SHA256SUMS"

@@ -12,11 +12,11 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture import fields
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Choice, Message, Prefix, Record
 from tracetap_capture.scrub import PLACEHOLDER
-from tracetap_hub.scratch import Numbering
+from tracetap_record import fields
+from tracetap_record.keys import Keys
+from tracetap_record.record import Choice, Message, Prefix, Record
+from tracetap_store.scratch import Numbering
 
 
 class Rekeyer:

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Record
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.engine import ENGINE_FACTS
-from tracetap_hub.card import Card
-from tracetap_hub.provenance import CLOSED_LICENCES, NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OWN
 from tracetap_hub.publishing import whitelist
 from tracetap_hub.publishing.rekey import Rekeyer
+from tracetap_record.errors import TracetapError
+from tracetap_record.keys import Keys
+from tracetap_record.record import Record
+from tracetap_store.card import Card
+from tracetap_store.provenance import CLOSED_LICENCES, NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OWN
 
 MIN_AGGREGATED_REQUESTS = 5
 MIN_LABEL_SHARE = 0.05

@@ -2,8 +2,8 @@
 
 from typing import Any, cast
 
-from tracetap_capture.fields import FAULT_FLAGS
-from tracetap_capture.record import Record
+from tracetap_record.fields import FAULT_FLAGS
+from tracetap_record.record import Record
 
 type Fields = dict[str, "Fields | None"]  # None stands for a plain value, or a list of them.
 

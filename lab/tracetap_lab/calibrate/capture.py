@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_capture.record import Record
-from tracetap_hub.data import DataInfo
+from tracetap_analysis.reports import Note
 from tracetap_lab.calibrate.fitting import MEASURES, Known, fit_replica
 from tracetap_lab.calibrate.observed import Capture, Observed, observe
 from tracetap_lab.calibrate.regression import Load
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Note
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.phases import Mask
 from tracetap_lab.simulate.summary import overload, unflagged
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress
+from tracetap_record.record import Record
+from tracetap_store.data import DataInfo
 
 MIN_REQUESTS = 20
 MAX_MISSING_SHARE = 0.25

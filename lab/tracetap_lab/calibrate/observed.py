@@ -8,10 +8,10 @@ from itertools import islice
 
 import numpy as np
 
-from tracetap_capture import fields
-from tracetap_capture.record import Record
+from tracetap_analysis.workload import Request, request_of
 from tracetap_lab.simulate.phases import Mask, Phases
-from tracetap_lab.workload import Request, request_of
+from tracetap_record import fields
+from tracetap_record.record import Record
 
 MAX_RECORDS = 200_000  # More add time and no accuracy.
 

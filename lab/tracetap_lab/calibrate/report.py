@@ -2,9 +2,9 @@
 
 from dataclasses import astuple
 
-from tracetap_hub.figures import Figure, Series
+from tracetap_analysis.figures import Figure, Series
+from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Note, Report, Table, percent
 
 _MEASURES = {
     "ttft_ms": "TTFT",

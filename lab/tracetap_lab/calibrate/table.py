@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracetap_capture.errors import TracetapError
-from tracetap_hub.importers.cells import BadRow, column_key
-from tracetap_hub.importers.rows import read_rows
+from tracetap_analysis.reports import Note
 from tracetap_lab.calibrate.fitting import DEFAULT_BUDGET
 from tracetap_lab.calibrate.regression import cost_of, nonnegative_fit
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Note
 from tracetap_lab.scheduler.cost import StepCost, attention_pairs
 from tracetap_lab.simulate.phases import Floats
+from tracetap_record.errors import TracetapError
+from tracetap_store.importers.cells import BadRow, column_key
+from tracetap_store.importers.rows import read_rows
 
 ASSUMED_SLOTS = 128
 MIN_SHAPES = 4

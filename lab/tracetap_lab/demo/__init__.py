@@ -12,10 +12,10 @@ from pathlib import Path
 
 import httpx
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
-from tracetap_exporters.follow import Notice, follow
 from tracetap_lab.demo.traffic import conversations, talk
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_store.follow import Notice, follow
 
 USERS = 6
 SLOTS = 4  # Fewer than users, so that some requests queue.

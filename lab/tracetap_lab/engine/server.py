@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.settings.section import split_address
 from tracetap_lab.engine.api import Api, json_reply
 from tracetap_lab.engine.options import EngineOptions
 from tracetap_lab.engine.requests import ApiError
 from tracetap_lab.engine.runner import Runner
 from tracetap_lab.engine.telemetry import Spans
+from tracetap_record.errors import TracetapError
 
 MAX_BODY_BYTES = 64 * 2**20
 BACKLOG = 4096

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError
-from tracetap_hub.figures import Figure, Mark, Series
+from tracetap_analysis.figures import Figure, Mark, Series
+from tracetap_analysis.reports import percent
 from tracetap_lab.plan.study import Plan, Study
 from tracetap_lab.plan.sweep import Load, Turn, baseline, find_turn
-from tracetap_lab.reports import percent
+from tracetap_record.errors import TracetapError
 
 type Axis = tuple[str, Callable[[Load], float]]
 

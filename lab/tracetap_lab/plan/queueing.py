@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracetap_analysis.workload import Request
 from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.phases import Floats
-from tracetap_lab.workload import Request
 
 TAIL = 0.05  # p95
 

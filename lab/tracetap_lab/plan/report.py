@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_lab.plan.figures import Axis, plan_figures, short_name
 from tracetap_lab.plan.study import Plan, Study
 from tracetap_lab.plan.sweep import Load, Turn, baseline, find_turn
-from tracetap_lab.reports import Note, Report, Table, percent
 
 
 def plan_report(plan: Plan, axis: Axis) -> Report:

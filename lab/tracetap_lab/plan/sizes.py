@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tracetap_capture.errors import TracetapError
+from tracetap_analysis.reports import Note
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Note
+from tracetap_record.errors import TracetapError
 
 USUAL_SIZES = (1, 2, 4, 8)
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from tracetap_capture.progress import Progress, no_progress
+from tracetap_analysis.reports import Note
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.workload import Workload
 from tracetap_lab.plan.sizes import Scaling, Size, choose_sizes
 from tracetap_lab.plan.sweep import MIN_REQUESTS, Load, Sweep, Turn, find_turn
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Note
 from tracetap_lab.simulate.cluster import largest_tokens
-from tracetap_lab.slo import Slo
-from tracetap_lab.workload import Workload
+from tracetap_record.progress import Progress, no_progress
 
 WINDOWS = 6
 MAX_WINDOWS = 200

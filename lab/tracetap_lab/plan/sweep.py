@@ -6,14 +6,14 @@ from itertools import groupby
 
 import numpy as np
 
-from tracetap_capture.errors import TracetapError
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.workload import Request, faster
 from tracetap_lab.plan.queueing import burstiness, service
 from tracetap_lab.plan.sizes import Size
 from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.summary import meets, overload, unflagged
-from tracetap_lab.slo import Slo
-from tracetap_lab.workload import Request, faster
+from tracetap_record.errors import TracetapError
 
 BASELINE_SIZE = 4
 # Shares of the model's capacity for the size that has most; closer together where queues grow fast.

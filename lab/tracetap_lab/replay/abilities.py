@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tracetap_capture.record import Message
+from tracetap_record.record import Message
 
 type Post = Callable[[str, dict[str, Any]], Any]  # from a path and a body to the reply's JSON, or None
 type CountTokens = Callable[[Post, str, list[Message]], Any]  # of a model's prompt, with its chat template

@@ -8,9 +8,8 @@ from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_capture.record import Record
+from tracetap_analysis.reports import Report
+from tracetap_analysis.slo import Slo
 from tracetap_lab.replay import notes
 from tracetap_lab.replay.experiment import Experiment, Load, Outcome
 from tracetap_lab.replay.find_speed import Step, next_speed, speed_report
@@ -20,8 +19,9 @@ from tracetap_lab.replay.requests import Request
 from tracetap_lab.replay.results import Recorder, Results
 from tracetap_lab.replay.runner import Runner, open_runner
 from tracetap_lab.replay.selection import Squeeze, select, survey_of
-from tracetap_lab.reports import Report
-from tracetap_lab.slo import Slo
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress
+from tracetap_record.record import Record
 
 # The warm-up: small generated requests that share nothing with DATA, at a quarter of its mean rate.
 WARMUP_SHARE = 0.25

@@ -9,12 +9,12 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import count
 
-from tracetap_capture import fields
-from tracetap_capture.record import Choice, Message
 from tracetap_lab.replay.recent import Recent
 from tracetap_lab.replay.requests import Request
 from tracetap_lab.replay.target import Template
 from tracetap_lab.replay.words import spell
+from tracetap_record import fields
+from tracetap_record.record import Choice, Message
 
 MEMORY_BYTES = 64 * 2**20
 RECENT_TURNS = 8  # A session may branch or run calls side by side: a turn may continue any of these.

@@ -8,18 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_hub import data as hub_data
-from tracetap_hub.data import DataInfo
-from tracetap_hub.folder import DEFAULT_HUB
-from tracetap_hub.runs import Run, write_run
+from tracetap_analysis.reports import Report, short_name
 from tracetap_lab.replay.jobs import Fleet
 from tracetap_lab.replay.options import Options
 from tracetap_lab.replay.results import Results
 from tracetap_lab.replay.selection import Records
 from tracetap_lab.replay.target import Target, inspect_target
-from tracetap_lab.reports import Report, short_name
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress
+from tracetap_store import data as hub_data
+from tracetap_store.data import DataInfo
+from tracetap_store.hub_folder import DEFAULT_HUB
+from tracetap_store.runs import Run, write_run
 
 RUNS_FOLDER = Path("runs")
 

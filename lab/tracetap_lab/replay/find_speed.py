@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from tracetap_hub.figures import Figure, Mark, Series
+from tracetap_analysis.figures import Figure, Mark, Series
+from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_lab.replay.notes import lag_spoils
 from tracetap_lab.replay.results import CONTEXT_OVERFLOW, Results
-from tracetap_lab.reports import Note, Report, Table, percent
 
 MIN_ATTAINMENT = 0.9
 MAX_FAILED_SHARE = 0.01

@@ -7,8 +7,6 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture.fields import api
-from tracetap_capture.record import Message, Record
 from tracetap_lab.replay.abilities import abilities_of
 from tracetap_lab.replay.conversations import Conversation, Conversations, Turn, generated_messages
 from tracetap_lab.replay.models import Wanted, choose_model, wanted_by
@@ -17,6 +15,8 @@ from tracetap_lab.replay.requests import Request
 from tracetap_lab.replay.selection import Squeeze
 from tracetap_lab.replay.target import Target, Template
 from tracetap_lab.replay.words import Wordsmith, random_words, spell
+from tracetap_record.fields import api
+from tracetap_record.record import Message, Record
 
 SALT_WORDS = 5  # 34 bits, so that no two of a run's salts are alike
 OPEN_ENDED_FACTOR = 4  # A request that set no limit may run to this many times its recorded length.

@@ -11,8 +11,10 @@ from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Any
 
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_hub.figures import Figure, Series
+from tracetap_analysis.figures import Figure, Series
+from tracetap_analysis.reports import Note, Report, Table, percent
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.stats import PERCENTILES, ratio
 from tracetap_lab.replay import notes
 from tracetap_lab.replay.experiment import Experiment, Load, Outcome
 from tracetap_lab.replay.jobs import Fleet, JobMaker
@@ -21,9 +23,7 @@ from tracetap_lab.replay.options import Pool, StressOptions
 from tracetap_lab.replay.pools import Pools, draw_pools
 from tracetap_lab.replay.results import Recorder, Results
 from tracetap_lab.replay.runner import open_runner
-from tracetap_lab.reports import Note, Report, Table, percent
-from tracetap_lab.slo import Slo
-from tracetap_lab.stats import PERCENTILES, ratio
+from tracetap_record.progress import Progress, no_progress
 
 REQUESTS_PER_SLOT = 5
 _LATENCIES = {

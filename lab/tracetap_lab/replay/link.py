@@ -5,8 +5,8 @@ import socket
 import subprocess
 import sys
 
-from tracetap_capture.errors import TracetapError
 from tracetap_lab.replay.orders import Frames, Order, Receipt, frame
+from tracetap_record.errors import TracetapError
 
 READ_BYTES = 2**18
 _DIED = "The sending process ended unexpectedly. What had finished is kept."

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
 from tracetap_lab.replay.abilities import abilities_of
 from tracetap_lab.replay.target import Target
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
 
 MAX_NAMED = 5
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tracetap_analysis.reports import Note
+from tracetap_analysis.stats import ratio
+from tracetap_analysis.tally import Tally
 from tracetap_lab.replay.jobs import Fleet
 from tracetap_lab.replay.models import Wanted
 from tracetap_lab.replay.options import Options, ReplayOptions
 from tracetap_lab.replay.results import CONTEXT_OVERFLOW, Results
 from tracetap_lab.replay.runner import Runner
 from tracetap_lab.replay.selection import Squeeze, Survey
-from tracetap_lab.reports import Note
-from tracetap_lab.stats import ratio
-from tracetap_lab.tally import Tally
 
 # Lag spoils a run when its p99 passes both of these.
 MAX_LAG_MS, MAX_LAG_SHARE_OF_TTFT = 5, 0.05

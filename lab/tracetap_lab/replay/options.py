@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from tracetap_capture.errors import TracetapError
-from tracetap_hub.runs import Run, read_run
-from tracetap_lab.slo import Slo
+from tracetap_analysis.slo import Slo
+from tracetap_record.errors import TracetapError
+from tracetap_store.runs import Run, read_run
 
 MAX_IN_FLIGHT = 20_000  # requests sent or held back; further ones wait, which shows as send lag
 

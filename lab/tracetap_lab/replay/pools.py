@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import orjson
 
-from tracetap_capture import fields
-from tracetap_capture.errors import TracetapError
+from tracetap_analysis.stats import Values
 from tracetap_lab.replay.jobs import SALT_WORDS
 from tracetap_lab.replay.options import Pool
 from tracetap_lab.replay.requests import Request, as_requests
 from tracetap_lab.replay.selection import Records
-from tracetap_lab.stats import Values
+from tracetap_record import fields
+from tracetap_record.errors import TracetapError
 
 LONG_PERCENTILE = 90
 MAX_POOL_REQUESTS = 5000

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tracetap_capture import fields
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.keys import Keys
-from tracetap_capture.record import Record
 from tracetap_capture.sessions import SessionTracker
-from tracetap_capture.transcript import turn_text
-from tracetap_hub.lengths import BYTES_PER_TOKEN, input_bytes
 from tracetap_lab.replay.recent import Recent
+from tracetap_record import fields
+from tracetap_record.errors import TracetapError
+from tracetap_record.keys import Keys
+from tracetap_record.lengths import BYTES_PER_TOKEN, input_bytes
+from tracetap_record.record import Record
+from tracetap_record.transcript import turn_text
 
 UNKNOWN_OUTPUT_TOKENS = 128
 MAX_REQUEST_TOKENS = 20_000_000

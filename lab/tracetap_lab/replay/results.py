@@ -9,29 +9,29 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tracetap_capture import fields
+from tracetap_analysis.reports.overview import Overview
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.stats import Values
+from tracetap_analysis.tally import failure_kind
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.dialects import parse_reply
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.keys import load_keys
-from tracetap_capture.record import Record
 from tracetap_capture.scrub import RULES_VERSION
 from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
-from tracetap_capture.transcript import turn_text
-from tracetap_exporters.jsonl import encode_record
-from tracetap_exporters.manifest import Counts, EngineFacts, Manifest
 from tracetap_exporters.open_segment import Line, OpenSegment
-from tracetap_exporters.segment_format import new_stem
-from tracetap_exporters.store import FolderStore
 from tracetap_lab.replay.connection import MAX_REPLY_BYTES
 from tracetap_lab.replay.jobs import Fleet, Job
 from tracetap_lab.replay.orders import Receipt
 from tracetap_lab.replay.selection import MAX_NAMED_REQUESTS
-from tracetap_lab.reports.overview import Overview
-from tracetap_lab.slo import Slo
-from tracetap_lab.stats import Values
-from tracetap_lab.tally import failure_kind
+from tracetap_record import fields
+from tracetap_record.keys import load_keys
+from tracetap_record.record import Record
+from tracetap_record.transcript import turn_text
+from tracetap_store.jsonl import encode_record
+from tracetap_store.manifest import Counts, EngineFacts, Manifest
+from tracetap_store.segment_format import new_stem
+from tracetap_store.store import FolderStore
 
 CONTEXT_OVERFLOW = "context_overflow"
 _PAST_CONTEXT = re.compile(r"context (length|size|window)|max_model_len|maximum model length|too long", re.I)

@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tracetap_capture import fields
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Record
-from tracetap_capture.times import parse_timestamp
-from tracetap_capture.transcript import is_all_text
 from tracetap_lab.replay.models import Wanted, wanted_by
 from tracetap_lab.replay.options import ReplayOptions
 from tracetap_lab.replay.requests import Request, as_requests
+from tracetap_record import fields
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_record.times import parse_timestamp
+from tracetap_record.transcript import is_all_text
 
 MAX_NAMED_REQUESTS = 1000
 MAX_MODELS = 1000

@@ -19,9 +19,9 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from tracetap_capture.errors import describe_bug
 from tracetap_lab.replay.connection import Connection
 from tracetap_lab.replay.orders import Address, Frames, Order, Receipt, frame
+from tracetap_record.errors import describe_bug
 
 CONNECT_AHEAD_S = 0.25  # enough for TCP and TLS across a continent
 # Some servers close a connection just after a reply without a word, and engines close idle ones after 5 s.

@@ -9,11 +9,11 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from tracetap_capture.engines import EngineInfo
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import Message
 from tracetap_capture.recorder.discovery import discover
 from tracetap_lab.replay.abilities import Abilities, abilities_of
 from tracetap_lab.replay.orders import Address
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Message
 
 KEY_VARIABLE = "TRACETAP_TARGET_API_KEY"
 _TIMEOUT = httpx.Timeout(120, connect=10)  # A first reply may have to load the model.

@@ -7,10 +7,10 @@ number of tokens. There the engine's count of cached tokens tells where the shar
 
 import hashlib
 
-from tracetap_capture import fields
 from tracetap_lab.replay.recent import Recent
 from tracetap_lab.replay.requests import Request
 from tracetap_lab.replay.selection import Squeeze
+from tracetap_record import fields
 
 # Each is one token, with or without a space before it, in the tokenizers of GPT-2 and SmolLM2, and they are
 # common enough for any other. With the space, each is also the four characters that rules of thumb expect.

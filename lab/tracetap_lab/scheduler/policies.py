@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from traceback import extract_tb
 from typing import Any
 
-from tracetap_capture.errors import TracetapError
 from tracetap_lab.scheduler.job import Job
+from tracetap_record.errors import TracetapError
 
 
 class Policy:

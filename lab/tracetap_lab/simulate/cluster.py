@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress, tracked
+from tracetap_analysis.workload import Request
 from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.core import Scheduler
 from tracetap_lab.scheduler.job import Job
 from tracetap_lab.scheduler.policies import Policy
 from tracetap_lab.simulate.phases import Floats, Phases
-from tracetap_lab.workload import Request
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress, tracked
 
 ROUTINGS = ("session", "least-loaded", "round-robin", "random")
 

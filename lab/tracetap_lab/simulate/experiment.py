@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_capture.record import Record
-from tracetap_exporters.jsonl import write_records
-from tracetap_hub.data import DataInfo
-from tracetap_hub.runs import Run, write_run
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.workload import Workload
 from tracetap_lab.scheduler.policies import Policy, Priority
 from tracetap_lab.simulate import results
 from tracetap_lab.simulate.cluster import Cluster, Outcome, play
 from tracetap_lab.simulate.summary import short_half, summarise
-from tracetap_lab.slo import Slo
-from tracetap_lab.workload import Workload
+from tracetap_record.progress import Progress, no_progress
+from tracetap_record.record import Record
+from tracetap_store.data import DataInfo
+from tracetap_store.jsonl import write_records
+from tracetap_store.runs import Run, write_run
 
 
 @dataclass(frozen=True, slots=True)

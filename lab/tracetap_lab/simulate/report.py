@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tracetap_hub.figures import Figure, Series
+from tracetap_analysis.figures import Figure, Series
+from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Note, Report, Table, percent
 from tracetap_lab.simulate.cluster import Outcome
 from tracetap_lab.simulate.experiment import PolicyRun, Simulation
 from tracetap_lab.simulate.summary import short_half

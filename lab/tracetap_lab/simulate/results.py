@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import cast
 
-from tracetap_capture.record import SCHEMA_VERSION, FinishReason, Record
-from tracetap_capture.times import format_timestamp
+from tracetap_analysis.workload import Workload
 from tracetap_lab.simulate.cluster import Outcome
-from tracetap_lab.workload import Workload
+from tracetap_record.record import SCHEMA_VERSION, FinishReason, Record
+from tracetap_record.times import format_timestamp
 
 _SIMULATED = (
     "queue_delay_ms",

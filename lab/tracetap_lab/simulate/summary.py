@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.stats import distribution, ratio
+from tracetap_analysis.workload import Request
 from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.cluster import Cluster, Outcome, play
 from tracetap_lab.simulate.phases import Floats, Mask
-from tracetap_lab.slo import Slo
-from tracetap_lab.stats import distribution, ratio
-from tracetap_lab.workload import Request
 
 BACKLOG_SHARE = 0.01  # Of the trace's length: a queue that takes longer to clear at its end is suspect.
 BACKLOG_REQUESTS = 5

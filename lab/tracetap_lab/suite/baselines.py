@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tracetap_exporters.documents import read_document, write_document
-from tracetap_hub.figures import Figure, Series
-from tracetap_lab.reports import Note, Report, Table, percent
+from tracetap_analysis.figures import Figure, Series
+from tracetap_analysis.reports import Note, Report, Table, percent
+from tracetap_store.documents import read_document, write_document
 
 BASELINES_VERSION = 1
 BUILT_IN = Path(__file__).with_name("baselines.json")

@@ -5,24 +5,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_capture.record import Record
-from tracetap_exporters.jsonl import encode_record
-from tracetap_hub.data import DataInfo, read
-from tracetap_hub.provenance import OWN, Source
+from tracetap_analysis.reports import Note
+from tracetap_analysis.tally import tally
+from tracetap_analysis.workload import faster, workload_of
 from tracetap_lab.profile import Profile
 from tracetap_lab.replay.arrivals import replay
 from tracetap_lab.replay.experiment import Load
 from tracetap_lab.replay.options import ReplayOptions
-from tracetap_lab.reports import Note
 from tracetap_lab.scheduler.policies import Policy
 from tracetap_lab.simulate.cluster import Cluster
 from tracetap_lab.simulate.experiment import simulate
 from tracetap_lab.suite.baselines import METRICS, Score
 from tracetap_lab.suite.workloads import Suite
 from tracetap_lab.synth.generate import synthetic_records
-from tracetap_lab.tally import tally
-from tracetap_lab.workload import faster, workload_of
+from tracetap_record.progress import Progress, no_progress
+from tracetap_record.record import Record
+from tracetap_store.data import DataInfo, read
+from tracetap_store.jsonl import encode_record
+from tracetap_store.provenance import OWN, Source
 
 
 @dataclass(frozen=True, slots=True)

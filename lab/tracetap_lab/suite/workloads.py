@@ -11,9 +11,9 @@ from itertools import count
 from statistics import NormalDist
 from typing import NamedTuple
 
-from tracetap_capture.errors import TracetapError
-from tracetap_lab.slo import Slo
-from tracetap_lab.workload import Request
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.workload import Request
+from tracetap_record.errors import TracetapError
 
 BLOCK_TOKENS = 64
 DURATION_S = 60

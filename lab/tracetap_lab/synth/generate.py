@@ -13,11 +13,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import batched, count, islice, pairwise
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.record import SCHEMA_VERSION, Record
-from tracetap_capture.times import format_timestamp
+from tracetap_analysis.workload import Request
 from tracetap_lab.synth.model import Model, Session
-from tracetap_lab.workload import Request
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import SCHEMA_VERSION, Record
+from tracetap_record.times import format_timestamp
 
 MAX_REQUESTS = 5_000_000
 QUANTILE_JITTER = 0.01

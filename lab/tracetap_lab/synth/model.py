@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import count, pairwise
 from statistics import median
 
-from tracetap_capture.errors import TracetapError
+from tracetap_analysis.workload import Request
 from tracetap_capture.scenario import SCENARIOS
-from tracetap_lab.workload import Request
+from tracetap_record.errors import TracetapError
 
 MIN_SESSIONS = 10
 COMMON_BRANCHES = 4  # A prefix that goes on in this many ways is a system prompt, not a conversation.

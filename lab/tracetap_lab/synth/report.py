@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.stats import ks_2samp
 
-from tracetap_hub.figures import Figure, Series
-from tracetap_lab.cache.capacity import leading
+from tracetap_analysis.cache.capacity import leading
+from tracetap_analysis.figures import Figure, Series
+from tracetap_analysis.reports import Note, Report, Table
+from tracetap_analysis.stats import ratio
+from tracetap_analysis.workload import Request, Workload
 from tracetap_lab.plan.queueing import burstiness
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Note, Report, Table
 from tracetap_lab.simulate.cluster import Cluster, largest_tokens, play
 from tracetap_lab.simulate.phases import Floats
 from tracetap_lab.simulate.summary import overload
-from tracetap_lab.stats import ratio
 from tracetap_lab.synth.generate import think_times_s
 from tracetap_lab.synth.model import common_blocks, sessions_of
-from tracetap_lab.workload import Request, Workload
 
 MAX_SIMULATED = 100_000
 _SAMPLES = {

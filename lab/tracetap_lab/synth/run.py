@@ -3,17 +3,17 @@
 import hashlib
 from pathlib import Path
 
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.progress import Progress, no_progress
-from tracetap_exporters.jsonl import write_records
-from tracetap_hub.data import DataInfo
-from tracetap_hub.runs import Run, write_run
+from tracetap_analysis.reports import Report
+from tracetap_analysis.workload import Workload
 from tracetap_lab.profile import Profile
-from tracetap_lab.reports import Report
 from tracetap_lab.synth.generate import generate, synthetic_records
 from tracetap_lab.synth.model import learn
 from tracetap_lab.synth.report import synth_report
-from tracetap_lab.workload import Workload
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress
+from tracetap_store.data import DataInfo
+from tracetap_store.jsonl import write_records
+from tracetap_store.runs import Run, write_run
 
 
 def synthesise(

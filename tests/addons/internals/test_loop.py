@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tracetap_addons.chunked import LAST_CHUNK, chunk
-from tracetap_addons.internals.loop import SHORT_WAYS, new_loop
+from tracetap_addons.internals.loop import FAST_READERS, new_loop
 from tracetap_addons.internals.relay import Gate
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -51,7 +51,7 @@ def test_events_go_round_asyncio_until_the_reply_ends_however_it_ends(last, hear
         assert await ends.heard.get() == chunk(b"event")
         engine.send(last) if last else engine.close()
         assert await ends.heard.get() == heard
-        assert not SHORT_WAYS
+        assert not FAST_READERS
         transport.close()
 
     engine, ours = socket.socketpair()

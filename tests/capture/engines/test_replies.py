@@ -15,8 +15,8 @@ from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo, apply_reply
 from tracetap_capture.engines.table import ADAPTERS, from_fingerprint
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.keys import Keys
 from tracetap_capture.settings import Settings
+from tracetap_record.keys import Keys
 
 SETTINGS = Settings(upstream="http://engine.invalid:8000")
 

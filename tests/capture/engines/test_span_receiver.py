@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry
 
 from tests.support.engine_pages import otlp_export, vllm_span
 from tests.support.processes import free_port, wait_for
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.recorder.span_receiver import MAX_CONNECTIONS, MAX_EXPORT_BYTES, SpanReceiver
+from tracetap_record.errors import TracetapError
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 EXPORT = otlp_export(vllm_span(TRACE, PARENT, 5))

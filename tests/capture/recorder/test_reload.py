@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.processes import wait_for
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.recorder.reload import ConfigWatcher, reloaded
 from tracetap_capture.settings import load_settings
+from tracetap_record.errors import TracetapError
 
 UPSTREAM = {"upstream": "http://127.0.0.1:1"}
 

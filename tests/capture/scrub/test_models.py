@@ -5,8 +5,8 @@ import pytest
 from tests.support.processes import refusal
 from tests.support.scrubbing import kinds_only, new_scrubber, scores
 from tests.support.tools import missing
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.scrub.models import name_search
+from tracetap_record.errors import TracetapError
 
 
 @pytest.fixture(scope="module")

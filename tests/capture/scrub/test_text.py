@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from tests.support.scrubbing import kinds_only, new_scrubber
 from tests.support.wordings import Values, filled, wordings
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.scrub import scrubber as scrubber_module
 from tracetap_capture.scrub.rules import RULES
+from tracetap_record.errors import TracetapError
 
 SCRUBBER = new_scrubber(scrub_cache=0)
 BLOB = base64.b64encode(random.Random(0).randbytes(900)).decode()

@@ -6,9 +6,9 @@ from aiohttp import web
 
 from tests.support.records import START_S, make_record
 from tests.support.target import chat, fake_target, play
-from tracetap_capture.errors import TracetapError
-from tracetap_capture.fields import arrival_s
-from tracetap_capture.times import format_timestamp
+from tracetap_record.errors import TracetapError
+from tracetap_record.fields import arrival_s
+from tracetap_record.times import format_timestamp
 
 
 def test_schedule_is_absolute_sorted_and_scaled_by_speed(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from tests.support.processes import tracetap
 from tests.support.servers import LLAMA_MODEL, llama_server, sidecar
 from tests.support.target import play
-from tracetap_capture.fields import completion_tokens, prompt_tokens, usage
 from tracetap_capture.scrub import drop_text
+from tracetap_record.fields import completion_tokens, prompt_tokens, usage
 
 SYSTEM = (
     "You are the guide of a small museum of science. Answer each visitor in plain words and at some length, "

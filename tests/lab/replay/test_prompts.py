@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from tests.support.records import make_record
 from tests.support.target import chat, fake_target, play
 from tests.support.tools import shared
-from tracetap_hub.data import read
 from tracetap_lab.replay.orders import Frames, Receipt, frame
 from tracetap_lab.replay.recent import ENTRY_BYTES, Recent
 from tracetap_lab.replay.requests import as_requests
 from tracetap_lab.replay.selection import Squeeze
 from tracetap_lab.replay.words import WORDS, Wordsmith, spell
+from tracetap_store.data import read
 
 
 def hashed(order, blocks, tail=0, unit="token", size=16, prompt=None, **fields):

@@ -5,7 +5,7 @@ import pytest
 from tests.support.real_engines import ollama_server, vllm_server
 from tests.support.records import make_record
 from tests.support.target import play
-from tracetap_capture.fields import completion_tokens, prompt_tokens, usage
+from tracetap_record.fields import completion_tokens, prompt_tokens, usage
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 

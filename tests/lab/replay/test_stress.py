@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.records import make_record
 from tests.support.target import chat, fake_target, play
-from tracetap_capture.errors import TracetapError
+from tracetap_record.errors import TracetapError
 
 TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
 

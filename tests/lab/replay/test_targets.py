@@ -11,15 +11,15 @@ from aiohttp import web
 from tests.support.processes import TRACETAP, free_port, refusal, tracetap, wait_for
 from tests.support.records import make_record
 from tests.support.target import chat, fake_target, play
-from tracetap_capture.errors import TracetapError
-from tracetap_exporters.jsonl import write_records
-from tracetap_hub.data import read
-from tracetap_hub.runs import read_run
 from tracetap_lab.replay.arrivals import replay
 from tracetap_lab.replay.experiment import Load
 from tracetap_lab.replay.link import SenderLink
 from tracetap_lab.replay.options import ReplayOptions, StressOptions
 from tracetap_lab.replay.orders import Order
+from tracetap_record.errors import TracetapError
+from tracetap_store.data import read
+from tracetap_store.jsonl import write_records
+from tracetap_store.runs import read_run
 
 
 def test_a_dead_target_or_a_wrong_model_fails_before_the_run(tmp_path):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import cache
 
-from tracetap_capture.errors import require_extra
 from tracetap_capture.scrub.scanner import Search
 from tracetap_capture.scrub.spans import Span
 from tracetap_capture.scrub.words import encodable
+from tracetap_record.errors import require_extra
 
 
 @cache

@@ -10,8 +10,8 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from tracetap_capture.errors import TracetapError
 from tracetap_capture.scrub.models.distilbert import TokenClassifier
+from tracetap_record.errors import TracetapError
 
 MODEL = "dslim/distilbert-NER"
 FOLDER_VARIABLE = "TRACETAP_NAMES_MODEL"

@@ -1,0 +1,1 @@
+"""Questions about traffic that happened, and the tables, figures and pages that show the answers."""

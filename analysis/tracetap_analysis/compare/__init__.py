@@ -1,0 +1,165 @@
+"""`tracetap compare`: two sets of records side by side, and why they differ."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tracetap_analysis.compare.diagnoses import diagnose
+from tracetap_analysis.compare.intervals import Estimate, mean, rank
+from tracetap_analysis.compare.sides import MIN_CACHED_SHARE, SPLITS, Side
+from tracetap_analysis.figures import Figure, Series
+from tracetap_analysis.reports import Note, Report, Table, percent
+from tracetap_analysis.slo import Slo
+from tracetap_record.progress import Progress, no_progress
+
+_STATISTICS = {"mean": mean, "p50": rank(50), "p95": rank(95), "p99": rank(99)}
+_MEASURES = {
+    "ttft_ms": ("TTFT (ms)", ("p50", "p95", "p99")),
+    "tpot_ms": ("time per output token (ms)", ("p50", "p95")),
+    "e2e_ms": ("total time (ms)", ("p50", "p95")),
+    "queue_delay_ms": ("queue (ms)", ("mean",)),
+    "prefill_dur_ms": ("prefill (ms)", ("mean",)),
+    "decode_dur_ms": ("decode (ms)", ("mean",)),
+    "prompt_tokens": ("prompt tokens", ("mean",)),
+    "output_tokens": ("output tokens", ("mean",)),
+}
+_CAPTIONS = {
+    "all": "In brackets: 95% confidence intervals. A * marks a difference whose interval leaves out 0.",
+    "cached": f"At least {MIN_CACHED_SHARE:.0%} of the prompt came from the cache.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    key: str
+    label: str
+    a: Estimate
+    b: Estimate
+    scale: int = 1
+
+    def cells(self) -> list[str | None]:
+        difference = self.b - self.a
+        is_relative = self.a.value and self.b.value is not None
+        change = f"{(difference.value or 0) / (self.a.value or 1):+.0%}" if is_relative else ""
+        marked = change + " *" * difference.excludes_zero
+        return [self.label, *(_spell(one, self.scale) for one in (self.a, self.b, difference)), marked]
+
+    def json(self) -> dict[str, Any]:
+        difference = self.b - self.a
+        sides = {"a": self.a.json(), "b": self.b.json(), "difference": difference.json()}
+        return sides | {"is_significant": difference.excludes_zero}
+
+
+def compare(
+    data_a: str, data_b: str, hub: Path, slo: Slo, gpus: int | None = None, progress: Progress = no_progress
+) -> Report:
+    a, b = Side("A", data_a, hub, slo, progress), Side("B", data_b, hub, slo, progress)
+    rows = {split: _rows(a, b, split) for split in SPLITS}
+    # A is the reference, unless it is plainly a run and B is not.
+    is_swapped = (a.run or a.is_replay) and not (b.run or b.is_replay)
+    findings = diagnose(b, a) if is_swapped else diagnose(a, b)
+    tables = [_totals(a, b, gpus)]
+    for split in (split for split in SPLITS if all(side.splits[split].requests for side in (a, b))):
+        columns = ["", *(f"{s.label} (n = {s.splits[split].requests:,})" for s in (a, b)), "B − A", "change"]
+        cells = [row.cells() for row in rows[split]]
+        tables.append(Table(f"{split.title()} requests", columns, cells, _CAPTIONS.get(split, "")))
+    return Report(
+        "Comparison",
+        f"A: {a.info.name} · B: {b.info.name}",
+        notes=[
+            *(findings or [Note("None of the known causes of a misleading run was found.")]),
+            *_gaps(a, b),
+        ],
+        tables=tables,
+        figures=[figure for figure in _figures(a, b, rows) if any(figure.drawn())],
+        facts={side.label: side.info.content_hash for side in (a, b)},
+        data={side.label.lower(): {"data": side.info.name, **side.total.summary(gpus)} for side in (a, b)}
+        | {"splits": {split: _split_json(a, b, split, rows[split]) for split in SPLITS}}
+        | {"diagnoses": [asdict(finding) for finding in findings]},
+    )
+
+
+def _rows(a: Side, b: Side, split: str) -> list[_Row]:
+    rows = [
+        _Row(f"{key}.{name}", f"{name} {label}", *(s.estimate(key, _STATISTICS[name], split) for s in (a, b)))  # type: ignore[arg-type]
+        for key, (label, names) in _MEASURES.items()
+        for name in names
+    ]
+    if split == "all":
+        rows.append(_Row("cache_hit_ratio", "cache hits (%)", a.hit_ratio, b.hit_ratio, scale=100))
+    return [row for row in rows if row.a.value is not None or row.b.value is not None]
+
+
+def _split_json(a: Side, b: Side, split: str, rows: list[_Row]) -> dict[str, Any]:
+    counts = {"a": a.splits[split].requests, "b": b.splits[split].requests}
+    return {"requests": counts, **{row.key: row.json() for row in rows}}
+
+
+def _spell(estimate: Estimate, scale: int) -> str:
+    def number(value: float) -> str:
+        return f"{value * scale:,.0f}" if abs(value * scale) >= 100 else f"{round(value * scale, 3) + 0:.3g}"
+
+    if estimate.value is None:
+        return "-"
+    if estimate.low is None or estimate.high is None:
+        return number(estimate.value)
+    return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
+
+
+def _totals(a: Side, b: Side, gpus: int | None) -> Table:
+    def column(side: Side) -> dict[str, object]:
+        summary = side.total.summary(gpus)
+        return {
+            "requests": summary["requests"],
+            "failed": summary["failed"],
+            "left out of latencies": summary["flagged"],
+            "duration (s)": summary["duration_s"],
+            "arrivals a second": side.total.arrivals_per_s,
+            "output (tokens/s)": summary["output_tokens_per_s"],
+            "goodput (tokens/s)": summary["goodput_tokens_per_s"],
+            "goodput per GPU": summary["goodput_tokens_per_s_per_gpu"],
+            "met the SLO (%)": percent(summary["slo_attainment"]),
+        }
+
+    left, right = column(a), column(b)
+    rows = [[name, left[name], right[name]] for name in left if (left[name], right[name]) != (None, None)]
+    return Table("Totals", ["", "A", "B"], rows, f"The SLO is {a.total.slo} (ms).")
+
+
+def _gaps(a: Side, b: Side) -> list[Note]:
+    """What could not be checked is said, so that silence does not pass for agreement."""
+    lacks = {"queue times": "queue_delay_ms", "TTFT": "ttft_ms"}
+    found = []
+    for side in (a, b):
+        missing = [name for name, key in lacks.items() if not side.total.values[key].count]
+        missing += ["cached-token counts"] * (side.total.cache_hit_ratio is None)
+        if missing:
+            found.append(
+                Note(f"{side.label} has no {', '.join(missing)}: those were not compared.", kind="unknown")
+            )
+    return found
+
+
+def _figures(a: Side, b: Side, rows: dict[str, list[_Row]]) -> list[Figure]:
+    def spread(key: str, title: str) -> Figure:
+        series = [Series(side.label, side.total.values[key].kept) for side in (a, b)]
+        return Figure(key, "cdf", title, "ms", "share of requests", series, log_x=True)
+
+    def bars(name: str, title: str, chosen: dict[str, _Row]) -> Figure:
+        series = []
+        for label in "ab":
+            known = {k: one for k, row in chosen.items() if (one := getattr(row, label)).value is not None}
+            values, lows, highs = (
+                [getattr(e, part) or e.value for e in known.values()] for part in ("value", "low", "high")
+            )
+            series.append(Series(label.upper(), list(known), values, lows, highs, colour="ab".index(label)))
+        return Figure(name, "bars", title, "ms", "", series, "Whiskers are 95% confidence intervals.")
+
+    medians = {split: row for split in SPLITS for row in rows[split] if row.key == "ttft_ms.p50"}
+    phases = {row.key.partition("_")[0]: row for row in rows["all"] if row.key.endswith("_ms.mean")}
+    return [
+        spread("ttft_ms", "Time to first token"),
+        spread("e2e_ms", "Total time"),
+        bars("ttft-by-cache", "Median time to first token, by cache hit", medians),
+        bars("phases", "Where the time went, on average", phases),
+    ]

@@ -1,0 +1,51 @@
+"""What an experiment hands back: shown as terminal tables, as JSON, or as one HTML file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from tracetap_analysis.figures import Figure
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]  # None is shown as "-"
+    caption: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something that the reader must know. One with a `kind` is a finding that scripts can look for."""
+
+    text: str
+    cure: str = ""
+    kind: str = ""
+    is_warning: bool = False
+
+
+@dataclass(slots=True)
+class Report:
+    title: str
+    subtitle: str = ""
+    headline: dict[str, object] = field(default_factory=dict)  # three to six figures, by label with unit
+    notes: list[Note] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    facts: dict[str, object] = field(default_factory=dict)  # how it was made; at the page's foot
+    data: dict[str, Any] = field(default_factory=dict)  # what --json prints
+
+    def json(self) -> dict[str, Any]:
+        return {**self.data, "notes": [asdict(note) for note in self.notes]}
+
+
+def short_name(name: str) -> str:
+    """DATA's name for a title, without the folders above an absolute path."""
+    return PurePath(name).name if PurePath(name).is_absolute() else name
+
+
+def percent(ratio: float | None) -> float | None:
+    """For a column or label that ends in (%)."""
+    return None if ratio is None else 100.0 * ratio

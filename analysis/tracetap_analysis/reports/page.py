@@ -1,0 +1,65 @@
+"""A report as one HTML file that needs no network and runs no script."""
+
+import base64
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from tracetap_analysis.figures import Figure
+from tracetap_analysis.reports import Report, Table
+from tracetap_store.jsonl import replacing
+
+_NAMESPACES = re.compile(r' xmlns(:xlink)?="[^"]*"')  # HTML implies them.
+
+
+def write_page(report: Report, path: Path) -> None:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("tracetap_analysis.reports", ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters.update(cell=_cell, numeric_columns=_numeric_columns)
+    plots = [_plot(figure) for figure in report.figures]
+    page = pages.get_template("page.html").render(report=report, plots=plots, version=version("tracetap"))
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))
+
+
+def _plot(figure: Figure) -> dict[str, Any]:
+    svg, pdf = figure.render("svg", "pdf")
+    files = {
+        "svg": ("image/svg+xml", svg),
+        "pdf": ("application/pdf", pdf),
+        "csv": ("text/csv", figure.csv().encode(errors="replace")),
+    }
+    inline = _NAMESPACES.sub("", svg[svg.index(b"<svg") :].decode(), count=2)
+    return {
+        "figure": figure,
+        "svg": Markup(inline),  # Matplotlib has escaped every text in it.
+        "links": {
+            suffix: f"data:{kind};base64,{base64.b64encode(content).decode()}"
+            for suffix, (kind, content) in files.items()
+        },
+    }
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
+    return str(value)
+
+
+def _numeric_columns(table: Table) -> list[bool]:
+    return [
+        any(row[index] is None or isinstance(row[index], int | float) for row in table.rows)
+        for index in range(len(table.columns))
+    ]

@@ -1,0 +1,130 @@
+"""Records reduced to what a model of an engine needs, small enough to hold a million."""
+
+import sys
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tracetap_analysis.reports import Note
+from tracetap_record import fields
+from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress, tracked
+from tracetap_record.record import Prefix, Record
+from tracetap_store.data import read
+from tracetap_store.importers.cells import MAX_COUNT
+
+
+class Request(NamedTuple):
+    arrival_s: float
+    """From the workload's start."""
+    prompt_tokens: int
+    output_tokens: int
+    request_id: str = ""
+    cached_tokens: int = 0
+    priority: int | None = None
+    session: str | None = None
+    scenario: str | None = None
+    blocks: Sequence[int] = ()
+    reply_blocks: Sequence[int] = ()
+    block_tokens: int = 1
+    finish_reason: str | None = None
+    is_flagged: bool = False
+    is_failure: bool = False
+
+
+@dataclass(slots=True)
+class Workload:
+    name: str
+    requests: list[Request] = field(default_factory=list)
+    start_s: float = 0.0
+    """Unix time."""
+    uncounted: int = 0
+    """Records that were left out for want of token counts."""
+
+    @property
+    def span_s(self) -> float:
+        return self.requests[-1].arrival_s - self.requests[0].arrival_s
+
+    def notes(self) -> list[Note]:
+        if not self.uncounted:
+            return []
+        text = (
+            f"{self.uncounted:,} records lack prompt_tokens or completion_tokens, so their load is missing."
+        )
+        return [
+            Note(text, "Capture with --tokenizer to count aborted requests.", "uncounted", is_warning=True)
+        ]
+
+
+def load_workload(data: str | Path, hub: Path, progress: Progress = no_progress) -> Workload:
+    return workload_of(read(data, hub), str(data), progress)
+
+
+def workload_of(records: Iterable[Record], name: str, progress: Progress = no_progress) -> Workload:
+    """From records in order of arrival. Flagged ones are load too."""
+    workload = Workload(name)
+    for number, record in enumerate(tracked(records, progress, "Reading")):
+        if not number:
+            workload.start_s = fields.arrival_s(record)
+        if request := request_of(record, workload.start_s):
+            workload.requests.append(request)
+        else:
+            workload.uncounted += 1
+    if not workload.requests and workload.uncounted:
+        raise TracetapError(
+            f"No record of {name} has both prompt_tokens and completion_tokens. "
+            "Count them with: tracetap hub add --tokenizer NAME"
+        )
+    if not workload.requests:
+        raise TracetapError(f"{name} holds no records.")
+    return workload
+
+
+def request_of(record: Record, start_s: float) -> Request | None:
+    """None for a record without token counts."""
+    prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
+    if output is None and fields.api(record) == "embeddings":
+        output = 0
+    if not prompt or output is None:
+        return None
+    if max(prompt, output) > MAX_COUNT:
+        raise TracetapError(f"Request {record['request_id']} has over 2^31 tokens. Correct or remove it.")
+    prefix, is_flagged = record.get("prefix") or {}, fields.is_flagged(record)
+    return Request(
+        round(fields.arrival_s(record) - start_s, 3),
+        prompt,
+        output or 1,  # Even an embedding takes one step.
+        record["request_id"],
+        fields.usage(record).get("cached_tokens") or 0,
+        (record.get("sampling") or {}).get("priority"),
+        _interned(record.get("session_id")),
+        _interned(record.get("scenario")),
+        block_ids(prefix.get("hashes")),
+        block_ids(prefix.get("reply_hashes")),
+        max(1, round(block_tokens(prefix, prompt))) if prefix else 1,
+        _interned(fields.finish_reason(record)),
+        is_flagged,
+        is_flagged and fields.is_failure(record),
+    )
+
+
+def block_ids(hashes: Sequence[str] | None) -> Sequence[int]:
+    return array("Q", bytes.fromhex("".join(hashes))) if hashes else ()
+
+
+def block_tokens(prefix: Prefix, prompt_tokens: int) -> float:
+    """Tokens in a block. Blocks of bytes are converted at the prompt's own bytes per token."""
+    size = prefix.get("block_size") or 1
+    if prefix.get("unit") != "byte":
+        return size
+    return size * prompt_tokens / (prefix.get("length") or size * (len(prefix.get("hashes") or ()) + 0.5))
+
+
+def faster(requests: Iterable[Request], speed: float) -> list[Request]:
+    return [Request(request[0] / speed, *request[1:]) for request in requests]
+
+
+def _interned(text: str | None) -> str | None:
+    return text and sys.intern(text)

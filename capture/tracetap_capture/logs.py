@@ -1,0 +1,39 @@
+"""Logging that cannot quote the traffic, and cannot flood."""
+
+import asyncio
+import logging
+from typing import Any
+
+from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_record.errors import describe_bug
+
+log = logging.getLogger("tracetap")
+_quiet_log = QuietLog(log)
+
+
+def log_to_stderr() -> None:
+    """Ours from INFO, libraries from WARNING: at INFO, mitmproxy quotes queries, keys and bodies."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.addFilter(_without_exception_text)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for name in ("tracetap", "tracetap_addons", "tracetap_capture", "tracetap_exporters"):
+        logging.getLogger(name).setLevel(logging.INFO)
+
+
+def log_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """The loop's own handler prints the arguments of the failed call, which may be a user's text."""
+    error = context.get("exception")
+    complain(f"In the event loop: {describe_bug(error) if error else context['message']}")
+
+
+def complain(message: str) -> None:
+    """For a fault that may strike every request. Messages must come from a small set."""
+    _quiet_log.error(message, "%s", message)
+
+
+def _without_exception_text(entry: logging.LogRecord) -> bool:
+    if entry.exc_info and (error := entry.exc_info[1]):
+        entry.msg, entry.args = "A bug in %s: %s", (entry.name, describe_bug(error))
+        entry.exc_info = entry.exc_text = None
+    return True

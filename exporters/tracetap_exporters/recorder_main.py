@@ -1,0 +1,221 @@
+"""The recorder process: the loop, the engine's observer and the exporters, put together."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import MemoryHandler
+from pathlib import Path
+from typing import NoReturn
+
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
+
+from tracetap_capture.builder import RecordBuilder
+from tracetap_capture.engines import EngineInfo
+from tracetap_capture.logs import log, log_to_stderr
+from tracetap_capture.recorder.channel import METRICS_REQUEST, Beat, RecorderEnd, Refused, Start, Stop
+from tracetap_capture.recorder.exporter import Exporter
+from tracetap_capture.recorder.ledger import RecorderLedger
+from tracetap_capture.recorder.observer import EngineObserver
+from tracetap_capture.recorder.reload import ConfigWatcher, reloaded
+from tracetap_capture.recorder.service import Recorder
+from tracetap_capture.scrub import RULES_VERSION
+from tracetap_capture.settings import Settings
+from tracetap_exporters.housekeeping import Housekeeper
+from tracetap_exporters.live import LiveTail
+from tracetap_exporters.prometheus import PrometheusExporter
+from tracetap_exporters.segments import SegmentWriter
+from tracetap_record.errors import TracetapError, describe_bug
+from tracetap_record.keys import load_keys
+from tracetap_store.manifest import EngineFacts, Manifest
+
+FIRST_LOOK_S = 1.0  # Readiness waits this long to learn which engine is there.
+CLOSE_S = 60.0  # For closing everything but the upload, which has a setting.
+METRICS_SEND_S = 2.0
+HELD_LOG_LINES = 100
+
+
+class RecorderApp:
+    """Everything in the process. Building it raises TracetapError for a setting that cannot work."""
+
+    def __init__(self, channel: RecorderEnd, start: Start) -> None:
+        self._channel, self._instance = channel, start.instance
+        self._ledger = RecorderLedger(channel.send)
+        self._registry = CollectorRegistry()
+        ProcessCollector(namespace="tracetap_recorder", registry=self._registry)
+        settings = start.settings
+        watcher = ConfigWatcher(start.config_path, start.flags, settings) if start.config_path else None
+        self._close_s = CLOSE_S + settings.s3_shutdown_seconds
+
+        observer = EngineObserver(settings, self._registry)
+        observer.start()
+        look_ends = time.monotonic() + FIRST_LOOK_S
+        self._housekeeper = Housekeeper(settings, self._registry)
+        self._housekeeper.start()
+        self._keys = load_keys(settings.secret)
+        self._builder, settings = self._new_builder(start)
+
+        self._writer = SegmentWriter(settings, self._ledger, self._housekeeper, start.first_segment)
+        self._live = LiveTail(settings, start.instance)
+        self._exporters: list[Exporter] = [self._writer, self._live, PrometheusExporter(self._registry)]
+        self._exporters += self._optional_exporters(settings)
+        observer.first_look.wait(max(0.0, look_ends - time.monotonic()))
+        self._recorder = Recorder(
+            settings=settings,
+            channel=channel,
+            ledger=self._ledger,
+            builder=self._builder,
+            observer=observer,
+            watcher=watcher,
+            exporters=self._exporters,
+            on_change=self._describe,
+        )
+        if watcher:
+            watcher.start()
+
+    def run(self) -> None:
+        threading.Thread(target=self._serve_admin_port, name="admin", daemon=True).start()
+        gc.freeze()
+        _yield_to_the_proxy()
+        if not self._recorder.run():
+            self._writer.mark_incomplete()
+        self._channel.send(Beat(ask_usage=False, busy_s=self._close_s))
+        self._recorder.flush()
+        self._housekeeper.close()
+        for exporter in self._exporters:  # The writer is first, so the uploader finds the last segment.
+            try:
+                exporter.close()
+            except Exception as error:
+                log.error("A bug in closing the %s exporter: %s.", exporter.name, describe_bug(error))
+        self._ledger.report()
+        self._channel.send(Stop())
+
+    def _new_builder(self, start: Start) -> tuple[RecordBuilder, Settings]:
+        """An edit from when no recorder was watching applies before the first capture is taken."""
+        try:
+            settings = start.settings
+            if start.config_path:
+                settings = reloaded(settings, start.config_path, start.flags, may_be_empty=start.is_first)
+            return RecordBuilder(settings, self._keys, start.instance), settings
+        except TracetapError as error:
+            if start.is_first:
+                raise
+            log.error("Keeping the old settings. %s", error)
+            return RecordBuilder(start.settings, self._keys, start.instance), start.settings
+
+    def _optional_exporters(self, settings: Settings) -> list[Exporter]:
+        """Their libraries cost time and memory, so they are imported only when they are wanted."""
+        exporters: list[Exporter] = []
+        if settings.s3_url:
+            from tracetap_exporters.s3 import S3Uploader
+
+            exporters.append(S3Uploader(settings, settings.s3_url, self._registry, self._housekeeper.deleted))
+        if _wants_otlp():
+            from tracetap_exporters.otlp import OtlpExporter
+
+            exporters.append(OtlpExporter(self._instance, self._registry, with_text=settings.otlp_text))
+        return exporters
+
+    def _describe(self, settings: Settings, engine: EngineInfo | None) -> None:
+        facts = (
+            EngineFacts(name=engine.name, version=engine.version, settings=engine.settings)
+            if engine
+            else None
+        )
+        self._writer.describe(
+            Manifest(
+                instance=self._instance,
+                content=settings.content,
+                sample_rate=settings.sample_rate,
+                key_id=self._keys.key_id,
+                tokenizer=self._builder.tokenizer_name,
+                scrub_rules_version=RULES_VERSION,
+                engine=facts,
+            )
+        )
+
+    def _serve_admin_port(self) -> None:
+        for connection, head in self._channel.connections():
+            if head != METRICS_REQUEST:
+                self._live.serve(connection, head)
+                continue
+            with connection, suppress(OSError):
+                connection.settimeout(METRICS_SEND_S)
+                connection.sendall(generate_latest(self._registry) + b"\0")
+        # The proxy has gone, so no watchdog is left. The alarm ends this process even if its loop hangs.
+        signal.alarm(round(self._close_s))
+
+
+def _wants_otlp() -> bool:
+    """The standard variables decide. Without an endpoint nothing is sent, not even to the SDK's default."""
+    variables = os.environ
+    return (
+        bool(
+            variables.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+            or variables.get("OTEL_EXPORTER_OTLP_ENDPOINT")
+        )
+        and variables.get("OTEL_SDK_DISABLED", "").lower() != "true"
+        and variables.get("OTEL_TRACES_EXPORTER", "").lower() != "none"
+    )
+
+
+def _yield_to_the_proxy() -> None:
+    if sys.platform == "linux":  # A fair share of the CPU, but never by pushing the proxy off a core.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    with suppress(OSError):  # Where memory runs out, Linux should kill this process and not the proxy.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+@contextmanager
+def _log_held_back() -> Iterator[None]:
+    """A start that is refused says one line, without the news that came before it."""
+    root = logging.getLogger()
+    (stderr,) = root.handlers
+    held = MemoryHandler(HELD_LOG_LINES, target=stderr)
+    root.handlers = [held]
+    try:
+        yield
+    finally:
+        root.handlers = [stderr]
+    held.flush()
+
+
+def _die(error: BaseException | None) -> NoReturn:
+    """A thread that ended would lose records unseen, so the whole process ends and is replaced.
+
+    Python's own traceback would print the exception's message, which may quote a user's text.
+    """
+    log.error("A bug in the recorder: %s.", describe_bug(error) if error else "unknown")
+    os._exit(1)
+
+
+def main() -> NoReturn:
+    log_to_stderr()
+    sys.excepthook = lambda _, error, __: _die(error)
+    threading.excepthook = lambda hook: _die(hook.exc_value)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    channel = RecorderEnd(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]))
+    try:
+        while (start := channel.receive()) is None:
+            pass
+        assert isinstance(start, Start)
+        with _log_held_back():
+            assembly = RecorderApp(channel, start)
+    except TracetapError as error:
+        channel.send(Refused(str(error)))
+    except (EOFError, ConnectionError):
+        pass  # The proxy gave up first.
+    else:
+        assembly.run()
+    os._exit(0)  # All is closed or past its deadline. Python would wait again for a stuck library's threads.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+"""Reading a record: any part may be absent or null, and these functions treat both alike."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tracetap_record.record import Choice, Message, Record, ServerMetrics, Timing, Usage
+from tracetap_record.routes import api_of
+from tracetap_record.times import parse_timestamp
+
+# A record with one of these, or with a flag that starts with "outlier", is a "flagged record": it used the
+# GPU, so load includes it, but latency statistics, sample pools and default exports leave it out.
+# Other flags, such as simulated_engine, only describe.
+FAULT_FLAGS = frozenset(
+    {"error", "abort", "truncated", "empty_output", "bad_request", "bad_reply", "too_large"}
+)
+
+
+def arrival_s(record: Record) -> float:
+    """The arrival as Unix time."""
+    return parse_timestamp(record["timestamp"])
+
+
+def ended_s(record: Record) -> float:
+    """The reply's end as Unix time; the arrival, where no total time is known."""
+    return arrival_s(record) + (e2e_ms(record) or 0) / 1000
+
+
+def with_offsets_ms(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
+    """Each record beside the time from the first one's arrival to its own."""
+    start_s = None
+    for record in records:
+        at_s = arrival_s(record)
+        start_s = at_s if start_s is None else start_s
+        yield round((at_s - start_s) * 1000), record
+
+
+def bare_id(trace_id: str | None) -> str:
+    """A trace id is stored as the client wrote it: perhaps with dashes, perhaps in upper case."""
+    return (trace_id or "").replace("-", "").lower()
+
+
+def otel_trace_id(record: Record) -> str:
+    return record.get("otel_trace_id") or bare_id(record.get("trace_id"))
+
+
+def api(record: Record) -> str | None:
+    """The API dialect of the record's endpoint, such as `chat` or `embeddings`."""
+    return api_of(record.get("endpoint") or "")
+
+
+def lookup(record: Record, path: str) -> Any:
+    """The value at a dotted path such as `client.region`, or None."""
+    value: Any = record
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def usage(record: Record) -> Usage:
+    return (record.get("completion") or {}).get("usage") or {}
+
+
+def timing(record: Record) -> Timing:
+    return record.get("timing") or {}
+
+
+def server_metrics(record: Record) -> ServerMetrics:
+    return record.get("server_metrics") or {}
+
+
+def finish_reason(record: Record) -> str | None:
+    return (record.get("completion") or {}).get("finish_reason")
+
+
+def choices(record: Record) -> list[Choice]:
+    """Every answer, the first one first."""
+    completion = record.get("completion")
+    return [completion, *(completion.get("other_choices") or [])] if completion else []
+
+
+def prompt_tokens(record: Record) -> int | None:
+    """The engine's count, else the recount."""
+    count = usage(record).get("prompt_tokens")
+    return count if count is not None else (record.get("recount") or {}).get("prompt_tokens")
+
+
+def completion_tokens(record: Record) -> int | None:
+    """The engine's count, else the recount."""
+    count = usage(record).get("completion_tokens")
+    return count if count is not None else (record.get("recount") or {}).get("completion_tokens")
+
+
+def cached_tokens(record: Record) -> int | None:
+    """The engine's count, else what its hit ratio implies."""
+    if (count := usage(record).get("cached_tokens")) is not None:
+        return count
+    ratio = server_metrics(record).get("kv_cache_hit_ratio")
+    return None if ratio is None else round(ratio * (prompt_tokens(record) or 0))
+
+
+def ttft_ms(record: Record) -> float | None:
+    """What a bare `ttft_ms` means in filters and tables: the proxy's figure, else the engine's."""
+    seen = timing(record).get("ttft_ms")
+    return seen if seen is not None else server_metrics(record).get("ttft_ms")
+
+
+def e2e_ms(record: Record) -> float | None:
+    """The proxy's figure, else the engine's."""
+    if (seen := timing(record).get("e2e_ms")) is not None:
+        return seen
+    first, decode = server_metrics(record).get("ttft_ms"), server_metrics(record).get("decode_dur_ms")
+    return None if first is None or decode is None else first + decode
+
+
+def texts(message: Message | Choice) -> Iterator[str]:
+    """The texts of a message's or an answer's `content`."""
+    content = message.get("content")
+    if isinstance(content, str):
+        yield content
+    elif content:
+        yield from (text for part in content if (text := part.get("text")))
+
+
+def add_flag(record: Record, flag: str) -> None:
+    flags = record.get("flags") or []
+    if flag not in flags:
+        record["flags"] = [*flags, flag]
+
+
+def is_failure(record: Record) -> bool:
+    """Whether the request ended in an error or was given up, which counts as an SLO miss."""
+    return (
+        finish_reason(record) in ("error", "abort")
+        or bool(record.get("error"))
+        or (record.get("status") or 0) >= 400
+    )
+
+
+def is_flagged(record: Record) -> bool:
+    """Whether latency statistics, sample pools and default exports leave this record out."""
+    return is_failure(record) or any(
+        flag in FAULT_FLAGS or flag.startswith("outlier") for flag in record.get("flags") or ()
+    )

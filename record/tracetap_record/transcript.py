@@ -1,0 +1,32 @@
+"""A conversation as plain text, for hashing and counting where no chat template applies."""
+
+from tracetap_record.fields import api
+from tracetap_record.record import Choice, Message, Record
+
+
+def is_conversation(record: Record) -> bool:
+    """False for the APIs whose prompt reaches the model as it is."""
+    return api(record) not in ("completions", "embeddings")
+
+
+def content_text(turn: Message | Choice) -> str:
+    """The content, with a part that is not text written as its hash."""
+    content = turn.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.get("text") or f"<{part['type']} {part.get('hash') or ''}>" for part in content)
+
+
+def turn_text(turn: Message | Choice) -> str:
+    """The same for a reply and for its return as history, which comes without its reasoning."""
+    functions = (call.get("function") or {} for call in turn.get("tool_calls") or ())
+    return content_text(turn) + "".join(
+        f"\n{f.get('name') or ''}{f.get('arguments') or ''}" for f in functions
+    )
+
+
+def is_all_text(record: Record) -> bool:
+    contents = (message.get("content") for message in record.get("messages") or ())
+    return all(
+        part["type"] == "text" for content in contents if isinstance(content, list) for part in content
+    )

@@ -1,0 +1,184 @@
+"""One row of a user's file, and its cells as people really spell them. What is ambiguous is refused."""
+
+import math
+import re
+import unicodedata
+import warnings
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, cast
+
+import orjson
+
+from tracetap_record.errors import require_extra
+from tracetap_record.record import Record
+
+MAX_COUNT = 2**31 - 1
+_BLANKS = frozenset({"", "-", "null", "none", "nan", "na", "n/a", "#n/a"})
+_SPACING = str.maketrans({" ": None, "'": None, "’": None, "−": "-"})
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+_DECIMAL = re.compile(r"\d+([,.])\d+")
+_NUMERIC_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
+
+
+class BadRow(ValueError):
+    """What is wrong with one row. Whoever catches it adds the file and the line."""
+
+
+class NoRequest(BadRow):
+    """A sound row that holds no answered question, as the pieces of a long chat often are. It is counted."""
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """`Request tokens`, `request_tokens` and `REQUESTTOKENS` are one column."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+class Row:
+    """A row that could not be parsed holds its `fault`, and raises it when a cell is asked for."""
+
+    __slots__ = ("_cells", "_decimal_mark", "_fault", "_given", "line")
+
+    def __init__(self, line: int, given: Mapping[str, Any] | BadRow, decimal_mark: str | None = ".") -> None:
+        self.line, self._decimal_mark = line, decimal_mark
+        self._fault = given if isinstance(given, BadRow) else None
+        self._given: Mapping[str, Any] = {} if isinstance(given, BadRow) else given
+        self._cells = {column_key(name): value for name, value in self._given.items()}
+
+    def keys(self) -> set[str]:
+        return set(self._cells)
+
+    def as_record(self) -> Record:
+        """One of our own records: the row itself, or the column that holds it in a Parquet export."""
+        whole = self.get("record")
+        try:
+            return cast(Record, orjson.loads(whole) if isinstance(whole, str) else self._given)
+        except orjson.JSONDecodeError:
+            raise BadRow("record is not JSON") from None
+
+    def raw(self, name: str) -> Any:
+        if self._fault:
+            raise self._fault
+        return self._cells.get(column_key(name))
+
+    def get(self, name: str) -> Any:
+        """The cell without its padding, or None where it is absent or says so."""
+        value = self.raw(name)
+        if isinstance(value, str):
+            value = value.strip()
+            return None if len(value) < 5 and value.lower() in _BLANKS else value
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    def need(self, name: str) -> Any:
+        if (value := self.get(name)) is None:
+            raise BadRow(f"{name} is missing")
+        return value
+
+    def label(self, name: str) -> str | None:
+        """An id or a name, which one tool saves as 7 and another as 7.0."""
+        value = self.get(name)
+        return None if value is None else re.sub(r"^(-?\d+)\.0$", r"\1", str(value))
+
+    def number(self, name: str, *, whole: bool = False) -> float:
+        value = self.need(name)
+        try:
+            number = float(self._plain(name, value, whole) if isinstance(value, str) else value)
+        except BadRow:
+            raise
+        except (ValueError, TypeError, OverflowError):
+            number = math.nan
+        if not 0 <= number < math.inf or isinstance(value, bool):
+            raise BadRow(f"{name} should be a number from 0 up, not {quote(value)}")
+        return number
+
+    def count(self, name: str) -> int:
+        if isinstance(cell := self.raw(name), str) and len(cell) < 10 and cell.isdecimal():
+            return int(cell)  # Nearly every cell of a CSV, so it goes the short way.
+        number = self.number(name, whole=True)
+        if not number.is_integer() or number > MAX_COUNT:
+            raise BadRow(f"{name} should be a whole number below 2^31, not {quote(self.get(name))}")
+        return int(number)
+
+    def _plain(self, name: str, text: str, whole: bool) -> str:
+        """The number without grouping, and with a point for its decimal mark."""
+        if text.isdecimal():
+            return text
+        text = unicodedata.normalize("NFKC", text).translate(_SPACING)
+        if "," in text and "." in text:
+            return text.replace(min(",.", key=text.rindex), "").replace(",", ".")
+        mark = "," if "," in text else "."
+        if not _GROUPED[mark].fullmatch(text):
+            return text.replace(",", ".")
+        # 1,234 or 1.234: the file's decimal mark decides, and a count has no decimals but zeros.
+        if text.count(mark) > 1 or self._decimal_mark not in (None, mark):
+            return text.replace(mark, "")
+        if whole and not text.endswith(".000"):
+            return text.replace(mark, "")
+        if not whole and self._decimal_mark:
+            return text.replace(",", ".")
+        raise BadRow(f"{name} is {quote(text)}, which is ambiguous: save it without thousands separators")
+
+
+def decimal_mark(lines: list[str], separator: str) -> str | None:
+    """As a CSV's first lines show it, by numbers such as 2,5 that can be read in only one way."""
+    if separator == ",":
+        return "."
+    cells = (cell.strip('" \r\n') for line in lines for cell in line.split(separator))
+    marks = {
+        found[1]
+        for cell in cells
+        if (found := _DECIMAL.fullmatch(cell)) and not _GROUPED[found[1]].fullmatch(cell)
+    }
+    return marks.pop() if len(marks) == 1 else None
+
+
+class DateReader:
+    """Reads one file's dates. A date such as 16/11 settles what 01/02 means in the rest of it."""
+
+    def __init__(self, day_first: bool | None) -> None:
+        self._day_first = day_first
+
+    def read(self, name: str, value: object) -> datetime:
+        if isinstance(value, datetime):
+            return value
+        try:
+            return datetime.fromisoformat(str(value))
+        except ValueError:
+            return self._spelled_otherwise(name, str(value))
+
+    def _spelled_otherwise(self, name: str, text: str) -> datetime:
+        require_extra("data", "dateutil")
+        from dateutil import parser
+
+        day_first = self._is_day_first(name, text)
+        try:
+            with warnings.catch_warnings(action="error"):  # It only warns of a zone that it does not know.
+                moment: datetime = parser.parse(text[:100], default=datetime.min, dayfirst=day_first)
+        except (ValueError, OverflowError, Warning):
+            moment = datetime.min
+        if moment.year == datetime.min.year or text.replace(".", "", 1).isdecimal():
+            raise BadRow(f"{name} should be a date and time, like 2026-03-02 09:41:07Z, not {quote(text)}")
+        return moment
+
+    def _is_day_first(self, name: str, text: str) -> bool:
+        if not (date := _NUMERIC_DATE.match(text)):
+            return False
+        first, second = int(date[1]), int(date[3])
+        if max(first, second) > 12:
+            if self._day_first not in (None, first > 12):
+                raise BadRow(
+                    f"{name} is {quote(text)}, but the file's dates have day and month the other way"
+                )
+            self._day_first = first > 12
+        if self._day_first is None and first != second and date[2] != ".":
+            raise BadRow(
+                f"{name} is {quote(text)}, which is ambiguous: give hub add --day-first or --month-first"
+            )
+        return self._day_first is not False
+
+
+def quote(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 40 else f"{text[:37]}...")

@@ -1,0 +1,132 @@
+"""Files of records, plain or compressed by their suffix."""
+
+import io
+import os
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import orjson
+import zstandard
+
+from tracetap_record.errors import TracetapError
+from tracetap_record.record import Record
+from tracetap_record.schema import first_fault
+
+MAX_LINE_BYTES = 256 * 2**20  # Four times what the largest request and reply that are captured can make.
+
+
+class Inflater(io.RawIOBase):
+    """zstd's own reader ends silently where a file was cut; this one knows whether the frame ended."""
+
+    def __init__(self, source: IO[bytes], *, may_be_open: bool) -> None:
+        self._source, self._may_be_open = source, may_be_open
+        self._frame: zstandard.ZstdDecompressionObj | None = None
+        self._unread, self._ready = b"", memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        while not self._ready:
+            # Small reads bound what one call can inflate to.
+            data, self._unread = self._unread or self._source.read(4096), b""
+            if not data:
+                if self._frame and not self._may_be_open:
+                    raise zstandard.ZstdError("the file is cut short")
+                return 0
+            self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
+            self._ready = memoryview(self._frame.decompress(data))
+            if self._frame.eof:
+                self._unread, self._frame = self._frame.unused_data, None
+        size = min(len(buffer), len(self._ready))
+        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        return size
+
+
+def decoded(source: IO[bytes], name: str, *, may_be_open: bool) -> IO[bytes]:
+    """The file's own bytes. After their end, reading again gives what has been flushed since."""
+    if name.lower().endswith((".zst", ".open")):
+        return io.BufferedReader(Inflater(source, may_be_open=may_be_open), 2**20)
+    return source
+
+
+def read_lines(source: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
+    """The numbered lines that are not blank. A segment that is still open ends at its last whole line."""
+    is_open = name.endswith(".open")
+    source, number = decoded(source, name, may_be_open=is_open), 0
+    try:
+        while line := source.readline(MAX_LINE_BYTES):
+            number += 1
+            if len(line) == MAX_LINE_BYTES:
+                raise TracetapError(f"{name}, line {number}: longer than {MAX_LINE_BYTES >> 20} MB.")
+            if number == 1:
+                line = line.removeprefix(BOM_UTF8)
+            if line and not line.isspace() and (line.endswith(b"\n") or not is_open):
+                yield number, line
+    except zstandard.ZstdError as error:
+        raise TracetapError(f"{name}, after line {number}: damaged zstd data ({error}).") from None
+
+
+def parse_record(line: bytes, name: str, number: int) -> Record:
+    try:
+        record: Record = orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        raise TracetapError(f"{name}, line {number}: not JSON ({error.msg}).") from None
+    if not (isinstance(record, dict) and "request_id" in record and "timestamp" in record):
+        raise TracetapError(f"{name}, line {number}: not a record. See: tracetap validate {name}")
+    return record
+
+
+def parse_valid_record(line: bytes, name: str, number: int) -> Record:
+    """For showing a record from anywhere, whose every field must then be what the schema says."""
+    record = parse_record(line, name, number)
+    if fault := first_fault(record):
+        raise TracetapError(f"{name}, line {number}: {fault}.")
+    return record
+
+
+def read_records(path: Path) -> Iterator[Record]:
+    with path.open("rb") as source:
+        for number, line in read_lines(source, str(path)):
+            yield parse_record(line, str(path), number)
+
+
+def encode_record(record: Record) -> bytes:
+    return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all."""
+    # Renaming into place would destroy a device, a pipe or a link.
+    if path.exists() and not path.is_file():
+        raise TracetapError(f"{path} is not a plain file. Give a file's name.")
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_records(path: Path, records: Iterable[Record]) -> int:
+    """Write the file anew and return the number of records."""
+    count = 0
+    with replacing(path) as file:
+        compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
+        compressed = path.suffix.lower() == ".zst"
+        for record in records:
+            line = encode_record(record)
+            file.write(compressor.compress(line) if compressed else line)
+            count += 1
+        if compressed:
+            file.write(compressor.flush())
+    return count

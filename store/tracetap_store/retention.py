@@ -1,0 +1,42 @@
+"""Expiry of segments, in any store."""
+
+import time
+from contextlib import suppress
+
+from tracetap_record.times import DAY_S, parse_timestamp
+from tracetap_store.manifest import UnreadableManifest
+from tracetap_store.segment_format import started_at_s
+from tracetap_store.store import Segment, Store
+
+MAX_INTERVAL_S = 600.0
+
+
+class Retention:
+    """Deletes sealed segments whose last request is older than the period, whichever sidecar wrote them."""
+
+    def __init__(self, store: Store, days: float) -> None:
+        self._store, self._period_s = store, days * DAY_S
+        self._next_look = 0.0
+
+    def expire(self) -> int:
+        """Return how many went. Call it as often as you like: it looks when a look is due."""
+        if time.monotonic() < self._next_look:
+            return 0
+        self._next_look = time.monotonic() + min(self._period_s / 10, MAX_INTERVAL_S)
+        cutoff_s = time.time() - self._period_s
+        expired = [segment for segment in self._store.segments() if self._ended_before(segment, cutoff_s)]
+        for segment in expired:
+            self._store.delete(segment)
+        return len(expired)
+
+    def _ended_before(self, segment: Segment, cutoff_s: float) -> bool:
+        # Files that no sidecar named are someone else's. Modification times say nothing: erasing and
+        # uploading both renew them.
+        start_s = started_at_s(segment.name)
+        if segment.is_open or start_s is None or start_s >= cutoff_s:
+            return False
+        with suppress(UnreadableManifest, ValueError):
+            manifest = self._store.manifest(segment)
+            if manifest and manifest.last_timestamp:
+                return parse_timestamp(manifest.last_timestamp) < cutoff_s
+        return True

@@ -1,0 +1,143 @@
+"""Segments at rest, in a folder or under an S3 prefix."""
+
+import fcntl
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from io import BufferedRandom
+from pathlib import Path
+from typing import IO, Protocol
+
+from tracetap_record.errors import TracetapError
+from tracetap_store.documents import write_document
+from tracetap_store.jsonl import replacing
+from tracetap_store.manifest import Manifest, parse_manifest
+from tracetap_store.segment_format import MANIFEST, OPEN, SEALED, Contents, stem_of, write_lines
+
+
+@dataclass(frozen=True, order=True)
+class Segment:
+    name: str  # The path within the store, with its suffix.
+    size: int
+
+    @property
+    def is_open(self) -> bool:
+        return self.name.endswith(OPEN)
+
+    @property
+    def stem(self) -> str:
+        """The same before and after sealing."""
+        return stem_of(self.name)
+
+
+class Store(Protocol):
+    location: str
+
+    def segments(self) -> list[Segment]:
+        """Sorted by name, which puts a sidecar's segments in order of their start."""
+
+    def open(self, segment: Segment) -> IO[bytes]:
+        """The compressed bytes, for `jsonl.read_lines`. FileNotFoundError if the segment has gone."""
+
+    def manifest(self, segment: Segment) -> Manifest | None: ...
+
+    def replace(self, segment: Segment, lines: Iterable[bytes]) -> None:
+        """Rewrite a sealed segment atomically, then its manifest. `lines` may be reading that segment."""
+
+    def delete(self, segment: Segment) -> None:
+        """Remove a sealed segment and its manifest."""
+
+
+def open_store(location: str) -> Store:
+    """A folder, or `s3://bucket/prefix` reached as the AWS_* variables say."""
+    if location.startswith("s3://"):
+        from tracetap_store.s3_store import S3Store  # Only then is the S3 library loaded.
+
+        return S3Store(location)
+    if not Path(location).is_dir():
+        address = " A sidecar's address is written http://HOST:PORT." if ":" in location else ""
+        raise TracetapError(f"No folder {location}. Name a capture folder or s3://BUCKET/PREFIX.{address}")
+    return FolderStore(Path(location))
+
+
+def after_rewrite(manifest: Manifest, contents: Contents) -> Manifest:
+    rewritten = contents.describe(manifest)
+    rewritten.counts.erased = max(0, manifest.counts.written - contents.records)
+    return rewritten
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[BufferedRandom]:
+    """Hold the lock that writers, uploaders and erasers of a segment share.
+
+    Raises FileNotFoundError if the file has gone, and without `wait` BlockingIOError if it is taken.
+    """
+    while True:
+        with path.open("r+b") as file:  # NFS grants an exclusive lock only on a file open for writing.
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # Else the last holder replaced it.
+                yield file
+                return
+
+
+class FolderStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.location = folder, str(folder)
+
+    def segments(self) -> list[Segment]:
+        found: dict[str, Segment] = {}
+        for parent, _, names in self.folder.walk():
+            prefix = "" if parent == self.folder else f"{parent.relative_to(self.folder).as_posix()}/"
+            for name in names:
+                if name.endswith((SEALED, OPEN)) and not name.startswith("."):
+                    # An open segment may be sealed between the listing and this look.
+                    for candidate in dict.fromkeys([name, name.removesuffix(".open")]):
+                        with suppress(FileNotFoundError):
+                            segment = Segment(prefix + candidate, (parent / candidate).stat().st_size)
+                            found[segment.stem] = segment
+                            break
+        return sorted(found.values())
+
+    def open(self, segment: Segment) -> IO[bytes]:
+        try:
+            return (self.folder / segment.name).open("rb")
+        except FileNotFoundError:
+            return (self.folder / (segment.stem + SEALED)).open("rb")
+
+    def manifest_path(self, segment: Segment) -> Path:
+        return self.folder / (segment.stem + MANIFEST)
+
+    def manifest(self, segment: Segment) -> Manifest | None:
+        path = self.manifest_path(segment)
+        try:
+            return parse_manifest(path.read_bytes(), str(path))
+        except FileNotFoundError:
+            return None
+
+    def write_manifest(self, segment: Segment, manifest: Manifest) -> None:
+        write_document(self.manifest_path(segment), manifest)
+
+    def replace(self, segment: Segment, lines: Iterable[bytes]) -> None:
+        path = self._sealed_path(segment)
+        with locked(path) as old:
+            manifest = self.manifest(segment)
+            with replacing(path) as file:
+                os.fchmod(file.fileno(), os.fstat(old.fileno()).st_mode)
+                contents = write_lines(file, lines)
+            if manifest:
+                self.write_manifest(segment, after_rewrite(manifest, contents))
+
+    def delete(self, segment: Segment) -> None:
+        with suppress(FileNotFoundError), locked(self._sealed_path(segment)):
+            self.unlink(segment)
+
+    def unlink(self, segment: Segment) -> None:
+        """Delete, for the holder of the segment's lock."""
+        (self.folder / segment.name).unlink()
+        self.manifest_path(segment).unlink(missing_ok=True)
+
+    def _sealed_path(self, segment: Segment) -> Path:
+        if segment.is_open:
+            raise TracetapError(f"{segment.name} is still open. Try again once it is sealed.")
+        return self.folder / segment.name
