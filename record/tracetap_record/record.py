@@ -246,6 +246,15 @@ class Recount(TypedDict, total=False):
     completion_tokens: Count | None
 
 
+class Estimate(TypedDict, total=False):
+    """Token counts that tracetap estimated because the engine reported none."""
+
+    prompt_tokens: Count | None
+    """From the tokenizer if one is set, else from the prompt's size."""
+    completion_tokens: Count | None
+    """In a stream, the number of events that carried output; else from the reply's size."""
+
+
 class Record(TypedDict, total=False):
     """One request to an inference server. What is not known is null, and absent means null."""
 
@@ -274,6 +283,8 @@ class Record(TypedDict, total=False):
     offset_ms: Millis | None
     """Time from a flow's start."""
     client: Client | None
+    labels: dict[str, str] | None
+    """Names that the operator defined, such as `team`, with this request's values."""
     session_id: str | None
     """Keyed hash of `x-session-id`, or inferred from message prefixes."""
     scenario: str | None
@@ -300,6 +311,7 @@ class Record(TypedDict, total=False):
     server_metrics: ServerMetrics | None
     prefix: Prefix | None
     recount: Recount | None
+    estimate: Estimate | None
     flags: list[str] | None
     """Such as `truncated`, `partial_history` or `simulated_engine`. An open set."""
     scrubbed: dict[str, Count] | None
