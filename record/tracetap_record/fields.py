@@ -136,6 +136,14 @@ def is_failure(record: Record) -> bool:
     )
 
 
+def is_prefill_half(record: Record) -> bool:
+    """Whether this is a prefill worker's copy of a request that a decode worker's record stands for.
+
+    Counts of requests, tokens and latencies leave it out. It is still load on its own replica.
+    """
+    return (record.get("engine") or {}).get("role") == "prefill"
+
+
 def is_flagged(record: Record) -> bool:
     """Whether latency statistics, sample pools and default exports leave this record out."""
     return is_failure(record) or any(

@@ -49,6 +49,10 @@ class Engine(TypedDict, total=False):
     """Which of several engines answered."""
     fingerprint: str | None
     """The reply's `system_fingerprint`, which changes with the engine's configuration."""
+    role: str | None
+    """`prefill` or `decode`, if this engine did only that half of the request."""
+    split_id: str | None
+    """The same in the records of both halves of such a request."""
 
 
 class Failure(TypedDict, total=False):
@@ -196,8 +200,12 @@ class ServerMetrics(TypedDict, total=False):
     """Scheduled to first token."""
     decode_dur_ms: Millis | None
     """First to last token."""
+    kv_transfer_ms: Millis | None
+    """Moving the KV cache from a prefill worker to a decode worker."""
     ttft_ms: Millis | None
     """To the first token, queue included."""
+    frontend_wait_ms: Millis | None
+    """Time in a frontend or router before it handed the request to an engine."""
     cache_hit: bool | None
     """Whether any prompt token came from the prefix cache."""
     kv_cache_hit_ratio: Ratio | None

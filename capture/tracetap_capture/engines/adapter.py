@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from tracetap_capture.engines.abilities import Abilities
 from tracetap_capture.engines.series import Series
 from tracetap_capture.engines.spans import Span
 from tracetap_capture.exchange import Exchange
@@ -30,6 +31,7 @@ class EngineInfo:
     settings: dict[str, Any] = field(default_factory=dict)
     scheduler: str | None = None
     models: dict[str, str | None] = field(default_factory=dict)  # each served name, to its snapshot
+    priority_sign: int | None = None  # where the server's flags change its adapter's `Abilities`
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,7 @@ class Adapter:
     counts_cached = True  # false where `cached_tokens` is a constant
     sends_spans = False
     series: Series | None = None
+    abilities = Abilities()
     # For a field, or for `timings`, `spans` or `load`: the flag or variable that makes the engine report it.
     fix_hints: ClassVar[Mapping[str, str]] = {}
 

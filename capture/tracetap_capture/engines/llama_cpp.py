@@ -2,19 +2,39 @@
 
 import re
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tracetap_capture.dialects.loose import count
+from tracetap_capture.engines.abilities import OPENAI_APIS, WIDER_SAMPLING, Abilities, Post, count_by_usage
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
+from tracetap_record.record import Message
 from tracetap_record.values import dig, known, label, millis
 
 _BUILD = re.compile(r"b\d+-(?:[0-9a-f]{7,40}|unknown)")
 
 
+def _count_by_template(post: Post, model: str, messages: list[Message]) -> Any:
+    prompt = (post("/apply-template", {"model": model, "messages": messages}) or {}).get("prompt")
+    reply = post("/tokenize", {"model": model, "content": prompt, "add_special": True}) if prompt else None
+    return len((reply or {}).get("tokens") or ()) or None
+
+
 class LlamaCpp(Adapter):
     name = "llama.cpp"
     # No ask_usage: its timings come anyway, and would move onto the event that we hide.
+    abilities = Abilities(
+        apis=OPENAI_APIS | {"responses", "messages"},
+        # Never with a grammar, and so not with tools either: the server aborts when `ignore_eos` makes it
+        # sample past a grammar's end.
+        forced_length_apis=frozenset({"chat", "completions", "responses"}),
+        has_min_tokens=False,
+        keeps_connections=False,  # It promises keep-alive, and then closes after every stream.
+        priority_sign=None,
+        checks_model=False,
+        sampling=WIDER_SAMPLING,
+        counters=(_count_by_template, count_by_usage),
+    )
     series = Series(
         {
             "running": ["llamacpp:requests_processing"],

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from tracetap_capture.dialects.loose import count
+from tracetap_capture.engines.abilities import OPENAI_APIS, Abilities, count_by_usage
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get
 from tracetap_record.values import dig, label, millis
 
@@ -15,6 +16,12 @@ class Ollama(Adapter):
     name = "ollama"
     ask_usage = True
     counts_cached = False
+    abilities = Abilities(
+        apis=OPENAI_APIS | {"responses", "messages", "ollama"},
+        forced_length_apis=frozenset(),
+        priority_sign=None,
+        counters=(count_by_usage,),
+    )
     fix_hints: ClassVar[Mapping[str, str]] = {
         "timings": "Have clients use /api/chat or /api/generate: Ollama's /v1 routes carry no timings."
     }

@@ -6,6 +6,13 @@ from typing import Any, ClassVar
 from prometheus_client.samples import Sample
 
 from tracetap_capture.dialects.loose import count
+from tracetap_capture.engines.abilities import (
+    OPENAI_APIS,
+    WIDER_SAMPLING,
+    Abilities,
+    count_by_tokenize,
+    count_by_usage,
+)
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
 from tracetap_capture.engines.spans import Span
@@ -23,6 +30,15 @@ class Sglang(Adapter):
     name = "sglang"
     ask_usage = True
     sends_spans = True
+    abilities = Abilities(
+        apis=OPENAI_APIS | {"responses", "messages", "ollama"},
+        # No `forces_length_with_tools`: for some models any tool brings a grammar, whose end ends the reply.
+        priority_sign=-1,
+        has_cache_salt=True,
+        checks_model=False,
+        sampling=WIDER_SAMPLING,
+        counters=(count_by_tokenize, count_by_usage),
+    )
     series = Series(
         {
             "running": ["sglang:num_running_reqs"],
@@ -52,6 +68,7 @@ class Sglang(Adapter):
         return self.info(
             label(dig(server, "version")),
             scheduler=label(dig(server, "schedule_policy")),
+            priority_sign=1 if dig(server, "schedule_low_priority_values_first") else None,
             settings=known(
                 prefix_cache=not no_cache if isinstance(no_cache, bool) else None,
                 block_size=count(dig(server, "page_size")),

@@ -1,8 +1,10 @@
 """`tracetap engine`, which speaks like vLLM. Its figures come from a model, and its records say so."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
+from tracetap_capture.engines.abilities import OPENAI_APIS
 from tracetap_capture.engines.adapter import Answer, EngineInfo
 from tracetap_capture.engines.vllm import Vllm
 
@@ -13,6 +15,13 @@ class Simulated(Vllm):
     name = "simulated"
     owner = "tracetap"
     source = "simulated"
+    abilities = replace(
+        Vllm.abilities,
+        apis=OPENAI_APIS,
+        forced_length_apis=frozenset({"chat", "completions"}),
+        forces_length_with_grammar=True,
+        stands_in_for_any_model=True,
+    )
     fix_hints: ClassVar[Mapping[str, str]] = {
         "timings": "Start tracetap engine without --no-reply-metrics.",
         "spans": "start tracetap engine with --otlp-endpoint http://{otlp}/v1/traces",

@@ -1,5 +1,8 @@
 """The engines that tracetap knows. A new one is a file, a line here and its name in the settings."""
 
+from dataclasses import replace
+
+from tracetap_capture.engines.abilities import Abilities
 from tracetap_capture.engines.adapter import Adapter, EngineInfo
 from tracetap_capture.engines.llama_cpp import LlamaCpp
 from tracetap_capture.engines.ollama import Ollama
@@ -13,6 +16,14 @@ _UNKNOWN = Adapter()
 
 def adapter_for(name: str | None) -> Adapter:
     return ADAPTERS.get(name or "", _UNKNOWN)
+
+
+def abilities_of(engine: EngineInfo | str | None) -> Abilities:
+    """What a running engine can do, or any engine of that name."""
+    if not isinstance(engine, EngineInfo):
+        return adapter_for(engine).abilities
+    abilities = adapter_for(engine.name).abilities
+    return replace(abilities, priority_sign=engine.priority_sign or abilities.priority_sign)
 
 
 def from_fingerprint(fingerprint: str | None) -> EngineInfo | None:

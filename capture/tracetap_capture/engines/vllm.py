@@ -7,6 +7,13 @@ from typing import Any, ClassVar
 from prometheus_client.samples import Sample
 
 from tracetap_capture.dialects.loose import count
+from tracetap_capture.engines.abilities import (
+    OPENAI_APIS,
+    WIDER_SAMPLING,
+    Abilities,
+    count_by_tokenize,
+    count_by_usage,
+)
 from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
 from tracetap_capture.engines.series import Series
 from tracetap_capture.engines.spans import Span
@@ -37,6 +44,14 @@ class Vllm(Adapter):
     owner = "vllm"
     ask_usage = True
     sends_spans = True
+    abilities = Abilities(
+        apis=OPENAI_APIS | {"responses", "messages"},
+        forced_length_apis=frozenset({"chat", "completions", "responses"}),
+        forces_length_with_tools=True,
+        has_cache_salt=True,
+        sampling=WIDER_SAMPLING,
+        counters=(count_by_tokenize, count_by_usage),
+    )
     series = Series(
         {
             "running": ["vllm:num_requests_running"],

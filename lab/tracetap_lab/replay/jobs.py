@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from tracetap_lab.replay.abilities import abilities_of
+from tracetap_capture.engines.table import abilities_of
 from tracetap_lab.replay.conversations import Conversation, Conversations, Turn, generated_messages
 from tracetap_lab.replay.models import Wanted, choose_model, wanted_by
 from tracetap_lab.replay.options import Options

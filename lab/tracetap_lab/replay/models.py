@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracetap_lab.replay.abilities import abilities_of
+from tracetap_capture.engines.table import abilities_of
 from tracetap_lab.replay.target import Target
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
@@ -28,8 +28,7 @@ def choose_model(wanted: Wanted, target: Target) -> str:
     name = wanted.name
     if name and (name in target.models or (target.engine and name in target.engine.models)):
         return name
-    is_model_free = target.engine and target.engine.name == "simulated"  # It stands in for any model.
-    if target.models and (is_model_free or not (name and wanted.is_binding)):
+    if target.models and (target.abilities.stands_in_for_any_model or not (name and wanted.is_binding)):
         return target.models[0]
     if name and not target.models:
         return _try_model(name, wanted, target)

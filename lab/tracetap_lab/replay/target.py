@@ -9,8 +9,9 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from tracetap_capture.engines import EngineInfo
+from tracetap_capture.engines.abilities import Abilities
+from tracetap_capture.engines.table import abilities_of
 from tracetap_capture.recorder.discovery import discover
-from tracetap_lab.replay.abilities import Abilities, abilities_of
 from tracetap_lab.replay.orders import Address
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Message
@@ -91,15 +92,11 @@ def inspect_target(url: str) -> Target:
     entries = [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
     target.models = [entry["id"] for entry in entries if isinstance(entry.get("id"), str)]
     target.engine = engine = discover(target.url, _api_key())
-    target.abilities = abilities_of(engine.name if engine else None)
+    target.abilities = abilities_of(engine)
     target.address = replace(target.address, keeps_connections=target.abilities.keeps_connections)
     contexts = [entry.get("max_model_len") for entry in entries]
     contexts.append(engine and engine.settings.get("context_tokens"))
     target.context_tokens = max((tokens for tokens in contexts if isinstance(tokens, int)), default=None)
-    if engine and engine.name == "sglang":
-        server = target.ask_json("/server_info") or target.ask_json("/get_server_info") or {}
-        if server.get("schedule_low_priority_values_first"):
-            target.abilities = replace(target.abilities, priority_sign=1)
     return target
 
 
