@@ -29,6 +29,7 @@ import orjson
 
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_capture.settings.section import is_loopback, split_address
+from tracetap_exporters.table import ExporterContext
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_store.history import segment_lines, segments_between
@@ -199,3 +200,7 @@ def _head(status: HTTPStatus, content_type: str) -> bytes:
         "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n"
         "Cross-Origin-Resource-Policy: same-origin\r\n\r\n"
     ).encode()
+
+
+def create(context: ExporterContext) -> LiveTail:
+    return LiveTail(context.settings, context.instance)

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from prometheus_client import CollectorRegistry, Counter
 
 from tracetap_exporters import genai
+from tracetap_exporters.table import ExporterContext
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
@@ -166,3 +167,7 @@ def _client_context(trace_id: int, parent_span_id: str | None) -> Context:
 
 def _ns(ms: float) -> int:
     return round(ms * NS_PER_MS)
+
+
+def create(context: ExporterContext) -> OtlpExporter:
+    return OtlpExporter(context.instance, context.registry, with_text=context.settings.otlp_text)

@@ -2,6 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
+from tracetap_exporters.table import ExporterContext
 from tracetap_record import fields
 from tracetap_record.record import Record
 
@@ -111,3 +112,7 @@ class PrometheusExporter:
         if not failed and len(self._models) < MAX_MODELS:
             self._models.add(model)
         return model if model in self._models else OTHER_MODEL
+
+
+def create(context: ExporterContext) -> PrometheusExporter:
+    return PrometheusExporter(context.registry)

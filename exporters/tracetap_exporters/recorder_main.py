@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
 
@@ -20,7 +20,6 @@ from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
 from tracetap_capture.logs import log, log_to_stderr
 from tracetap_capture.recorder.channel import METRICS_REQUEST, Beat, RecorderEnd, Refused, Start, Stop
-from tracetap_capture.recorder.exporter import Exporter
 from tracetap_capture.recorder.ledger import RecorderLedger
 from tracetap_capture.recorder.observer import EngineObserver
 from tracetap_capture.recorder.reload import ConfigWatcher, reloaded
@@ -29,8 +28,8 @@ from tracetap_capture.scrub import RULES_VERSION
 from tracetap_capture.settings import Settings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.live import LiveTail
-from tracetap_exporters.prometheus import PrometheusExporter
 from tracetap_exporters.segments import SegmentWriter
+from tracetap_exporters.table import ExporterContext, create_exporters
 from tracetap_record.errors import TracetapError, describe_bug
 from tracetap_record.keys import load_keys
 from tracetap_store.manifest import EngineFacts, Manifest
@@ -61,10 +60,14 @@ class RecorderApp:
         self._keys = load_keys(settings.secret)
         self._builder, settings = self._new_builder(start)
 
-        self._writer = SegmentWriter(settings, self._ledger, self._housekeeper, start.first_segment)
-        self._live = LiveTail(settings, start.instance)
-        self._exporters: list[Exporter] = [self._writer, self._live, PrometheusExporter(self._registry)]
-        self._exporters += self._optional_exporters(settings)
+        exporters = create_exporters(
+            ExporterContext(
+                settings, start.instance, self._registry, self._ledger, self._housekeeper, start.first_segment
+            )
+        )
+        self._exporters = list(exporters.values())
+        self._writer = cast(SegmentWriter, exporters["segments"])
+        self._live = cast(LiveTail, exporters["live"])
         observer.first_look.wait(max(0.0, look_ends - time.monotonic()))
         self._recorder = Recorder(
             settings=settings,
@@ -88,7 +91,7 @@ class RecorderApp:
         self._channel.send(Beat(ask_usage=False, busy_s=self._close_s))
         self._recorder.flush()
         self._housekeeper.close()
-        for exporter in self._exporters:  # The writer is first, so the uploader finds the last segment.
+        for exporter in self._exporters:
             try:
                 exporter.close()
             except Exception as error:
@@ -108,19 +111,6 @@ class RecorderApp:
                 raise
             log.error("Keeping the old settings. %s", error)
             return RecordBuilder(start.settings, self._keys, start.instance), start.settings
-
-    def _optional_exporters(self, settings: Settings) -> list[Exporter]:
-        """Their libraries cost time and memory, so they are imported only when they are wanted."""
-        exporters: list[Exporter] = []
-        if settings.s3_url:
-            from tracetap_exporters.s3 import S3Uploader
-
-            exporters.append(S3Uploader(settings, settings.s3_url, self._registry, self._housekeeper.deleted))
-        if _wants_otlp():
-            from tracetap_exporters.otlp import OtlpExporter
-
-            exporters.append(OtlpExporter(self._instance, self._registry, with_text=settings.otlp_text))
-        return exporters
 
     def _describe(self, settings: Settings, engine: EngineInfo | None) -> None:
         facts = (
@@ -150,19 +140,6 @@ class RecorderApp:
                 connection.sendall(generate_latest(self._registry) + b"\0")
         # The proxy has gone, so no watchdog is left. The alarm ends this process even if its loop hangs.
         signal.alarm(round(self._close_s))
-
-
-def _wants_otlp() -> bool:
-    """The standard variables decide. Without an endpoint nothing is sent, not even to the SDK's default."""
-    variables = os.environ
-    return (
-        bool(
-            variables.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-            or variables.get("OTEL_EXPORTER_OTLP_ENDPOINT")
-        )
-        and variables.get("OTEL_SDK_DISABLED", "").lower() != "true"
-        and variables.get("OTEL_TRACES_EXPORTER", "").lower() != "none"
-    )
 
 
 def _yield_to_the_proxy() -> None:

@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings.recorder import RecorderSettings
+from tracetap_exporters.table import ExporterContext
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_store.retention import Retention
@@ -108,3 +109,9 @@ class S3Uploader:
                 self._deleted.labels("retention").inc(self._retention.expire())
         except (TracetapError, OSError) as error:
             self._failures.error("expire", "Cannot expire old uploads. %s", error)
+
+
+def create(context: ExporterContext) -> S3Uploader:
+    return S3Uploader(
+        context.settings, context.settings.s3_url or "", context.registry, context.housekeeper.deleted
+    )

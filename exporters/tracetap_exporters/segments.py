@@ -13,6 +13,7 @@ from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.open_segment import Line, OpenSegment
+from tracetap_exporters.table import ExporterContext
 from tracetap_record.record import Record
 from tracetap_record.times import DAY_S
 from tracetap_store.manifest import Counts, Manifest
@@ -173,3 +174,7 @@ class SegmentWriter:
     def _lose(self, number: int, reason: str, cause: str | None) -> None:
         self._ledger.count("lost", reason, number)
         self._failures.error(reason, "Losing records for %s: %s.", self._store.folder, cause)
+
+
+def create(context: ExporterContext) -> SegmentWriter:
+    return SegmentWriter(context.settings, context.ledger, context.housekeeper, context.first_segment)
