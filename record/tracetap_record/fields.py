@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tracetap_record.record import Choice, Message, Record, ServerMetrics, Timing, Usage
-from tracetap_record.routes import api_of
+from tracetap_record.routes import CHAT, Api, api_named, api_of, find_api
 from tracetap_record.times import parse_timestamp
 
 # A record with one of these, or with a flag that starts with "outlier", is a "flagged record": it used the
@@ -44,8 +44,13 @@ def otel_trace_id(record: Record) -> str:
 
 
 def api(record: Record) -> str | None:
-    """The API dialect of the record's endpoint, such as `chat` or `embeddings`."""
-    return api_of(record.get("endpoint") or "")
+    """The name of the API that was spoken. A record that does not say is judged by its endpoint."""
+    return record.get("api") or api_of(record.get("endpoint") or "")
+
+
+def api_traits(record: Record) -> Api:
+    """What kind of API was spoken. Ask this instead of comparing names. An unknown API counts as chat."""
+    return find_api(record.get("endpoint") or "") or api_named(record.get("api")) or CHAT
 
 
 def lookup(record: Record, path: str) -> Any:

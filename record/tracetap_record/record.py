@@ -84,9 +84,25 @@ class Sampling(TypedDict, total=False):
     parallel_tool_calls: bool | None
     tool_choice: str | None
     """`auto`, `none` or `required`; a named tool counts as `required`."""
+    tool_name: str | None
+    """The tool that `tool_choice` named."""
     response_format: str | None
-    """`text`, `json_object` or `json_schema`; never the schema."""
+    """`text`, `json_object` or `json_schema`."""
+    response_schema: dict[str, Any] | None
+    """The JSON Schema that the reply must fit, scrubbed."""
+    response_strict: bool | None
+    """The schema's `strict` switch."""
+    grammar: str | None
+    """The grammar that the reply must fit, scrubbed."""
+    grammar_type: str | None
+    """`grammar`, `regex`, `choice` (a JSON list) or `structural_tag`."""
     reasoning_effort: str | None
+    thinking: str | None
+    """`enabled`, `disabled` or `adaptive`."""
+    thinking_budget: int | None
+    """The most tokens that the model may spend on reasoning."""
+    chat_template_kwargs: dict[str, Any] | None
+    """Variables for the chat template, scrubbed."""
 
 
 class Part(TypedDict, total=False):
@@ -98,6 +114,9 @@ class Part(TypedDict, total=False):
     """Bytes of what was left out; for `tokens`, their number."""
     hash: str | None
     """Keyed hash of what was left out."""
+    width: Count | None
+    """An image's width in pixels; null if it was sent as a link."""
+    height: Count | None
 
 
 class FunctionCall(TypedDict, total=False):
@@ -114,6 +133,10 @@ class ToolCall(TypedDict, total=False):
     id: str | None
     type: str | None
     function: FunctionCall | None
+    tool_type: str | None
+    """Set unless it is a plain function: `custom` (free-form arguments), `shell`, `apply_patch`..."""
+    namespace: str | None
+    """The group that the tool belongs to."""
 
 
 class Message(TypedDict, total=False):
@@ -137,6 +160,10 @@ class Usage(TypedDict, total=False):
     completion_tokens: Count | None
     cached_tokens: Count | None
     total_tokens: Count | None
+    reasoning_tokens: Count | None
+    """The part of `completion_tokens` that was reasoning."""
+    cache_write_tokens: Count | None
+    """The part of `prompt_tokens` that was written to the cache."""
 
 
 class Choice(TypedDict, total=False):
@@ -148,6 +175,8 @@ class Choice(TypedDict, total=False):
     content: str | None
     reasoning: str | None
     tool_calls: list[ToolCall] | None
+    server_tool_calls: list[ToolCall] | None
+    """Calls that the server ran itself, such as a web search."""
     size: Count | None
     """UTF-8 bytes of the answer's text, where the text was left out."""
 
@@ -246,6 +275,14 @@ class Prefix(TypedDict, total=False):
     """Where each message ends in the prompt, in `unit`."""
 
 
+class Batch(TypedDict, total=False):
+    """A request with several prompts, each of which is one of the record's messages."""
+
+    unit: Literal["token", "byte"] | None
+    """`token` if the prompts were token ids."""
+    prompt_lengths: list[Count] | None
+
+
 class Recount(TypedDict, total=False):
     """Token counts by one named tokenizer, beside the engine's."""
 
@@ -294,7 +331,13 @@ class Record(TypedDict, total=False):
     labels: dict[str, str] | None
     """Names that the operator defined, such as `team`, with this request's values."""
     session_id: str | None
-    """Keyed hash of `x-session-id`, or inferred from message prefixes."""
+    """Keyed hash of the session id that the client sent, or inferred from the messages."""
+    parent_session_id: str | None
+    """For a sub-agent: the `session_id` of the agent that started it."""
+    reply_id: str | None
+    """Keyed hash of the reply's id, in APIs that let a later request continue from it."""
+    previous_reply_id: str | None
+    """The `reply_id` that this request continues from, without sending that history."""
     scenario: str | None
     """`chat`, `code`, `summarization`, `tool_call`, or a value that the operator listed."""
     model: str | None
@@ -304,6 +347,10 @@ class Record(TypedDict, total=False):
     engine: Engine | None
     endpoint: str | None
     """The path, without its query."""
+    api: str | None
+    """The API that was spoken, such as `chat`, `responses` or `messages`. An open set."""
+    compaction: bool | None
+    """True if the request asked to condense a conversation's history."""
     stream: bool | None
     """Whether the reply was streamed."""
     status: Annotated[int, Field(ge=100, le=999)] | None
@@ -313,7 +360,8 @@ class Record(TypedDict, total=False):
     messages: list[Message] | None
     """The whole conversation, scrubbed."""
     tools: list[dict[str, Any]] | None
-    """Tool definitions in OpenAI's shape, scrubbed."""
+    """Tool definitions in OpenAI's shape, scrubbed, with `tool_type` and `namespace` as in a call."""
+    batch: Batch | None
     completion: Completion | None
     timing: Timing | None
     server_metrics: ServerMetrics | None

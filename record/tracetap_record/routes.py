@@ -1,23 +1,55 @@
-"""Which requests are captured. The proxy imports this, so it imports nothing."""
+"""The APIs that are captured, and the paths that speak them.
 
-# By the end of the path, since gateways put prefixes such as /openai before it.
-_BY_ENDING = {
-    "/v1/chat/completions": "chat",
-    "/v1/completions": "completions",
-    "/v1/responses": "responses",
-    "/v1/messages": "messages",
-    "/v1/embeddings": "embeddings",
-    "/api/chat": "ollama",
-    "/api/generate": "ollama",
-}
-# llama.cpp serves these without /v1 too.
-_EXACT = {"/chat/completions": "chat", "/responses": "responses", **_BY_ENDING}
+To add one, add a line to `APIS` and a module of the same name to `tracetap_capture.dialects`.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+
+class Api(NamedTuple):
+    name: str
+    endings: tuple[str, ...]  # Anything may come before an ending: a version, a gateway's prefix...
+    operation: Literal["chat", "text_completion", "embeddings", "rerank"]  # OpenTelemetry's words
+    is_conversation: bool = False  # The engine puts the messages through a chat template.
+    usage_on_request: bool = False  # A stream has token counts only if the request asks for them.
+
+    @property
+    def generates(self) -> bool:
+        return self.operation in ("chat", "text_completion")
+
+
+CHAT = Api("chat", ("/chat/completions",), "chat", is_conversation=True, usage_on_request=True)
+APIS = (
+    CHAT,
+    Api("completions", ("/completions",), "text_completion", usage_on_request=True),
+    Api("responses", ("/responses",), "chat", is_conversation=True),
+    Api("messages", ("/messages",), "chat", is_conversation=True),
+    Api("embeddings", ("/embeddings",), "embeddings"),
+    Api("ollama", ("/api/chat",), "chat", is_conversation=True),
+    Api("ollama", ("/api/generate",), "text_completion", is_conversation=True),
+)
+
+_BY_NAME = {api.name: api for api in APIS}
+_BY_ENDING = {ending: api for api in APIS for ending in api.endings}
+# OpenAI's Assistants API stores a message under this path, and runs no model.
+_NOT_INFERENCE = re.compile(r"/threads/[^/]+/messages$")
+
+
+def api_named(name: str | None) -> Api | None:
+    return _BY_NAME.get(name or "")
+
+
+def find_api(path: str) -> Api | None:
+    """The API of a path without its query. Endings have one or two segments, and the longer one wins."""
+    *before, last = path.rstrip("/").rsplit("/", 2)
+    if not before or _NOT_INFERENCE.search(path):
+        return None
+    return _BY_ENDING.get(f"/{before[-1]}/{last}") or _BY_ENDING.get(f"/{last}")
 
 
 def api_of(path: str) -> str | None:
-    """The API dialect that a path without its query speaks."""
-    path = path.rstrip("/")
-    return _EXACT.get(path) or next((api for end, api in _BY_ENDING.items() if path.endswith(end)), None)
+    return api.name if (api := find_api(path)) else None
 
 
 def is_captured(method: str, path: str) -> bool:

@@ -1,12 +1,12 @@
 """A conversation as plain text, for hashing and counting where no chat template applies."""
 
-from tracetap_record.fields import api
+from tracetap_record.fields import api_traits
 from tracetap_record.record import Choice, Message, Record
 
 
 def is_conversation(record: Record) -> bool:
     """False for the APIs whose prompt reaches the model as it is."""
-    return api(record) not in ("completions", "embeddings")
+    return api_traits(record).is_conversation
 
 
 def content_text(turn: Message | Choice) -> str:

@@ -9,14 +9,17 @@ from tracetap_capture.scrub.walk import OWN_FIELDS, Shape, shape_of
 from tracetap_record.record import Record
 
 # The names of things, not a conversation's text. Requests supply some of them, so they are still scrubbed.
-_LABELS = frozenset({"model", "model_version", "endpoint", "scenario", "region", "sdk_version"})
+_LABELS = frozenset({"model", "model_version", "endpoint", "api", "scenario", "region", "sdk_version"})
 _OWN_WORDS = frozenset({"origin", "finish_reason", "kind", "scheduler", "unit", "tokenizer", "engine"})
 
 # A request or a reply can put any text in these fields, so each keeps only the words that APIs define.
 _VOCABULARIES = {
     "role": "system developer user assistant tool function",
     "type": "text function custom tokens image image_url input_image audio audio_url input_audio video"
-    " video_url file input_file document refusal thinking redacted_thinking",
+    " video_url file input_file document refusal thinking redacted_thinking compaction compaction_trigger",
+    "tool_type": "custom shell local_shell apply_patch computer tool_search",
+    "grammar_type": "grammar regex choice structural_tag",
+    "thinking": "enabled disabled adaptive",
     "tool_choice": "auto none required",
     "response_format": "text json_object json_schema",
     "reasoning_effort": "none minimal low medium high xhigh max",

@@ -19,6 +19,7 @@ type Shape = dict[str, "Shape | None"]
 OWN_FIELDS = frozenset(
     {"request_id", "trace_id", "span_id", "parent_span_id", "otel_trace_id", "instance", "key_id"}
     | {"timestamp", "session_id", "replay_of", "api_key_hash", "user_hash", "hash", "scheme"}
+    | {"parent_session_id", "reply_id", "previous_reply_id", "prompt_lengths"}
     | {"replica", "version", "fingerprint"}
     | {"hashes", "reply_hashes", "chunks", "message_ends", "flags", "scrubbed", "source"}
 )

@@ -44,6 +44,9 @@ class Rekeyer:
                 published[name] = self._keys.hash(name, who)
         if record.get("session_id"):
             record["session_id"] = session
+        for link in ("parent_session_id", "reply_id", "previous_reply_id"):
+            if value := record.get(link):
+                record[link] = self._keys.hash("session", f"{who}/{value}")
         record["request_id"] = "req_" + self._keys.hash("request", f"{self._order}/{record['request_id']}")
         record["arrival_order"] = self._order
         self._order += 1
@@ -93,7 +96,9 @@ def _shared_blocks(record: Record, original: Record) -> int:
     prefix, tools = original.get("prefix") or {}, record.get("tools") or []
     messages, ends = record.get("messages") or [], prefix.get("message_ends") or []
     hides_tools = tools != (original.get("tools") or []) or any("size" in tool for tool in tools)
-    if len(ends) != len(messages) or hides_tools or _has_placeholder(tools):
+    # The chat template can write these variables anywhere in the prompt.
+    variables, sent = (fields.lookup(one, "sampling.chat_template_kwargs") for one in (record, original))
+    if len(ends) != len(messages) or hides_tools or variables != sent or _has_placeholder([tools, variables]):
         return 0
     hidden = next((place for place, message in enumerate(messages) if _hides_something(message)), None)
     if hidden is None:
