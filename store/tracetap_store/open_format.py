@@ -27,7 +27,7 @@ _ALL_BITS = 2**32 - 1
 
 # Blocks start again at each list and each message, so an edit in one does not shift the blocks after it.
 _LIST_START, _MESSAGE_START = b'":[', b'{"role":'
-MIN_BLOCK, MAX_BLOCK = 256, 4096
+BLOCK, MIN_BLOCK = 4096, 256  # A shorter piece is not worth a reference.
 MAX_KNOWN_BLOCKS = 400_000  # About 55 MB. Past this, the writer forgets them and writes their text again.
 MAX_ENTRY_BYTES = 256 * 2**20
 CACHE_BYTES = 16 * 2**20
@@ -94,8 +94,10 @@ def _blocks(data: bytes) -> Iterator[memoryview]:
     view = memoryview(data)
     for list_start, list_end in _split(data, _LIST_START, 0, len(data)):
         for start, end in _split(data, _MESSAGE_START, list_start, list_end):
-            for at in range(start, end, MAX_BLOCK):
-                yield view[at : min(at + MAX_BLOCK, end)]
+            while end - start >= BLOCK + MIN_BLOCK:
+                yield view[start : start + BLOCK]
+                start += BLOCK
+            yield view[start:end]
 
 
 def _split(data: bytes, separator: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
