@@ -1,6 +1,6 @@
 """What of a request is kept: the opt-out, the noise rules and the sampling rate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tracetap_capture.client import api_keys
@@ -19,6 +19,8 @@ class LeftOut:
 
     reason: Literal["noise", "sampled_out", "opt_out"]
     rule: str | None = None
+    # Its sender, times and token counts, without text or ids. It is added to totals and never stored.
+    summary: Record | None = field(default=None, compare=False)
 
 
 class Selection:

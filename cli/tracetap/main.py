@@ -16,7 +16,7 @@ from tracetap_record.errors import TracetapError
 COMMANDS = {
     "Capture": ("demo", "run", "doctor", "engine"),
     "Watch": ("tail", "top", "explain"),
-    "Protect and check": ("scrub", "erase", "validate", "schema"),
+    "Protect and check": ("scrub", "erase", "hash", "validate", "schema"),
     "Share": ("hub",),
     "Measure": ("replay", "stress", "compare", "report", "suite"),
     "Ask what if": ("calibrate", "simulate", "cache", "plan", "synth"),

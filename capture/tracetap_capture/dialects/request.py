@@ -33,6 +33,7 @@ class Request:
     model: str | None = None
     stream: bool = False
     user: str | None = None
+    metadata: Object = field(default_factory=dict)  # Never stored: labels are read from it.
     cache_salt: str | None = None
     previous_id: str | None = None  # The engine holds the earlier turns, under this id.
     flags: list[str] = field(default_factory=list)
@@ -104,6 +105,7 @@ def read_common(body: Object, messages: list[Message]) -> Request:
         model=string(body.get("model")),
         stream=body.get("stream") is True,
         user=json_text(user) or None,
+        metadata=mapping(body.get("metadata")),
         cache_salt=string(body.get("cache_salt")),
     )
 

@@ -2,7 +2,7 @@
 
 The proxy keeps the totals, because it outlives the recorder. A record counts as written only after it
 has reached the file. Each write is announced first, so that after a crash between a write and its count,
-the file's size tells which fate its records met.
+the file's size tells whether its records were written or lost.
 """
 
 import threading
@@ -11,14 +11,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-# The first three are fates: each request meets exactly one. The others only describe.
-type Kind = Literal["written", "left_out", "lost", "noise", "bug", "reload"]
+# Each request ends as exactly one of the first three. The last two are the manifests' usage totals.
+type Kind = Literal["written", "left_out", "lost", "noise", "bug", "reload", "unrecorded", "busy"]
 type Tally = Counter[tuple[Kind, str]]
 
 FATES = ("written", "left_out", "lost")
 LEFT_OUT_REASONS = ("noise", "sampled_out", "opt_out", "capture_off")
 LOSS_REASONS = ("buffer_full", "recorder_down", "bug", "disk_full", "disk_slow", "disk_error", "over_quota")
-_CARRIED = ("left_out", "lost", "noise")  # A manifest learns these from others; its own lines it can count.
+_USAGE = ("unrecorded", "busy")
+_CARRIED = ("left_out", "lost", "noise", *_USAGE)  # The counts that go into the next manifest.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def by_reason(tally: Tally, kind: Kind) -> dict[str, int]:
 
 
 def settled(tally: Tally) -> int:
-    """How many requests met their fate."""
+    """How many requests were written, left out or lost."""
     return sum(count for (kind, _), count in tally.items() if kind in FATES)
 
 
@@ -90,12 +91,12 @@ class ProxyLedger:
         else:
             if ("written", "") in report.tally:
                 self.write_in_doubt = None
-            self.totals += report.tally
-            self._unsealed += _carried(report.tally)
+            self.totals.update({key: n for key, n in report.tally.items() if key[0] not in _USAGE})
+            self._unsealed.update(_carried(report.tally))  # `+=` would scan every count on the proxy's loop.
             self._with_recorder -= settled(report.tally)
 
     def recorder_ended(self, size_bytes: int | None = None) -> int:
-        """Count and return what it took with it. Its successor is told all that no manifest holds.
+        """Count and return the captures that died with it. The next one gets all counts not yet sealed.
 
         `size_bytes` is the size in which it left the file of `write_in_doubt`.
         """
@@ -131,6 +132,17 @@ class RecorderLedger:
             self._unreported[kind, reason] += number
             if kind in _CARRIED:
                 self._unsealed[kind, reason] += number
+
+    def count_all(self, tally: Tally) -> None:
+        """Add counts that must land in the same manifest."""
+        with self._lock:
+            for (kind, reason), number in tally.items():
+                self.count(kind, reason, number)
+
+    def has_room(self, key: tuple[Kind, str], limit: int) -> bool:
+        """Whether the next manifest has this count already, or fewer than `limit` different ones."""
+        with self._lock:
+            return key in self._unsealed or len(self._unsealed) < limit
 
     def carry(self, tally: Tally) -> None:
         """Take the proxy's own counts for the next manifest."""

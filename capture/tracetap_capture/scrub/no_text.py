@@ -9,7 +9,9 @@ from tracetap_capture.scrub.walk import OWN_FIELDS, Shape, shape_of
 from tracetap_record.record import Record
 
 # The names of things, not a conversation's text. Requests supply some of them, so they are still scrubbed.
-_LABELS = frozenset({"model", "model_version", "endpoint", "api", "scenario", "region", "sdk_version"})
+_LABELS = frozenset(
+    {"model", "model_version", "endpoint", "api", "scenario", "region", "sdk_version", "labels"}
+)
 _OWN_WORDS = frozenset({"origin", "finish_reason", "kind", "scheduler", "unit", "tokenizer", "engine"})
 
 # A request or a reply can put any text in these fields, so each keeps only the words that APIs define.

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from tracetap_capture.settings.engine import EngineSettings
+from tracetap_capture.settings.labels import LabelSettings
 from tracetap_capture.settings.proxy import ProxySettings
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_capture.settings.scrub import ScrubSettings
@@ -19,10 +20,12 @@ from tracetap_record.errors import TracetapError
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 16 * 2**20
-SECTIONS = (ProxySettings, RecorderSettings, ScrubSettings, SelectionSettings, EngineSettings)
+SECTIONS = (ProxySettings, RecorderSettings, ScrubSettings, SelectionSettings, LabelSettings, EngineSettings)
 
 
-class Settings(EngineSettings, SelectionSettings, ScrubSettings, RecorderSettings, ProxySettings):
+class Settings(
+    EngineSettings, LabelSettings, SelectionSettings, ScrubSettings, RecorderSettings, ProxySettings
+):
     """Every section together. Building one directly reads neither the environment nor a file."""
 
 
@@ -96,7 +99,7 @@ def _explain(
     problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
     if not fault["loc"]:
         return f"Bad settings: {problem}."
-    name, path = str(fault["loc"][0]), ".".join(map(str, fault["loc"]))
+    name, path = str(fault["loc"][0]), ".".join(str(part) for part in fault["loc"] if part != "[key]")
     variable = f"TRACETAP_{name.upper()}"
     if fault["type"] == "missing" and name == path:
         return f"No {name} is set. Give {flag_name(name)}, set {variable}, or put `{name}` in the config."

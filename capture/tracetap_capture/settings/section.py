@@ -1,10 +1,15 @@
 """What all sections of the settings share."""
 
 from ipaddress import ip_address
-from typing import Annotated
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, ValidationInfo, field_validator
+
+from tracetap_record.units import parse_duration, parse_size, with_scheme
+
+_DURATION_UNITS = {"seconds": "s", "days": "d", "ms": "ms"}
 
 
 class Section(BaseModel):
@@ -12,10 +17,39 @@ class Section(BaseModel):
 
     A field `some_name` is the flag `--some-name`, the variable `TRACETAP_SOME_NAME` and the YAML key
     `some_name`, and its `description` documents all three. Secrets (`SecretStr`) and fields that hold
-    other models or mappings have no flag.
+    other models or mappings have no flag. A field whose name ends in `_seconds`, `_days` or `_ms` takes
+    a duration with any unit, and a `ByteSize` takes a size with any unit.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _accept_usual_spellings(cls, value: Any, info: ValidationInfo) -> Any:
+        name = info.field_name or ""
+        kind, unit = plain_type(cls.model_fields[name].annotation), duration_unit(name)
+        origin = get_origin(kind)
+        if origin in (list, dict):
+            return origin() if value in (None, "") else value  # YAML reads `key:` alone as null.
+        if origin is Literal and isinstance(value, str | None):
+            return word if (word := str(value).strip().lower()) in get_args(kind) else value
+        if isinstance(value, str) and (unit or kind is ByteSize):
+            if value.strip().lower() in ("", "none", "null"):
+                return None
+            return parse_duration(value, unit) if unit else parse_size(value)
+        return value
+
+
+def duration_unit(setting: str) -> str | None:
+    """The unit of a bare number, if the setting is a duration."""
+    return _DURATION_UNITS.get(setting.rpartition("_")[2])
+
+
+def plain_type(annotation: Any) -> Any:
+    """The type without `| None` and without its constraints."""
+    if get_origin(annotation) in (Union, UnionType):
+        return plain_type(next(arg for arg in get_args(annotation) if arg is not NoneType))
+    return plain_type(get_args(annotation)[0]) if get_origin(annotation) is Annotated else annotation
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -45,7 +79,7 @@ def _address(address: str) -> str:
 
 
 def _http_url(url: str) -> str:
-    parts = urlsplit(url)
+    parts = urlsplit(url := with_scheme(url))
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("should be an http or https URL, such as http://127.0.0.1:8000")
     return url.rstrip("/")

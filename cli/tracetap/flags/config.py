@@ -1,4 +1,4 @@
-"""`--config`. It stands apart from the settings, whose imports would take half of a hub query's time."""
+"""`--config`. It has its own module because importing the settings would slow down quick commands."""
 
 from pathlib import Path
 from typing import Annotated

@@ -3,15 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic import BaseModel, ByteSize, SecretStr
 from pydantic.fields import FieldInfo
 
 from tracetap_capture.settings import flag_name
-from tracetap_capture.settings.section import Section
+from tracetap_capture.settings.section import Section, duration_unit, plain_type
 
 
 def with_setting_flags[F: Callable[..., None]](*sections: type[Section]) -> Callable[[F], F]:
@@ -30,8 +29,8 @@ def with_setting_flags[F: Callable[..., None]](*sections: type[Section]) -> Call
 
 def has_flag(field: FieldInfo) -> bool:
     """Secrets would show in the process list, and nested settings belong in the file."""
-    kind = _kind(field.annotation)
-    inner = _kind(get_args(kind)[0]) if get_origin(kind) in (list, tuple) else kind
+    kind = plain_type(field.annotation)
+    inner = plain_type(get_args(kind)[0]) if get_origin(kind) in (list, tuple) else kind
     nested = isinstance(inner, type) and issubclass(inner, BaseModel | SecretStr)
     return not nested and get_origin(inner) is not dict
 
@@ -51,7 +50,7 @@ def _flags(section: type[Section]) -> Iterator[inspect.Parameter]:
     for name, field in section.model_fields.items():
         if not has_flag(field):
             continue
-        kind, flag = _kind(field.annotation), flag_name(name)
+        kind, flag = plain_type(field.annotation), flag_name(name)
         # Values stay text here: the settings validate them, the same way wherever they came from.
         parsed: Any = bool if kind is bool else list[str] if get_origin(kind) in (list, tuple) else str
         option = typer.Option(
@@ -66,18 +65,13 @@ def _flags(section: type[Section]) -> Iterator[inspect.Parameter]:
         )
 
 
-def _kind(annotation: Any) -> Any:
-    """The type without `| None` and without its constraints."""
-    if get_origin(annotation) in (Union, UnionType):
-        return _kind(next(arg for arg in get_args(annotation) if arg is not NoneType))
-    return _kind(get_args(annotation)[0]) if get_origin(annotation) is Annotated else annotation
-
-
 def _metavar(name: str, kind: Any) -> str:
     if get_origin(kind) is Literal:
         return "|".join(map(str, get_args(kind)))
     if name.endswith(("listen", "admin")):
         return "HOST:PORT"
-    if name.endswith(("upstream", "url")):
+    if duration_unit(name):
+        return "TIME"
+    if name.endswith(("upstream", "url", "endpoint")):
         return "URL"
     return {Path: "PATH", ByteSize: "SIZE", int: "N", float: "X"}.get(kind, "TEXT")
