@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -52,19 +52,30 @@ def build_app(only: str | None = None) -> typer.Typer:
     return app
 
 
+def _tidy_help(command: Any) -> None:
+    """Typer would show `<bool>` after each flag that takes no value."""
+    for parameter in command.get_params(typer.Context(command)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _tidy_help(subcommand)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # For a locale that lacks our characters, or the users'.
     try:
-        status = build_app(sys.argv[1] if sys.argv[1:] else None)(standalone_mode=False, prog_name="tracetap")
+        command = typer.main.get_command(build_app(sys.argv[1] if sys.argv[1:] else None))
+        _tidy_help(command)
+        status = command(standalone_mode=False, prog_name="tracetap")
     except TracetapError as error:
         _fail(str(error), 1)
     except typer.TyperException as error:
         if not (message := error.format_message()):  # no arguments: the help page has been printed
             sys.exit(error.exit_code)
-        command = context.command_path if (context := getattr(error, "ctx", None)) else "tracetap"
+        path = context.command_path if (context := getattr(error, "ctx", None)) else "tracetap"
         stop = "" if message.endswith((".", "?")) else "."
-        _fail(f"{message}{stop} See: {command} --help", error.exit_code)
+        _fail(f"{message}{stop} See: {path} --help", error.exit_code)
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
     except BrokenPipeError:

@@ -75,14 +75,14 @@ class OpenSegment:
             self.contents.add_record(line.timestamp)
         return len(data)
 
-    def seal(self, counts: Counts, *, complete: bool) -> None:
+    def seal(self, counts: Counts, *, complete: bool, **totals: object) -> None:
         """May be tried again after an OSError."""
         self.finished = True
         if not self._frame_ended:
             self._write(END_OF_FRAME if self.contents.size_bytes else new_compressor().flush())
             self._frame_ended = True
         os.fsync(self._file.fileno())
-        manifest = self.template.model_copy(update={"counts": counts, "complete": complete})
+        manifest = self.template.model_copy(update={"counts": counts, "complete": complete, **totals})
         _publish(self._store, self._segment, self.contents.describe(manifest))
         self._file.close()
 

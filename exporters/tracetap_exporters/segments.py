@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 from tracetap_capture.recorder.ledger import RecorderLedger, by_reason, settled
 from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.totals import manifest_rows
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.open_segment import Line, OpenSegment
@@ -19,6 +20,7 @@ from tracetap_record.times import DAY_S
 from tracetap_store.manifest import Counts, Manifest
 from tracetap_store.segment_format import new_stem
 from tracetap_store.store import FolderStore
+from tracetap_store.totals import BusyTime, UnrecordedUsage
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +163,11 @@ class SegmentWriter:
             lost=by_reason(tally, "lost"),
             noise=by_reason(tally, "noise"),
         )
-        segment.seal(counts, complete=self._counts_complete)
+        totals = {
+            "unrecorded": [UnrecordedUsage(**row) for row in manifest_rows(tally, "unrecorded")],
+            "busy": [BusyTime(**row) for row in manifest_rows(tally, "busy")],
+        }
+        segment.seal(counts, complete=self._counts_complete, **totals)
         self._segment, self._last_sealed_at = None, time.monotonic()
         self._number += 1
         self._ledger.sealed(tally)

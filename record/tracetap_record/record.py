@@ -292,7 +292,7 @@ class Recount(TypedDict, total=False):
 
 
 class Estimate(TypedDict, total=False):
-    """Token counts that tracetap estimated because the engine reported none."""
+    """Estimated tokens that the engine did not report, as after an abort. They come on top of `usage`."""
 
     prompt_tokens: Count | None
     """From the tokenizer if one is set, else from the prompt's size."""

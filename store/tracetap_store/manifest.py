@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import NewerDocumentError, parse_document
+from tracetap_store.totals import BusyTime, UnrecordedUsage
 
 MANIFEST_VERSION = 1
 
@@ -48,6 +49,8 @@ class Manifest(_Open):
     last_timestamp: str | None = None
     complete: bool = True  # False after a crash: requests may be missing from the counts.
     counts: Counts = Field(default_factory=Counts)
+    unrecorded: list[UnrecordedUsage] = Field(default_factory=list)
+    busy: list[BusyTime] = Field(default_factory=list)
     # What the records were made with; null in a segment that was recovered after a crash.
     content: str | None = None
     sample_rate: float | None = None

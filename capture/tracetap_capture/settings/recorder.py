@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import ByteSize, Field, SecretStr, field_validator, model_validator
 
-from tracetap_capture.settings.section import Address, Section
+from tracetap_capture.settings.section import Address, HttpUrl, Section
 
 
 class RecorderSettings(Section):
@@ -39,11 +39,20 @@ class RecorderSettings(Section):
         None,
         description="Move sealed segments to s3://BUCKET/PREFIX. The AWS_* variables say how to connect.",
     )
+    s3_endpoint: HttpUrl | None = Field(
+        None, description="The S3 server, if it is not AWS. Overrides AWS_ENDPOINT_URL for uploads."
+    )
+    s3_region: str | None = Field(None, description="The bucket's region. Overrides AWS_REGION for uploads.")
     s3_shutdown_seconds: float = Field(
         20, ge=0, description="At shutdown, how long to keep trying to upload what remains."
     )
-    otlp_text: bool = Field(
-        False, description="Put scrubbed messages into the spans that go to OTEL_EXPORTER_OTLP_ENDPOINT."
+    otlp_endpoint: HttpUrl | None = Field(
+        None,
+        description="Send a span for each request to this collector. Overrides OTEL_EXPORTER_OTLP_ENDPOINT.",
+    )
+    otlp_text: bool = Field(False, description="Put the scrubbed messages into those spans.")
+    fail_open: bool = Field(
+        False, description="With a bad config, start anyway and pass traffic without capturing it."
     )
 
     @field_validator("out")
