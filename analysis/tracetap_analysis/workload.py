@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from tracetap_analysis.closed_loop import ClosedLoops, SessionsFromHashes, Wait
 from tracetap_analysis.reports import Note
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
@@ -32,6 +33,8 @@ class Request(NamedTuple):
     finish_reason: str | None = None
     is_flagged: bool = False
     is_failure: bool = False
+    recovered_session: str | None = None
+    """Found from the prefix hashes, for a request that has no session id."""
 
 
 @dataclass(slots=True)
@@ -42,6 +45,10 @@ class Workload:
     """Unix time."""
     uncounted: int = 0
     """Records that were left out for want of token counts."""
+    waits: dict[int, Wait] = field(default_factory=dict)
+    """By index in `requests`: the earlier replies that a request waits for."""
+    runs: dict[str, str] = field(default_factory=dict)
+    """For each session id: the session at the top of its agent run."""
 
     @property
     def span_s(self) -> float:
@@ -64,12 +71,15 @@ def load_workload(data: str | Path, hub: Path, progress: Progress = no_progress)
 
 def workload_of(records: Iterable[Record], name: str, progress: Progress = no_progress) -> Workload:
     """From records in order of arrival. Flagged ones are load too."""
-    workload = Workload(name)
+    workload, finder, loops = Workload(name), SessionsFromHashes(), ClosedLoops()
     for number, record in enumerate(tracked(records, progress, "Reading")):
         if not number:
             workload.start_s = fields.arrival_s(record)
         if request := request_of(record, workload.start_s):
+            if not request.session and request.blocks:
+                request = request._replace(recovered_session=finder.session_of(record))
             workload.requests.append(request)
+            loops.add(record)
         else:
             workload.uncounted += 1
     if not workload.requests and workload.uncounted:
@@ -79,6 +89,8 @@ def workload_of(records: Iterable[Record], name: str, progress: Progress = no_pr
         )
     if not workload.requests:
         raise TracetapError(f"{name} holds no records.")
+    workload.waits = loops.waits()
+    workload.runs = {one.session: loops.run_of(one.session) for one in workload.requests if one.session}
     return workload
 
 

@@ -9,7 +9,7 @@ from tracetap.output import cell, print_json, print_table, printable, remark, st
 from tracetap_record.errors import TracetapError, require_extra
 
 if TYPE_CHECKING:
-    from tracetap_analysis.reports import Report
+    from tracetap_analysis.reports import Note, Report
 
 HtmlFlag = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write one HTML page, with plots.")
@@ -47,13 +47,7 @@ def show(report: "Report", json: bool, html: Path | None = None, figures: Path |
         print_json(report.json())
     else:
         _print_tables(report)
-    for note in report.notes:
-        if note.is_warning or not json:
-            line = f"{'Warning' if note.is_warning else 'Note'}: {note.text} {note.cure}".rstrip()
-            if json:
-                remark(line, "yellow")
-            else:
-                stdout.print(printable(line), style="yellow" if note.is_warning else None, soft_wrap=True)
+    _print_notes([*report.caveats, *report.notes] if json else report.notes, json)
     if html:
         from tracetap_analysis.reports.page import write_page
 
@@ -65,8 +59,19 @@ def show(report: "Report", json: bool, html: Path | None = None, figures: Path |
         remark(f"Wrote {len(report.figures)} figures to {figures}")
 
 
+def _print_notes(notes: "list[Note]", json: bool = False) -> None:
+    """Beside JSON, only warnings are printed, and on stderr."""
+    for note in notes:
+        line = f"{'Warning' if note.is_warning else 'Note'}: {note.text} {note.cure}".rstrip()
+        if not json:
+            stdout.print(printable(line), style="yellow" if note.is_warning else None, soft_wrap=True)
+        elif note.is_warning:
+            remark(line, "yellow")
+
+
 def _print_tables(report: "Report") -> None:
     stdout.print(printable(report.title), style="bold", soft_wrap=True)
+    _print_notes(report.caveats)
     if report.subtitle:
         stdout.print(printable(report.subtitle), soft_wrap=True)
     width = max(map(len, report.headline), default=0)

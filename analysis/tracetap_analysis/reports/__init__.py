@@ -36,9 +36,10 @@ class Report:
     figures: list[Figure] = field(default_factory=list)
     facts: dict[str, object] = field(default_factory=dict)  # how it was made; at the page's foot
     data: dict[str, Any] = field(default_factory=dict)  # what --json prints
+    caveats: list[Note] = field(default_factory=list)  # reasons to doubt the answer, shown before it
 
     def json(self) -> dict[str, Any]:
-        return {**self.data, "notes": [asdict(note) for note in self.notes]}
+        return {**self.data, "notes": [asdict(note) for note in (*self.caveats, *self.notes)]}
 
 
 def short_name(name: str) -> str:
