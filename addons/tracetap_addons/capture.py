@@ -41,7 +41,7 @@ class Capture:
         return self.is_open
 
     def add_request(self, data: bytes) -> None:
-        if not self.is_open or self.exchange.request_too_large:
+        if not self.is_open or self.exchange.request_dropped:
             return
         if self._request.tell() + len(data) > self._limit_bytes:
             self.drop_request()
@@ -49,7 +49,7 @@ class Capture:
             self._request.write(data)
 
     def drop_request(self) -> None:
-        self.exchange.request_too_large = True
+        self.exchange.request_dropped = "too_large"
         self._refund(self._request.tell())
         self._request = io.BytesIO()
 

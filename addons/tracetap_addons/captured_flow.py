@@ -84,7 +84,7 @@ class CapturedFlow:
         self.capture.submit(ending)
 
     def _ask(self, body: bytes) -> bytes | None:
-        if not self._may_ask or not self.capture.is_open or self.capture.exchange.request_too_large:
+        if not self._may_ask or not self.capture.is_open or self.capture.exchange.request_dropped:
             return None
         if asking := with_usage_asked(body):
             self._hider = UsageHider()

@@ -3,10 +3,10 @@
 import logging
 import math
 import os
-from itertools import pairwise
 
 from tracetap_capture.client import describe_client
 from tracetap_capture.dialects import Reply, Request, parse_reply, parse_request
+from tracetap_capture.dialects.events import OutputTimes
 from tracetap_capture.dialects.loose import string
 from tracetap_capture.echoes import without_echoes
 from tracetap_capture.engines import EngineInfo, apply_reply
@@ -58,12 +58,15 @@ class RecordBuilder:
         selection, scrubber = Selection(settings, self._keys), Scrubber(self._keys, settings)
         self._settings, self._selection, self._scrubber = settings, selection, scrubber
 
-    def build(self, exchange: Exchange, engine: EngineInfo | None = None) -> Record | LeftOut:
+    def build(
+        self, exchange: Exchange, engine: EngineInfo | None = None, reply: Reply | None = None
+    ) -> Record | LeftOut:
+        """Give `reply` if it was parsed as it arrived. Otherwise it is parsed from the exchange's chunks."""
         opt_out = self._selection.opt_out(exchange)
         if opt_out == "record":
             return LeftOut("opt_out")
         request = parse_request(exchange, self._keys, self._settings.max_body_bytes)
-        reply = parse_reply(exchange, self._settings.max_body_bytes)
+        reply = reply or parse_reply(exchange, self._settings.max_body_bytes)
         record = self._assemble(exchange, request, reply)
         self._label(record, exchange, request, reply)
         if not self._keep_all and (left_out := self._selection.left_out(record, exchange)):
@@ -76,8 +79,12 @@ class RecordBuilder:
             log.warning("No prefix hashes for a record: %s", describe_bug(error))
             add_flag(record, "prefix_failed")
         # The reply to a request that could not be read may quote it, in a form that no rule expects.
-        if opt_out == "text" or request.messages is None or "too_large" in reply.flags:
+        if opt_out == "text" or request.messages is None or reply.lacks_text or exchange.skip_text:
             drop_text(record)
+        if exchange.skip_text:
+            add_flag(record, "text_dropped")
+        if reply.lacks_text:
+            _forget_reply_size(record)
         self._scrubber.record(record)
         _shorten(record)
         return record
@@ -97,7 +104,7 @@ class RecordBuilder:
             "timestamp": format_timestamp(exchange.arrived_at),
             "arrival_order": exchange.arrival_order,
             "client": describe_client(exchange, request.user, self._keys, self._settings),
-            "model": request.model,
+            "model": string(reply.extras.get("model")) if exchange.request_dropped else request.model,
             "endpoint": exchange.path,
             "stream": reply.streamed or (exchange.status is None and request.stream),
             "status": exchange.status,
@@ -106,7 +113,7 @@ class RecordBuilder:
             "messages": request.messages,
             "tools": request.tools,
             "completion": reply.completion,
-            "timing": _timing(exchange, reply.output_times_s),
+            "timing": _timing(exchange, reply.output),
             "flags": list(dict.fromkeys(request.flags + reply.flags)),
         }
         if exchange.parent_span_id:
@@ -131,14 +138,19 @@ def _ms(seconds: float) -> float:
     return round(max(seconds, 0.0) * 1000, 3)
 
 
-def _timing(exchange: Exchange, output_times_s: list[float]) -> Timing:
-    gaps = sorted([later - earlier for earlier, later in pairwise(output_times_s)])
+def _timing(exchange: Exchange, output: OutputTimes) -> Timing:
+    gaps_s, count = sorted(output.gaps_s), output.events - 1
 
     def gap(share: float) -> float | None:
-        return _ms(gaps[math.ceil(share * len(gaps)) - 1]) if gaps else None
+        if count < 1 or not output.is_complete:
+            return None
+        rank = math.ceil(share * count) - (
+            count - len(gaps_s)
+        )  # Gaps of zero come first, and are not listed.
+        return _ms(gaps_s[rank - 1]) if rank > 0 else 0.0
 
     timing: Timing = {
-        "ttft_ms": _ms(output_times_s[0]) if output_times_s else None,
+        "ttft_ms": None if output.first_s is None else _ms(output.first_s),
         "e2e_ms": _ms(exchange.ended_s),
         "itl_p50_ms": gap(0.5),
         "itl_p99_ms": gap(0.99),
@@ -155,3 +167,12 @@ def _shorten(record: Record) -> None:
         error["message"] = message[:MAX_ERROR_CHARS]
     if model := record.get("model"):
         record["model"] = model[:MAX_NAME_CHARS]
+
+
+def _forget_reply_size(record: Record) -> None:
+    """Of a reply whose text was not kept, neither the size nor the hashes are known."""
+    completion = record["completion"] or {}
+    for choice in (completion, *(completion.get("other_choices") or ())):
+        choice["size"] = None
+    if prefix := record.get("prefix"):
+        prefix["reply_hashes"] = None

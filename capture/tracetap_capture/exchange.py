@@ -24,7 +24,8 @@ class Exchange:
     query: str = ""  # never stored: read only to hash a key and to keep it out of echoed errors
     request_headers: dict[str, str] = field(default_factory=dict)  # names in lower case
     request_body: bytes = b""  # as the client sent it, so perhaps compressed
-    request_too_large: bool = False  # past the capture limit: the body was not kept
+    # The record's flag if the body was not kept: it was past the capture limit, or memory was short.
+    request_dropped: Literal["too_large", "text_dropped"] | None = None
     sent_s: float | None = None  # the whole request had been handed to the engine
 
     status: int | None = None
@@ -33,6 +34,8 @@ class Exchange:
     chunk_times_s: list[float] = field(default_factory=list)  # when each of them arrived
     reply_too_large: bool = False  # past the capture limit: the chunks were not kept
     client_stall_s: float | None = None  # the engine was held back for a slow client
+
+    skip_text: bool = False  # The recorder is behind, and saves the time that scrubbing would take.
 
     ended_s: float = 0.0
     ending: Ending = "complete"

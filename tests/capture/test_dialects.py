@@ -248,7 +248,7 @@ def test_compressed_bodies_are_read():
             "bad_request",
         ),
         ({"request": b"[" * 100_000}, "bad_request"),
-        ({"request": b"", "request_too_large": True}, "too_large"),
+        ({"request": b"", "request_dropped": "too_large"}, "too_large"),
         (
             {"request": gzip.compress(b" " * 9999), "request_headers": {"content-encoding": "gzip"}},
             "too_large",

@@ -1,30 +1,73 @@
-"""From a body's timed chunks to its timed events.
+"""From the bytes of a body to its events, chunk by chunk.
 
 Invariants: the events do not depend on where the chunks were cut, and no byte is scanned twice.
-An event's time is that of the chunk which completed it.
 """
 
+import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 import brotli
+import orjson
 import zstandard
 
-from tracetap_capture.dialects.loose import TooLargeError, UnreadableError
+from tracetap_capture.dialects.loose import TooLargeError, UnreadableError, parse_object
 
-type Timed = tuple[float, bytes]
+type Framing = Literal["sse", "ndjson", "whole"]
 
-_CR, _LF = b"\r\n"  # As numbers, for which `in` is ten times as quick.
+_CR, _LF = b"\r\n"  # As integers, `in` finds them ten times as fast.
 _INFLATE_STEP_BYTES = 512  # At zstd's best ratio, this much inflates to 16 MB.
+_SSE_START = re.compile(rb"\s*(data|event):")
+_SSE_OTHER_START = re.compile(rb"\s*(error|id|retry|):")
+_FIRST_JSON_LINE = re.compile(rb"\s*\{[^\n]*(\n\s*(\S)?)?")
+_LONGEST_FIELD_NAME = len(b"retry:")
 
 
-def inflate(chunks: Iterable[Timed], encoding: str | None, limit_bytes: int) -> Iterable[Timed]:
-    """Undo a Content-Encoding, refusing what grows past the limit."""
-    name = (encoding or "identity").strip().lower()
-    return chunks if name == "identity" else _inflate(chunks, _inflater(name, limit_bytes), limit_bytes)
+def detect_framing(start: bytes, content_type: str, *, failed: bool, is_all: bool) -> Framing | None:
+    """Tell the framing from the start of a body, or return None if more of it is needed.
+
+    Gateways drop or change the content type, so it only settles what the body leaves open.
+    """
+    declared = content_type.partition(";")[0].strip().lower()
+    if _SSE_START.match(start) or (not failed and _SSE_OTHER_START.match(start)):
+        return "sse"
+    if line := _FIRST_JSON_LINE.match(start):
+        if line[2]:
+            return "ndjson" if line[2] == b"{" and start[: line.start(1)].rstrip().endswith(b"}") else "whole"
+        is_stream = "ndjson" in declared and not failed
+        return None if not is_all else "ndjson" if is_stream else "whole"
+    if len(start.lstrip()) < _LONGEST_FIELD_NAME and not is_all:
+        return None
+    if failed:
+        return "whole"
+    return "sse" if declared == "text/event-stream" else "ndjson" if "ndjson" in declared else "whole"
 
 
-def _inflater(encoding: str, limit_bytes: int) -> Callable[[bytes], bytes]:
+class Inflater:
+    """Undoes a Content-Encoding. Raises TooLargeError if one chunk grows past the limit."""
+
+    def __init__(self, encoding: str | None, limit_bytes: int) -> None:
+        name = (encoding or "identity").strip().lower()
+        self._step = None if name == "identity" else _decompressor(name, limit_bytes)
+        self._limit_bytes = limit_bytes
+
+    def feed(self, chunk: bytes) -> bytes:
+        return b"".join(self._pieces(self._step, chunk)) if self._step else chunk
+
+    def _pieces(self, step: Callable[[bytes], bytes], chunk: bytes) -> Iterator[bytes]:
+        room = self._limit_bytes
+        for start in range(0, len(chunk), _INFLATE_STEP_BYTES):
+            try:
+                piece = step(chunk[start : start + _INFLATE_STEP_BYTES])
+            except (zlib.error, zstandard.ZstdError, brotli.error):
+                raise UnreadableError("damaged compression") from None
+            if (room := room - len(piece)) < 0:
+                raise TooLargeError("inflates past the capture limit")
+            yield piece
+
+
+def _decompressor(encoding: str, limit_bytes: int) -> Callable[[bytes], bytes]:
     if encoding in ("gzip", "x-gzip", "deflate"):
         return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress
     if encoding == "zstd":
@@ -35,69 +78,96 @@ def _inflater(encoding: str, limit_bytes: int) -> Callable[[bytes], bytes]:
     raise UnreadableError("unknown content encoding")
 
 
-def _inflate(chunks: Iterable[Timed], step: Callable[[bytes], bytes], room: int) -> Iterator[Timed]:
-    for at_s, chunk in chunks:
-        for start in range(0, len(chunk), _INFLATE_STEP_BYTES):
-            try:
-                piece = step(chunk[start : start + _INFLATE_STEP_BYTES])
-            except (zlib.error, zstandard.ZstdError, brotli.error):
-                raise UnreadableError("damaged compression") from None
-            if (room := room - len(piece)) < 0:
-                raise TooLargeError("inflates past the capture limit")
-            yield at_s, piece
-
-
-class _Lines:
-    """Lines that end in LF, CRLF or CR."""
+class LineFramer:
+    """Each line is an event. Lines end in LF, CRLF or CR."""
 
     def __init__(self) -> None:
-        self.unfinished: list[bytes] = []
-        self.after_cr = False
+        self._unfinished = bytearray()
+        self._after_cr = False
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
+    @property
+    def held_bytes(self) -> int:
+        return len(self._unfinished)
+
+    @property
+    def at_line_start(self) -> bool:
+        return not (self._unfinished or self._after_cr)
+
+    def feed(self, chunk: bytes) -> list[bytes]:
         if not chunk:
-            return
-        skip = self.after_cr and chunk.startswith(b"\n")
-        self.after_cr = chunk.endswith(b"\r")
-        for line in chunk[skip:].splitlines(keepends=True):
-            self.unfinished.append(line)
-            if line.endswith((b"\n", b"\r")):
-                yield b"".join(self.unfinished).rstrip(b"\r\n")
-                self.unfinished.clear()
+            return []
+        skip = self._after_cr and chunk.startswith(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk[skip:].splitlines()
+        rest = b"" if chunk.endswith((b"\n", b"\r")) else lines.pop()
+        if lines and self._unfinished:
+            lines[0], self._unfinished = bytes(self._unfinished + lines[0]), bytearray()
+        self._unfinished += rest
+        return lines
+
+    def end(self) -> list[bytes]:
+        """The last event, if the body ended without a line break."""
+        return [bytes(self._unfinished)] if self._unfinished else []
 
 
-def sse_events(chunks: Iterable[Timed]) -> Iterator[Timed]:
-    """The data of each server-sent event, that of an unterminated last one included."""
-    lines, at_s = _Lines(), 0.0
-    data: list[bytes] = []
-    between_events = True
-    for at_s, chunk in chunks:
-        # Nearly every chunk is whole events of one line each, and most are just one.
-        if between_events and chunk.startswith(b"data: ") and chunk.endswith(b"\n\n") and _CR not in chunk:
-            if _LF not in (event := chunk[6:-2]):
-                yield at_s, event
-                continue
-            whole = event.split(b"\n\ndata: ")
-            if chunk.count(b"\n") == 2 * len(whole):
-                for event in whole:
-                    yield at_s, event
-                continue
-        for line in lines.feed(chunk):
-            if line.startswith(b"data:"):
-                data.append(line[5:].removeprefix(b" "))
-            elif data and not line:
-                yield at_s, b"\n".join(data)
-                data.clear()
-        between_events = not (data or lines.unfinished or lines.after_cr)
-    if (rest := b"".join(lines.unfinished)).startswith(b"data:"):
-        data.append(rest[5:].removeprefix(b" "))
-    if data:
-        yield at_s, b"\n".join(data)
+class SseFramer:
+    """Gives the data of each server-sent event. An error, however it is sent, becomes `{"error": ...}`."""
+
+    def __init__(self) -> None:
+        self._lines = LineFramer()
+        self._data = bytearray()  # of the unfinished event, with a line break after each line
+        self._is_error = False
+        self._between_events = True
+
+    @property
+    def held_bytes(self) -> int:
+        return self._lines.held_bytes + len(self._data)
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if self._between_events and (events := _one_line_events(chunk)):
+            return events
+        # A large read starts and ends in the middle of an event, and has whole ones in between.
+        start, end = chunk.find(b"\n\n") + 2, chunk.rfind(b"\n\n") + 2
+        if start < end and (events := _one_line_events(chunk[start:end])):
+            return self._by_line(chunk[:start]) + events + self._by_line(chunk[end:])
+        return self._by_line(chunk)
+
+    def end(self) -> list[bytes]:
+        """The last event, if the body ended without a blank line."""
+        return self._by_line(b"\n\n\n")
+
+    def _by_line(self, chunk: bytes) -> list[bytes]:
+        events = []
+        for line in self._lines.feed(chunk):
+            name, _, value = line.partition(b":")
+            if name in (b"data", b"error"):
+                self._data += value.removeprefix(b" ") + b"\n"
+                self._is_error |= name == b"error"
+            elif name == b"event":
+                self._is_error = value.strip() == b"error"
+            elif line.startswith(b"{") and not self._data:  # Some servers end a failed stream with bare JSON.
+                events.append(line)
+            elif not line:
+                if data := bytes(self._data[:-1]):
+                    events.append(_as_error(data) if self._is_error else data)
+                self._data, self._is_error = bytearray(), False
+        self._between_events = self._lines.at_line_start and not (self._data or self._is_error)
+        return events
 
 
-def ndjson_events(chunks: Iterable[Timed]) -> Iterator[Timed]:
-    lines, at_s = _Lines(), 0.0
-    for at_s, chunk in chunks:
-        for line in lines.feed(chunk):
-            yield at_s, line
-    yield at_s, b"".join(lines.unfinished)
+def _one_line_events(chunk: bytes) -> list[bytes] | None:
+    """The fast path: nearly every chunk is one whole event of one line, or several of them."""
+    if not (chunk.startswith(b"data: ") and chunk.endswith(b"\n\n")) or _CR in chunk:
+        return None
+    if _LF not in (data := chunk[6:-2]):
+        return [data] if data else None
+    events = data.split(b"\n\ndata: ")
+    return events if data.count(b"\n") == 2 * (len(events) - 1) and all(events) else None
+
+
+def _as_error(data: bytes) -> bytes:
+    try:
+        event = parse_object(data)
+    except UnreadableError:
+        return orjson.dumps({"error": data.decode(errors="replace")})
+    return data if event.get("error") or event.get("type") == "error" else b'{"error":%b}' % data

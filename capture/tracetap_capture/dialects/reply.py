@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,17 +34,34 @@ _EXTRAS = frozenset(
 _MAX_REASON_CHARS = 40
 
 
+class Fragments(list[str]):
+    """The pieces of a text. Python spends 60 bytes on each, so a long stream's pieces are joined at times."""
+
+    _joined = _joined_chars = 0
+
+    def compact(self) -> int:
+        """Join the pieces that came since the last call, and return the length of the whole text."""
+        if len(self) > self._joined:
+            self[self._joined :] = ["".join(self[self._joined :])]
+            self._joined, self._joined_chars = len(self), self._joined_chars + len(self[-1])
+        return self._joined_chars
+
+    def clear(self) -> None:
+        super().clear()
+        self._joined = self._joined_chars = 0
+
+
 @dataclass(slots=True, repr=False)
 class Call:
     id: str | None = None
     name: str | None = None
-    arguments: list[str] = field(default_factory=list)
+    arguments: Fragments = field(default_factory=Fragments)
 
 
 @dataclass(slots=True, repr=False)
 class Answer:
-    content: list[str] = field(default_factory=list)
-    reasoning: list[str] = field(default_factory=list)
+    content: Fragments = field(default_factory=Fragments)
+    reasoning: Fragments = field(default_factory=Fragments)
     calls: defaultdict[object, Call] = field(default_factory=lambda: defaultdict(Call))
     native_reason: str | None = None
 
@@ -96,6 +114,18 @@ class Reader(ABC):
 
     def read_whole(self, body: Object) -> None:
         self.read_event(body)
+
+    def compact(self) -> int:
+        """Store the text so far compactly, and return its length."""
+        return sum(text.compact() for text in self._texts())
+
+    def drop_text(self) -> None:
+        for text in self._texts():
+            text.clear()
+
+    def _texts(self) -> Iterator[Fragments]:
+        for answer in self.answers.values():
+            yield from (answer.content, answer.reasoning, *(call.arguments for call in answer.calls.values()))
 
     def note(self, body: Object) -> None:
         """Keep what any dialect may find at the top level: an error, and the engine's own fields."""

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 import orjson
 
-from tracetap_capture.dialects.framing import sse_events
+from tracetap_capture.dialects.framing import SseFramer
 
 MODEL = "demo-8b"
 
@@ -100,6 +100,6 @@ def talk(client: httpx.Client, conversation: Conversation) -> None:
             **conversation.options,
         }
         answer = client.post("/v1/chat/completions", json=body).raise_for_status()
-        events = (orjson.loads(data) for _, data in sse_events([(0, answer.content)]) if data != b"[DONE]")
+        events = (orjson.loads(data) for data in SseFramer().feed(answer.content) if data != b"[DONE]")
         deltas = (choice["delta"] for event in events for choice in event["choices"])
         messages.append({"role": "assistant", "content": "".join(d.get("content") or "" for d in deltas)})
