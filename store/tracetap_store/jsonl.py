@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,11 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_record.schema import first_fault
 
-MAX_LINE_BYTES = 256 * 2**20  # Four times what the largest request and reply that are captured can make.
+MAX_LINE_BYTES = 128 * 2**20  # Twice what the largest request and reply that are captured can make.
+# Parsed, each JSON value takes many times its text. The longest agent histories have a tenth of these.
+MAX_LINE_OBJECTS = 300_000
+MAX_LINE_VALUES = 2_000_000
+_STRING = re.compile(rb'"[^"]*"')
 
 
 class Inflater(io.RawIOBase):
@@ -60,14 +65,32 @@ def read_lines(source: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
     try:
         while line := source.readline(MAX_LINE_BYTES):
             number += 1
-            if len(line) == MAX_LINE_BYTES:
-                raise TracetapError(f"{name}, line {number}: longer than {MAX_LINE_BYTES >> 20} MB.")
+            if len(line) > 2 * MAX_LINE_OBJECTS and (problem := _past_limits(line)):
+                raise TracetapError(f"{name}, line {number}: {problem}, which is too large for a record.")
             if number == 1:
                 line = line.removeprefix(BOM_UTF8)
             if line and not line.isspace() and (line.endswith(b"\n") or not is_open):
                 yield number, line
     except zstandard.ZstdError as error:
         raise TracetapError(f"{name}, after line {number}: damaged zstd data ({error}).") from None
+
+
+def _past_limits(line: bytes) -> str | None:
+    if len(line) == MAX_LINE_BYTES:
+        return f"longer than {MAX_LINE_BYTES >> 20} MiB"
+    if not (problem := _too_many_values(line)):
+        return None
+    # Brackets and commas inside strings are only text, so count again without the strings.
+    unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * MAX_LINE_VALUES:
+        return problem
+    return _too_many_values(_STRING.sub(b"", unescaped))
+
+
+def _too_many_values(text: bytes) -> str | None:
+    if text.count(b"{") + text.count(b"[") > MAX_LINE_OBJECTS:
+        return f"more than {MAX_LINE_OBJECTS:,} JSON objects and arrays"
+    return f"more than {MAX_LINE_VALUES:,} JSON values" if text.count(b",") > MAX_LINE_VALUES else None
 
 
 def parse_record(line: bytes, name: str, number: int) -> Record:

@@ -14,8 +14,9 @@ import obstore.store
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import encode_document
 from tracetap_store.manifest import Manifest, parse_manifest
+from tracetap_store.segment import Segment, after_rewrite
 from tracetap_store.segment_format import MANIFEST, SEALED, write_lines
-from tracetap_store.store import Segment, after_rewrite
+from tracetap_store.table_files import forget_tables
 
 # With none of these the library would ask the cloud's metadata address, and elsewhere wait for it in vain.
 CREDENTIAL_VARIABLES = (
@@ -63,7 +64,9 @@ class S3Store:
         with self._explained():
             found = (entry for page in self._bucket.list() for entry in page)
             return sorted(
-                Segment(entry["path"], entry["size"]) for entry in found if entry["path"].endswith(SEALED)
+                Segment(entry["path"], entry["size"], entry["e_tag"] or str(entry["last_modified"]))
+                for entry in found
+                if entry["path"].endswith(SEALED)
             )
 
     def open(self, segment: Segment) -> IO[bytes]:
@@ -85,6 +88,7 @@ class S3Store:
         return None
 
     def replace(self, segment: Segment, lines: Iterable[bytes]) -> None:
+        forget_tables(f"{self.location}/{segment.name}")
         manifest = self.manifest(segment)
         with tempfile.TemporaryFile() as draft:
             contents = write_lines(draft, lines)
@@ -94,6 +98,7 @@ class S3Store:
             self.put(segment.stem + MANIFEST, encode_document(after_rewrite(manifest, contents)))
 
     def delete(self, segment: Segment) -> None:
+        forget_tables(f"{self.location}/{segment.name}")
         for name in (segment.name, segment.stem + MANIFEST):
             with suppress(FileNotFoundError), self._explained():
                 self._bucket.delete(name)

@@ -4,7 +4,6 @@ import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from io import BufferedRandom
 from pathlib import Path
 from typing import IO, Protocol
@@ -13,22 +12,10 @@ from tracetap_record.errors import TracetapError
 from tracetap_store.documents import write_document
 from tracetap_store.jsonl import replacing
 from tracetap_store.manifest import Manifest, parse_manifest
-from tracetap_store.segment_format import MANIFEST, OPEN, SEALED, Contents, stem_of, write_lines
-
-
-@dataclass(frozen=True, order=True)
-class Segment:
-    name: str  # The path within the store, with its suffix.
-    size: int
-
-    @property
-    def is_open(self) -> bool:
-        return self.name.endswith(OPEN)
-
-    @property
-    def stem(self) -> str:
-        """The same before and after sealing."""
-        return stem_of(self.name)
+from tracetap_store.segment import Segment as Segment
+from tracetap_store.segment import after_rewrite
+from tracetap_store.segment_format import MANIFEST, OPEN, SEALED, write_lines
+from tracetap_store.table_files import forget_tables
 
 
 class Store(Protocol):
@@ -61,12 +48,6 @@ def open_store(location: str) -> Store:
     return FolderStore(Path(location))
 
 
-def after_rewrite(manifest: Manifest, contents: Contents) -> Manifest:
-    rewritten = contents.describe(manifest)
-    rewritten.counts.erased = max(0, manifest.counts.written - contents.records)
-    return rewritten
-
-
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[BufferedRandom]:
     """Hold the lock that writers, uploaders and erasers of a segment share.
@@ -94,7 +75,8 @@ class FolderStore:
                     # An open segment may be sealed between the listing and this look.
                     for candidate in dict.fromkeys([name, name.removesuffix(".open")]):
                         with suppress(FileNotFoundError):
-                            segment = Segment(prefix + candidate, (parent / candidate).stat().st_size)
+                            stat = (parent / candidate).stat()
+                            segment = Segment(prefix + candidate, stat.st_size, str(stat.st_mtime_ns))
                             found[segment.stem] = segment
                             break
         return sorted(found.values())
@@ -125,6 +107,10 @@ class FolderStore:
             with replacing(path) as file:
                 os.fchmod(file.fileno(), os.fstat(old.fileno()).st_mode)
                 contents = write_lines(file, lines)
+                forget_tables(
+                    str(path)
+                )  # Before the swap, in case of a kill, and after, for a query meanwhile.
+            forget_tables(str(path))
             if manifest:
                 self.write_manifest(segment, after_rewrite(manifest, contents))
 
@@ -134,6 +120,7 @@ class FolderStore:
 
     def unlink(self, segment: Segment) -> None:
         """Delete, for the holder of the segment's lock."""
+        forget_tables(str(self.folder / segment.name))
         (self.folder / segment.name).unlink()
         self.manifest_path(segment).unlink(missing_ok=True)
 
