@@ -78,7 +78,7 @@ def _print_tables(report: "Report") -> None:
     for label, value in report.headline.items():
         stdout.print(f"  {printable(label):{width}}  {cell(value)}", soft_wrap=True)
     stdout.print()
-    for table in report.tables:
+    for table in (table for table in report.tables if not table.is_prose):
         print_table(table.columns, table.rows, table.title)
         if table.caption:
             stdout.print(printable(table.caption) + "\n", style="dim", soft_wrap=True)

@@ -205,7 +205,9 @@ class Timing(TypedDict, total=False):
     send_lag_ms: Millis | None
     """In a replay: how long after its scheduled time the request left."""
     turn_wait_ms: Millis | None
-    """In a replay: how long this turn was put off because the one before it was still running."""
+    """In a replay: how much later than recorded this turn was sent, because it waited for earlier replies."""
+    client_delay_ms: Millis | None
+    """In an imported trace: the client's own time between the previous reply and this request."""
 
 
 class Window(TypedDict, total=False):

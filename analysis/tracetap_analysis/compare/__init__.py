@@ -1,4 +1,4 @@
-"""`tracetap compare`: two sets of records side by side, and why they differ."""
+"""`tracetap compare`: how two sets of records differ in behaviour and in speed, and why."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -6,7 +6,9 @@ from typing import Any
 
 from tracetap_analysis.compare.diagnoses import diagnose
 from tracetap_analysis.compare.intervals import Estimate, mean, rank
+from tracetap_analysis.compare.limits import Limits
 from tracetap_analysis.compare.sides import MIN_CACHED_SHARE, SPLITS, Side
+from tracetap_analysis.compare.verdict import Judgement, match_requests
 from tracetap_analysis.figures import Figure, Series
 from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_analysis.slo import Slo
@@ -42,7 +44,7 @@ class _Row:
         is_relative = self.a.value and self.b.value is not None
         change = f"{(difference.value or 0) / (self.a.value or 1):+.0%}" if is_relative else ""
         marked = change + " *" * difference.excludes_zero
-        return [self.label, *(_spell(one, self.scale) for one in (self.a, self.b, difference)), marked]
+        return [self.label, *(one.spell(self.scale) for one in (self.a, self.b, difference)), marked]
 
     def json(self) -> dict[str, Any]:
         difference = self.b - self.a
@@ -51,14 +53,26 @@ class _Row:
 
 
 def compare(
-    data_a: str, data_b: str, hub: Path, slo: Slo, gpus: int | None = None, progress: Progress = no_progress
+    data_a: str,
+    data_b: str,
+    hub: Path,
+    slo: Slo,
+    gpus: int | None = None,
+    progress: Progress = no_progress,
+    *,
+    limits: Limits | None = None,
+    with_texts: bool = False,
 ) -> Report:
+    """With `with_texts`, the report quotes the replies of the worst pairs."""
     a, b = Side("A", data_a, hub, slo, progress), Side("B", data_b, hub, slo, progress)
     rows = {split: _rows(a, b, split) for split in SPLITS}
     # A is the reference, unless it is plainly a run and B is not.
     is_swapped = (a.run or a.is_replay) and not (b.run or b.is_replay)
-    findings = diagnose(b, a) if is_swapped else diagnose(a, b)
-    tables = [_totals(a, b, gpus)]
+    reference, run = (b, a) if is_swapped else (a, b)
+    pairs = match_requests(reference, run)
+    judgement = Judgement(reference, run, pairs, limits or Limits())
+    findings = diagnose(reference, run)
+    tables = [*judgement.tables(with_texts), _totals(a, b, gpus)]
     for split in (split for split in SPLITS if all(side.splits[split].requests for side in (a, b))):
         columns = ["", *(f"{s.label} (n = {s.splits[split].requests:,})" for s in (a, b)), "B − A", "change"]
         cells = [row.cells() for row in rows[split]]
@@ -66,14 +80,17 @@ def compare(
     return Report(
         "Comparison",
         f"A: {a.info.name} · B: {b.info.name}",
+        headline=judgement.headline(),
         notes=[
+            *judgement.notes(),
             *(findings or [Note("None of the known causes of a misleading run was found.")]),
             *_gaps(a, b),
         ],
         tables=tables,
         figures=[figure for figure in _figures(a, b, rows) if any(figure.drawn())],
         facts={side.label: side.info.content_hash for side in (a, b)},
-        data={side.label.lower(): {"data": side.info.name, **side.total.summary(gpus)} for side in (a, b)}
+        data=judgement.json()
+        | {side.label.lower(): {"data": side.info.name, **side.total.summary(gpus)} for side in (a, b)}
         | {"splits": {split: _split_json(a, b, split, rows[split]) for split in SPLITS}}
         | {"diagnoses": [asdict(finding) for finding in findings]},
     )
@@ -95,23 +112,12 @@ def _split_json(a: Side, b: Side, split: str, rows: list[_Row]) -> dict[str, Any
     return {"requests": counts, **{row.key: row.json() for row in rows}}
 
 
-def _spell(estimate: Estimate, scale: int) -> str:
-    def number(value: float) -> str:
-        return f"{value * scale:,.0f}" if abs(value * scale) >= 100 else f"{round(value * scale, 3) + 0:.3g}"
-
-    if estimate.value is None:
-        return "-"
-    if estimate.low is None or estimate.high is None:
-        return number(estimate.value)
-    return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
-
-
 def _totals(a: Side, b: Side, gpus: int | None) -> Table:
     def column(side: Side) -> dict[str, object]:
         summary = side.total.summary(gpus)
         return {
             "requests": summary["requests"],
-            "failed": summary["failed"],
+            "errors and aborts": summary["failed"],
             "left out of latencies": summary["flagged"],
             "duration (s)": summary["duration_s"],
             "arrivals a second": side.total.arrivals_per_s,
@@ -127,7 +133,7 @@ def _totals(a: Side, b: Side, gpus: int | None) -> Table:
 
 
 def _gaps(a: Side, b: Side) -> list[Note]:
-    """What could not be checked is said, so that silence does not pass for agreement."""
+    """Says what could not be compared, so that nobody takes its absence for agreement."""
     lacks = {"queue times": "queue_delay_ms", "TTFT": "ttft_ms"}
     found = []
     for side in (a, b):

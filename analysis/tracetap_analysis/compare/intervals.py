@@ -32,6 +32,26 @@ class Estimate:
     def json(self) -> dict[str, float | None]:
         return {"value": self.value, "low": self.low, "high": self.high}
 
+    def scaled(self, factor: float) -> "Estimate":
+        value, low, high = (
+            None if one is None else one * factor for one in (self.value, self.low, self.high)
+        )
+        return Estimate(value, low, high)
+
+    def spell(self, scale: int = 1) -> str:
+        """The value, with its interval in brackets."""
+
+        def number(value: float) -> str:
+            return (
+                f"{value * scale:,.0f}" if abs(value * scale) >= 100 else f"{round(value * scale, 3) + 0:.3g}"
+            )
+
+        if self.value is None:
+            return "-"
+        if self.low is None or self.high is None:
+            return number(self.value)
+        return f"{number(self.value)} ({number(self.low)} to {number(self.high)})"
+
     def __sub__(self, other: "Estimate") -> "Estimate":
         if self.value is None or other.value is None:
             return Estimate()

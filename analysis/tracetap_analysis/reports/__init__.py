@@ -14,6 +14,8 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]  # None is shown as "-"
     caption: str = ""
+    is_leading: bool = False  # On a page, it comes before the plots.
+    is_prose: bool = False  # Its cells are passages of text, which only a page shows.
 
 
 @dataclass(frozen=True, slots=True)
