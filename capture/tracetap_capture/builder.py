@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from dataclasses import replace
 
 from tracetap_capture.client import describe_client
 from tracetap_capture.dialects import Reply, Request, parse_reply, parse_request
@@ -10,7 +11,9 @@ from tracetap_capture.dialects.events import OutputTimes
 from tracetap_capture.dialects.loose import string
 from tracetap_capture.echoes import without_echoes
 from tracetap_capture.engines import EngineInfo, apply_reply
+from tracetap_capture.estimates import add_estimate
 from tracetap_capture.exchange import Exchange
+from tracetap_capture.labels import Labeler
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scenario import SCENARIOS, infer_scenario
 from tracetap_capture.scrub import Scrubber, drop_text
@@ -19,7 +22,7 @@ from tracetap_capture.sessions import SessionTracker
 from tracetap_capture.settings import Settings
 from tracetap_capture.tokenizer import load_tokenizer
 from tracetap_record.errors import describe_bug
-from tracetap_record.fields import add_flag, bare_id
+from tracetap_record.fields import add_flag, bare_id, finish_reason, usage
 from tracetap_record.keys import Keys
 from tracetap_record.record import SCHEMA_VERSION, Record, ServerMetrics, Timing
 from tracetap_record.routes import api_of
@@ -47,15 +50,19 @@ class RecordBuilder:
     def __init__(self, settings: Settings, keys: Keys, instance: str, *, keep_all: bool = False) -> None:
         """With `keep_all`, as in a replay, neither noise rules nor sampling leave a request out."""
         self._keys, self._instance, self._keep_all = keys, instance, keep_all
+        self._tokenizer_setting: str | None = None
+        self.tokenizer_name: str | None = None
+        self._hasher = PrefixHasher(keys, None)
+        self._sessions, self._labeler = SessionTracker(keys), Labeler(keys)
         self.reconfigure(settings)
-        tokenizer = load_tokenizer(settings.tokenizer) if settings.tokenizer else None
-        self.tokenizer_name = tokenizer.name if tokenizer else None
-        self._hasher = PrefixHasher(keys, tokenizer)
-        self._sessions = SessionTracker(keys)
 
     def reconfigure(self, settings: Settings) -> None:
-        """Take all of the new rules, or raise and keep all of the old. The tokenizer stays."""
+        """Take all of the new rules, or raise and keep all of the old."""
         selection, scrubber = Selection(settings, self._keys), Scrubber(self._keys, settings)
+        if settings.tokenizer != self._tokenizer_setting:
+            tokenizer = load_tokenizer(settings.tokenizer) if settings.tokenizer else None
+            self._hasher, self._tokenizer_setting = PrefixHasher(self._keys, tokenizer), settings.tokenizer
+            self.tokenizer_name = tokenizer.name if tokenizer else None
         self._settings, self._selection, self._scrubber = settings, selection, scrubber
 
     def build(
@@ -63,21 +70,25 @@ class RecordBuilder:
     ) -> Record | LeftOut:
         """Give `reply` if it was parsed as it arrived. Otherwise it is parsed from the exchange's chunks."""
         opt_out = self._selection.opt_out(exchange)
-        if opt_out == "record":
-            return LeftOut("opt_out")
         request = parse_request(exchange, self._keys, self._settings.max_body_bytes)
         reply = reply or parse_reply(exchange, self._settings.max_body_bytes)
         record = self._assemble(exchange, request, reply)
-        self._label(record, exchange, request, reply)
-        if not self._keep_all and (left_out := self._selection.left_out(record, exchange)):
-            return left_out
+        labels = self._labeler.labels(exchange, request.metadata, self._settings, self._scrubber.text)
+        left_out = LeftOut("opt_out") if opt_out == "record" else None
+        if not left_out:
+            self._label(record, exchange, request, reply)
+            left_out = None if self._keep_all else self._selection.left_out(record, exchange)
         apply_reply(record, exchange, reply.extras, engine, self._settings)
+        if left_out:
+            add_estimate(record, exchange, reply.output.events)
+            return replace(left_out, summary=self._summary(record, labels))
         record["server_metrics"] = _UNKNOWN_METRICS | (record.get("server_metrics") or {})
         try:
             self._hasher.annotate(record, request.cache_salt)
         except Exception as error:  # The tokenizer is foreign code; the record is worth keeping without it.
             log.warning("No prefix hashes for a record: %s", describe_bug(error))
             add_flag(record, "prefix_failed")
+        add_estimate(record, exchange, reply.output.events)
         # The reply to a request that could not be read may quote it, in a form that no rule expects.
         if opt_out == "text" or request.messages is None or reply.lacks_text or exchange.skip_text:
             drop_text(record)
@@ -87,7 +98,31 @@ class RecordBuilder:
             _forget_reply_size(record)
         self._scrubber.record(record)
         _shorten(record)
+        if labels:  # Added last, so that the operator's own values are not scrubbed.
+            record["labels"] = labels
         return record
+
+    def _summary(self, record: Record, labels: dict[str, str]) -> Record:
+        """What totals and metrics need of a request that gets no record."""
+        summary: Record = {
+            "request_id": record["request_id"],
+            "timestamp": record["timestamp"],
+            "arrival_order": record["arrival_order"],
+            "client": {"api_key_hash": (record["client"] or {}).get("api_key_hash")},
+            "model": record["model"],
+            "stream": record["stream"],
+            "status": record["status"],
+            "error": {"kind": error["kind"]} if (error := record["error"]) else None,
+            "completion": {"finish_reason": finish_reason(record), "usage": usage(record)},
+            "estimate": record.get("estimate"),
+            "engine": record["engine"],
+            "timing": record["timing"],
+            "server_metrics": record.get("server_metrics"),
+        }
+        self._scrubber.record(summary)
+        _shorten(summary)
+        summary["labels"] = labels
+        return summary
 
     def _assemble(self, exchange: Exchange, request: Request, reply: Reply) -> Record:
         if reply.error and (message := reply.error.get("message")):

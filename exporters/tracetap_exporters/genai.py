@@ -7,7 +7,7 @@ import orjson
 from tracetap_record import fields
 from tracetap_record.record import Choice, Message, Record
 
-# For each direction. Collectors refuse large spans, and a queue of them is large.
+# The limit for the input and for the output. Collectors refuse large spans, and they would fill the queue.
 MAX_TEXT_BYTES = 64 * 2**10
 _INT64 = range(-(2**63), 2**63)
 
@@ -32,6 +32,9 @@ _FROM_FIELD = {
     "url.path": "endpoint",
     "tracetap.request_id": "request_id",
     "tracetap.trace_id": "trace_id",
+    "tracetap.api_key_hash": "client.api_key_hash",
+    "tracetap.estimate.input_tokens": "estimate.prompt_tokens",
+    "tracetap.estimate.output_tokens": "estimate.completion_tokens",
     "tracetap.scenario": "scenario",
     "tracetap.replica": "engine.replica",
     "tracetap.model_version": "model_version",
@@ -49,6 +52,7 @@ def operation(record: Record) -> str:
 def attributes(record: Record, *, with_text: bool) -> dict[str, Any]:
     found = {name: fields.lookup(record, path) for name, path in _FROM_FIELD.items()}
     found["gen_ai.operation.name"] = operation(record)
+    found |= {f"tracetap.labels.{name}": value for name, value in (record.get("labels") or {}).items()}
     answers = fields.choices(record)
     found["gen_ai.response.finish_reasons"] = [r for answer in answers if (r := answer.get("finish_reason"))]
     if (ttft_ms := fields.timing(record).get("ttft_ms")) is not None:

@@ -1,9 +1,10 @@
 """The sidecar's side of /tail: JSON lines over HTTP, one a record.
 
-All viewers read one ring of recent records, each on its own thread, so a slow one costs no memory and no
-time of the recorder's: it falls off the ring and is told how much it missed. Lines that are not records
-have the one key `tail`, with `stream` (this start of the recorder), `position` (records before the next
-one) and `missed`. One opens each answer, and one is sent as a heartbeat.
+All viewers read one ring buffer of recent records, each on its own thread, so a slow viewer does not slow
+the recorder: it skips records and is told how many it missed.
+
+Status lines have the single key `tail`, with `stream` (this start of the recorder), `position` (records
+before the next one) and `missed`. Each answer starts with one, and they are also sent as heartbeats.
 
 Query: `stream` and `position` resume; `from_start=1` first sends what is on disk, narrowed by `since`
 and `until` in Unix seconds; `follow=0` ends the answer when nothing more is there.
@@ -55,14 +56,18 @@ class LiveTail:
     name = "tail"
 
     def __init__(self, settings: RecorderSettings, instance: str) -> None:
-        self._store, self._instance = FolderStore(settings.out), instance
-        self._token = settings.tail_token.get_secret_value() if settings.tail_token else ""
+        self._instance = instance
+        self.reconfigure(settings)
         self._on_loopback = is_loopback(split_address(settings.admin)[0])
         self._stream = secrets.token_hex(4)
         self._ring: deque[_Entry] = deque()
         self._ring_bytes = self._position = self._viewers = 0
         self._closed = False
         self._changed = threading.Condition()
+
+    def reconfigure(self, settings: RecorderSettings) -> None:
+        self._store = FolderStore(settings.out)
+        self._token = settings.tail_token.get_secret_value() if settings.tail_token else ""
 
     def export(self, record: Record, line: bytes) -> None:
         with self._changed:

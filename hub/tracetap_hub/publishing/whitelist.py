@@ -32,7 +32,7 @@ _ENGINE_FIGURES = _plain(
     "gpu_samples gpu_age_ms running waiting kv_cache_usage"
 )
 
-# Times, sizes and labels: what is left of any request without its text.
+# What is left of any request without its text. No tier has `labels`, which name teams and customers.
 LOAD: Fields = {
     **_plain("schema_version request_id origin timestamp arrival_order offset_ms session_id"),
     **_plain("scenario model model_version endpoint stream status flags"),
@@ -43,6 +43,7 @@ LOAD: Fields = {
     "error": _plain("kind"),
     "prefix": _PREFIX,
     "recount": _plain("tokenizer prompt_tokens completion_tokens"),
+    "estimate": _plain("prompt_tokens completion_tokens"),
 }
 # No cached tokens and no timings: either tells a reader that a guess was in the engine's cache.
 REGISTERED: Fields = LOAD | {
