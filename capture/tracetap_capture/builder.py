@@ -1,14 +1,16 @@
-"""From an exchange to a record: parse, select, hash, then scrub. Nothing leaves here unscrubbed."""
+"""Building a record from an exchange: parse, select, hash, then scrub. Only scrubbed records are returned."""
 
 import logging
 import math
 import os
 from dataclasses import replace
 
+from tracetap_capture.agents import is_compaction, session_names, user_name
 from tracetap_capture.client import describe_client
 from tracetap_capture.dialects import Reply, Request, parse_reply, parse_request
 from tracetap_capture.dialects.events import OutputTimes
 from tracetap_capture.dialects.loose import string
+from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID
 from tracetap_capture.echoes import without_echoes
 from tracetap_capture.engines import EngineInfo, apply_reply
 from tracetap_capture.estimates import add_estimate
@@ -18,7 +20,7 @@ from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scenario import SCENARIOS, infer_scenario
 from tracetap_capture.scrub import Scrubber, drop_text
 from tracetap_capture.selection import LeftOut, Selection
-from tracetap_capture.sessions import SessionTracker
+from tracetap_capture.sessions import Session, SessionTracker
 from tracetap_capture.settings import Settings
 from tracetap_capture.tokenizer import load_tokenizer
 from tracetap_record.errors import describe_bug
@@ -57,7 +59,7 @@ class RecordBuilder:
         self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
-        """Take all of the new rules, or raise and keep all of the old."""
+        """Apply all of the new settings, or raise and keep all of the old ones."""
         selection, scrubber = Selection(settings, self._keys), Scrubber(self._keys, settings)
         if settings.tokenizer != self._tokenizer_setting:
             tokenizer = load_tokenizer(settings.tokenizer) if settings.tokenizer else None
@@ -76,16 +78,17 @@ class RecordBuilder:
         labels = self._labeler.labels(exchange, request.metadata, self._settings, self._scrubber.text)
         left_out = LeftOut("opt_out") if opt_out == "record" else None
         if not left_out:
-            self._label(record, exchange, request, reply)
-            left_out = None if self._keep_all else self._selection.left_out(record, exchange)
+            session = self._set_session(record, exchange, request, reply)
+            record["scenario"] = self._scenario(record, exchange)
+            left_out = None if self._keep_all else self._selection.left_out(record, exchange, session.root_id)
         apply_reply(record, exchange, reply.extras, engine, self._settings)
         if left_out:
             add_estimate(record, exchange, reply.output.events)
             return replace(left_out, summary=self._summary(record, labels))
         record["server_metrics"] = _UNKNOWN_METRICS | (record.get("server_metrics") or {})
         try:
-            self._hasher.annotate(record, request.cache_salt)
-        except Exception as error:  # The tokenizer is foreign code; the record is worth keeping without it.
+            self._hasher.annotate(record, request.cache_salt, request.token_ids)
+        except Exception as error:  # A tokenizer or its template may raise anything. Keep the record.
             log.warning("No prefix hashes for a record: %s", describe_bug(error))
             add_flag(record, "prefix_failed")
         add_estimate(record, exchange, reply.output.events)
@@ -138,9 +141,10 @@ class RecordBuilder:
             "origin": "captured",
             "timestamp": format_timestamp(exchange.arrived_at),
             "arrival_order": exchange.arrival_order,
-            "client": describe_client(exchange, request.user, self._keys, self._settings),
-            "model": string(reply.extras.get("model")) if exchange.request_dropped else request.model,
+            "client": describe_client(exchange, user_name(request), self._keys, self._settings),
+            "model": string(reply.extras.get("model")) if request.messages is None else request.model,
             "endpoint": exchange.path,
+            "api": api_of(exchange.path),
             "stream": reply.streamed or (exchange.status is None and request.stream),
             "status": exchange.status,
             "error": reply.error,
@@ -151,22 +155,34 @@ class RecordBuilder:
             "timing": _timing(exchange, reply.output),
             "flags": list(dict.fromkeys(request.flags + reply.flags)),
         }
+        if request.batch:
+            record["batch"] = request.batch
         if exchange.parent_span_id:
             record["parent_span_id"] = exchange.parent_span_id
         if exchange.otel_trace_id not in (None, bare_id(exchange.trace_id)):
             record["otel_trace_id"] = exchange.otel_trace_id
         return record
 
-    def _label(self, record: Record, exchange: Exchange, request: Request, reply: Reply) -> None:
-        headers = exchange.request_headers
-        if session := headers.get(self._settings.session_header, "").strip():
-            record["session_id"] = self._keys.hash("session", session)
-        else:
-            reply_id = string(reply.extras.get("id")) if api_of(exchange.path) == "responses" else None
-            record["session_id"] = self._sessions.session_of(record, request.previous_id, reply_id)
-        asked = headers.get("x-scenario", "").strip().lower()
+    def _set_session(self, record: Record, exchange: Exchange, request: Request, reply: Reply) -> Session:
+        reply_id = reply.extras.get(REPLY_ID) if request.can_be_continued else None
+        if reply_id:
+            record["reply_id"] = self._keys.hash("reply", reply_id)
+        if request.previous_id:
+            record["previous_reply_id"] = self._keys.hash("reply", request.previous_id)
+        if is_compaction(exchange.request_headers, request) or COMPACTED in reply.extras:
+            record["compaction"] = True
+        names = session_names(exchange.request_headers, request, self._settings.session_header)
+        session = self._sessions.find(record, names, (request.previous_id, request.compacted))
+        self._sessions.remember(record, session, (reply_id, reply.extras.get(COMPACTED)))
+        record["session_id"] = session.id
+        if session.parent_id:
+            record["parent_session_id"] = session.parent_id
+        return session
+
+    def _scenario(self, record: Record, exchange: Exchange) -> str | None:
+        asked = exchange.request_headers.get("x-scenario", "").strip().lower()
         listed = (name for name in (*SCENARIOS, *self._settings.scenarios) if name.lower() == asked)
-        record["scenario"] = next(listed, None) or infer_scenario(record)
+        return next(listed, None) or infer_scenario(record)
 
 
 def _ms(seconds: float) -> float:
@@ -179,9 +195,8 @@ def _timing(exchange: Exchange, output: OutputTimes) -> Timing:
     def gap(share: float) -> float | None:
         if count < 1 or not output.is_complete:
             return None
-        rank = math.ceil(share * count) - (
-            count - len(gaps_s)
-        )  # Gaps of zero come first, and are not listed.
+        zeros = count - len(gaps_s)  # Gaps of zero sort first, and are not in the list.
+        rank = math.ceil(share * count) - zeros
         return _ms(gaps_s[rank - 1]) if rank > 0 else 0.0
 
     timing: Timing = {
@@ -197,7 +212,7 @@ def _timing(exchange: Exchange, output: OutputTimes) -> Timing:
 
 
 def _shorten(record: Record) -> None:
-    """Only after scrubbing: a cut could leave half a value that no rule would know."""
+    """Call this after scrubbing: cutting first could leave half a secret, which no rule would recognise."""
     if (error := record.get("error")) and (message := error.get("message")):
         error["message"] = message[:MAX_ERROR_CHARS]
     if model := record.get("model"):
@@ -205,7 +220,7 @@ def _shorten(record: Record) -> None:
 
 
 def _forget_reply_size(record: Record) -> None:
-    """Of a reply whose text was not kept, neither the size nor the hashes are known."""
+    """If a reply's text was not kept, its size and its hashes are unknown."""
     completion = record["completion"] or {}
     for choice in (completion, *(completion.get("other_choices") or ())):
         choice["size"] = None

@@ -1,6 +1,7 @@
-"""Who asked, from a request's headers. No header is ever stored as it is."""
+"""Who sent a request, from its headers. No header is ever stored as it is."""
 
 import re
+from functools import lru_cache
 from urllib.parse import parse_qsl
 
 from tracetap_capture.exchange import Exchange
@@ -8,8 +9,18 @@ from tracetap_capture.settings.selection import SelectionSettings
 from tracetap_record.keys import Keys
 from tracetap_record.record import Client
 
-# What a User-Agent says before its version. Wrappers come first, since they also name what they wrap.
+# What a User-Agent has before the version. Agents and wrappers come first: they also name the SDK under them.
 _SDKS = {
+    "codex": r"\bcodex(?:[_-][a-z_-]+| Desktop)?/",
+    "opencode": "opencode/",
+    "claude-cli": "claude-(?:cli|code)/",
+    "openai-agents-python": "Agents/Python ",
+    "openai-agents-node": "Agents/JavaScript ",
+    "pydantic-ai": "pydantic-ai/",
+    "qwen-code": "QwenCode/",
+    "cline": r"\bCline/",
+    "roo-code": "RooCode/",
+    "kilo-code": "Kilo-Code/",
     "litellm": "litellm/",
     "vercel-ai": "ai-sdk/[a-z-]+/",
     "openai-python": "OpenAI/Python ",
@@ -19,7 +30,6 @@ _SDKS = {
     "anthropic-python": "Anthropic/Python ",
     "anthropic-node": "Anthropic/JS ",
     "anthropic-go": "Anthropic/Go ",
-    "claude-cli": "claude-cli/",
     "ollama-python": "ollama-python/",
     "ollama-js": "ollama-js/",
     "python-requests": "python-requests/",
@@ -32,7 +42,8 @@ _SDKS = {
     "curl": "curl/",
 }
 _SDK_PATTERNS = {
-    name: re.compile(start + r"v?(\d{1,3}(?:\.\d{1,3}){0,2})\b") for name, start in _SDKS.items()
+    name: re.compile(start + r"v?(\d{1,3}(?:\.\d{1,3}){0,2})\b", re.IGNORECASE)
+    for name, start in _SDKS.items()
 }
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _KEY_PARAMETERS = ("key", "api_key", "api-key", "apikey", "access_token")
@@ -47,12 +58,20 @@ def describe_client(exchange: Exchange, user: str | None, keys: Keys, settings: 
     key = next(iter(api_keys(exchange)), None)
     return {
         "region": region if _REGION.fullmatch(region) else settings.region,
-        "sdk_version": sdk_version(headers.get("user-agent", "")[:_MAX_AGENT_CHARS]),
+        "sdk_version": _client_name(headers),
         "api_key_hash": keys.hash("api_key", key) if key else None,
         "user_hash": keys.hash("user", user) if user else None,
     }
 
 
+def _client_name(headers: dict[str, str]) -> str | None:
+    """Codex puts its own name in `originator` too, which survives a gateway that replaces the User-Agent."""
+    name = sdk_version(headers.get("user-agent", "")[:_MAX_AGENT_CHARS])
+    is_codex = headers.get("originator", "").lower().startswith("codex")
+    return "codex" if is_codex and not (name or "").startswith("codex") else name
+
+
+@lru_cache(maxsize=256)
 def sdk_version(user_agent: str) -> str | None:
     for name, pattern in _SDK_PATTERNS.items():
         if found := pattern.search(user_agent):

@@ -1,15 +1,16 @@
-"""Engines quote the request in their errors. What is never stored from a request must not return that way."""
+"""Engines quote the request in error messages. Remove from those the values that are never stored."""
 
 import re
 from urllib.parse import parse_qsl
 
+from tracetap_capture.agents import user_name
 from tracetap_capture.client import api_keys
 from tracetap_capture.dialects import Request
 from tracetap_capture.exchange import Exchange
 from tracetap_record.keys import Keys
 
 _DATA_URI = re.compile(r"data:([a-z]{1,12})/[\w.+-]{1,80};base64,[\w+/=-]*", re.ASCII)
-# Their values are no one's secret, and an error may well mention the same words.
+# These headers hold no secrets, and an error message may use the same words.
 _PLAIN_HEADERS = ("accept", "accept-encoding", "connection", "content-length", "content-type", "host")
 _MIN_VALUE_CHARS = 6
 _MAX_VALUES = 200
@@ -22,6 +23,7 @@ def without_echoes(message: str, exchange: Exchange, request: Request, keys: Key
     values += [
         value for _, value in parse_qsl(exchange.query) + parse_qsl(headers.get("cookie"), separator=";")
     ]
+    values += [user_name(request) or "", *map(str, request.client_metadata.values())]
     values += [value for name, value in headers.items() if name not in _PLAIN_HEADERS]
     for value in sorted(values[:_MAX_VALUES], key=len, reverse=True):
         if len(value) >= _MIN_VALUE_CHARS and value in message:

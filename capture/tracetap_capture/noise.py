@@ -19,7 +19,7 @@ def _shipped() -> list[NoiseRule]:
     return [NoiseRule(**rule) for rule in rules]
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(text.lower().split()).rstrip(".!?。")
 
 
@@ -27,7 +27,7 @@ class _Matcher:
     def __init__(self, rule: NoiseRule) -> None:
         self.rule = rule
         self._agents = [agent.lower() for agent in rule.user_agent]
-        self._texts = {_plain(text) for text in rule.text}
+        self._texts = {_normalised(text) for text in rule.text}
         pairs = (header.lower().partition(":") for header in rule.header)
         self._headers = [(name.strip(), value.strip()) for name, _, value in pairs]
 
@@ -57,7 +57,7 @@ class NoiseRules:
             )
         shipped = [rule for rule in _shipped() if rule.name not in settings.noise_rules_off]
         self._matchers = [_Matcher(rule) for rule in (*settings.noise_rules, *shipped)]
-        # With room for spacing. A longer message is not even looked at.
+        # A longer message cannot match any rule, even with extra spaces, so it is not examined.
         self._longest_text = 20 + 2 * max((len(t) for m in self._matchers for t in m.rule.text), default=0)
 
     def match(self, record: Record, headers: Mapping[str, str] | None = None) -> str | None:
@@ -71,4 +71,4 @@ def _only_text(record: Record, max_chars: int) -> str | None:
     """What the user said, if it is short and there is no conversation around it."""
     turns = [m for m in record.get("messages") or () if m["role"] not in ("system", "developer")]
     text = "".join(texts(turns[0])) if len(turns) == 1 else ""
-    return _plain(text) if 0 < len(text) <= max_chars else None
+    return _normalised(text) if 0 < len(text) <= max_chars else None

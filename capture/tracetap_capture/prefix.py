@@ -1,85 +1,89 @@
-"""Keyed hashes of a request's unscrubbed text, from which cache studies and replay can work without it."""
+"""Keyed hashes of a request's unscrubbed text, so that cache studies and replay can work without the text."""
 
-import hashlib
-from collections.abc import Iterator
-from itertools import accumulate
+from array import array
+from itertools import accumulate, chain
 
 import orjson
 
-from tracetap_capture.tokenizer import ChatTokenizer
+from tracetap_capture.block_hashes import BlockHasher, split_pages
+from tracetap_capture.tokenizer import ChatTokenizer, Encoded
 from tracetap_record.keys import Keys
-from tracetap_record.record import Prefix, Record
+from tracetap_record.record import Message, Part, Prefix, Record
 from tracetap_record.transcript import is_conversation, turn_text
 
-# Changing anything in this file that changes a hash needs a new version.
-SCHEME_VERSION = "v1"
+SCHEME_VERSION = "v1"  # Raise it if the same prompt would get other hashes.
 BLOCK_TOKENS = 64
 BLOCK_BYTES = 256
 
-# Read as one number and multiplied by this, each byte of a text mixes with the eight before it: a rolling
-# hash at the speed of C. A piece ends where the mixed byte is the marker.
-_MIXER = 0x9E3779B97F4A7C15
-_MARKER = 0x5A
-MIN_CHUNK_BYTES = 96
-MAX_CHUNK_BYTES = 2048
+# Claude Code starts its system prompt with this line, which is different in every request.
+_BILLING_LINE = "x-anthropic-billing-header"
 
 
 class PrefixHasher:
     def __init__(self, keys: Keys, tokenizer: ChatTokenizer | None = None) -> None:
         self._keys, self._tokenizer = keys, tokenizer
         self._byte_scheme = self._scheme("bytes")
-        self._token_scheme = self._scheme(tokenizer.fingerprint) if tokenizer else None
-        self._key = keys.derive("prefix")
+        self._token_scheme = self._scheme(tokenizer.fingerprint if tokenizer else "token ids")
+        self._blocks = BlockHasher(keys.derive("prefix"))
 
-    def annotate(self, record: Record, cache_salt: str | None = None) -> None:
-        """Set `prefix`, and `recount` if there is a tokenizer, from the record's text."""
-        if not record.get("messages"):
+    def annotate(
+        self,
+        record: Record,
+        cache_salt: str | None = None,
+        token_ids: list[list[int]] | None = None,
+        *,
+        keep_billing_line: bool = False,
+    ) -> None:
+        """Set `prefix`, and `recount` if there is a tokenizer. Give `token_ids` for prompts sent that way."""
+        if not (messages := record.get("messages")):
             return
+        seen = record.copy()  # What the engine puts through its chat template.
+        if not keep_billing_line:
+            seen["messages"] = [_without_billing_line(m) if m["role"] == "system" else m for m in messages]
         seed = orjson.dumps([record.get("model"), cache_salt])
-        text, ends = _as_bytes(record)
-        encoded = self._tokenizer.encode_record(record) if self._tokenizer else None
+        if token_ids:
+            ends = list(accumulate(map(len, token_ids)))
+            encoded: Encoded | None = Encoded(array("I", chain(*token_ids)), ends, array("I"))
+        else:
+            encoded = self._tokenizer.encode_record(seen) if self._tokenizer else None
+        data, ends = _as_bytes(seen)
+        text = split_pages(seed, data)
         prefix: Prefix
         if encoded:
             prefix = {"scheme": self._token_scheme, "unit": "token", "block_size": BLOCK_TOKENS}
-            prompt, reply, ends = encoded.prompt.tobytes(), encoded.reply.tobytes(), encoded.message_ends
-            unit_bytes = encoded.prompt.itemsize
+            prompt, reply = split_pages(seed, encoded.prompt.tobytes()), encoded.reply.tobytes()
+            unit_bytes, ends = encoded.prompt.itemsize, encoded.message_ends
         else:
             prefix = {"scheme": self._byte_scheme, "unit": "byte", "block_size": BLOCK_BYTES}
             prompt, reply, unit_bytes = text, turn_text(record.get("completion") or {}).encode(), 1
         block_bytes = (prefix["block_size"] or 0) * unit_bytes
-        chain = list(self._chain(seed, prompt + reply, block_bytes))
-        prefix["hashes"] = chain[: len(prompt) // block_bytes]
-        prefix["reply_hashes"] = chain[len(prompt) // block_bytes :]
-        prefix["chunks"] = list(self._chunks(seed, text))
-        prefix["length"] = len(prompt) // unit_bytes
+        hashes, prompt_blocks = (
+            self._blocks.chain(prompt, reply, block_bytes),
+            len(prompt.data) // block_bytes,
+        )
+        prefix["hashes"] = hashes[:prompt_blocks]
+        prefix["reply_hashes"] = None if token_ids else hashes[prompt_blocks:]
+        prefix["chunks"] = self._blocks.chunks(prompt if token_ids else text)
+        prefix["length"] = len(prompt.data) // unit_bytes
         prefix["message_ends"] = ends
         record["prefix"] = prefix
         if self._tokenizer:
-            record["recount"] = self._tokenizer.recount(record, encoded)
+            record["recount"] = self._tokenizer.recount(seen, encoded)
 
     def _scheme(self, units: str) -> str:
         return f"{SCHEME_VERSION}-{self._keys.hash('scheme', units)[:8]}"
 
-    def _hasher(self, purpose: bytes, seed: bytes) -> hashlib.blake2b:
-        return hashlib.blake2b(seed, key=self._key, person=purpose, digest_size=8)
 
-    def _chain(self, seed: bytes, data: bytes, block_bytes: int) -> Iterator[str]:
-        """One running hash, read off after each whole block, so that each stands for all before it."""
-        hasher = self._hasher(b"chain", seed)
-        for end in range(block_bytes, len(data) + 1, block_bytes):
-            hasher.update(data[end - block_bytes : end])
-            yield hasher.hexdigest()
-
-    def _chunks(self, seed: bytes, text: bytes) -> Iterator[str]:
-        mixed = (int.from_bytes(text, "little") * _MIXER).to_bytes(len(text) + 8, "little")
-        seeded, start = self._hasher(b"chunk", seed), 0
-        while len(text) - start >= MIN_CHUNK_BYTES:
-            found = mixed.find(_MARKER, start + MIN_CHUNK_BYTES, min(start + MAX_CHUNK_BYTES, len(text)))
-            end = found if found >= 0 else start + MAX_CHUNK_BYTES
-            hasher = seeded.copy()
-            hasher.update(text[start:end])
-            yield hasher.hexdigest()
-            start = end
+def _without_billing_line(message: Message) -> Message:
+    content = message.get("content") or []
+    parts: list[Part] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    kept: list[Part] = []
+    for part in parts:
+        if not (text := part.get("text") or "").startswith(_BILLING_LINE):
+            kept.append(part)
+        elif rest := text.partition("\n")[2]:
+            kept.append({"type": "text", "text": rest})
+    return {**message, "content": kept}
 
 
 def _as_bytes(record: Record) -> tuple[bytes, list[int]]:

@@ -1,13 +1,13 @@
-"""What kind of work a request is, by rules on its text. A label for grouping, not a measurement."""
+"""Guessing from keywords what kind of work a request is. The result is a label, not a measurement."""
 
 import re
 
-from tracetap_record.fields import api, choices, texts
+from tracetap_record.fields import api_traits, choices, texts
 from tracetap_record.record import Record
 
 SCENARIOS = ("chat", "code", "summarization", "tool_call", "embedding")
 
-# An instruction stands before or after the material that it is about.
+# Only the start and the end of a long text are searched, since that is where the instruction is.
 _EDGE_CHARS = 300
 _LANGUAGES = r"(?:python|javascript|typescript|java|c\+\+|c#|rust|golang|sql|bash|php|kotlin)"
 _SUMMARY_WORDS = ("summariz", "summaris", "summary", "tl;dr", "tldr", "key points", "总结", "摘要", "概括")
@@ -22,9 +22,9 @@ _CODE = re.compile(
 
 
 def infer_scenario(record: Record) -> str | None:
-    """None when the record holds nothing to judge by."""
+    """None when the record holds no text to go by."""
     messages = record.get("messages") or []
-    if api(record) == "embeddings":
+    if not api_traits(record).generates:
         return "embedding"
     if record.get("tools") or any(turn.get("tool_calls") for turn in (*messages, *choices(record))):
         return "tool_call"

@@ -31,7 +31,7 @@ class Selection:
         self._no_record = {key.get_secret_value() for key in settings.opt_out_record_keys}
 
     def opt_out(self, exchange: Exchange) -> Literal["text", "record"] | None:
-        """The most that the header or a list asks to leave out. A value that we do not know means all."""
+        """The stricter of the header's and the key lists' opt-outs. An unknown value means `record`."""
         asked = exchange.request_headers.get(self._settings.opt_out_header, "").strip().lower()
         names: list[str] = []
         if self._no_text or self._no_record:
@@ -40,10 +40,10 @@ class Selection:
             return "record"
         return "text" if asked == "text" or not self._no_text.isdisjoint(names) else None
 
-    def left_out(self, record: Record, exchange: Exchange) -> LeftOut | None:
+    def left_out(self, record: Record, exchange: Exchange, root_session_id: str) -> LeftOut | None:
         if rule := self._noise.match(record, exchange.request_headers):
             return LeftOut("noise", rule)
-        # A session id is a keyed hash, so this is a fair draw, and the same for each turn on each replica.
-        if int(record.get("session_id") or "0", 16) / 2**64 >= self._settings.sample_rate < 1:
+        # The id is a keyed hash, so the draw is fair, and the same for every turn, sub-agent and replica.
+        if int(root_session_id, 16) / 2**64 >= self._settings.sample_rate < 1:
             return LeftOut("sampled_out")
         return None

@@ -1,64 +1,101 @@
-"""Recovering conversations from message prefixes, for clients that name no session.
+"""Giving each request its session: the one that the client names, or one inferred from the messages.
 
-A conversation's id is the keyed hash of its client and its opening, so that replicas and restarts agree
-without sharing anything. Memory only tells apart conversations that open alike: the same "hi" twice, or
-questions behind the same worked examples. Each of those gets an id of its own, which its later turns find
-through the reply that they repeat.
+An inferred id is the keyed hash of the client and the conversation's opening, so replicas and restarts agree
+without sharing anything. Memory is needed in two cases. Conversations that open alike, such as the same "hi"
+twice, each get an id of their own, which later turns find through the reply that they repeat. A request
+without its history finds its session through a reference: a reply's id, or the result of a compaction.
 """
 
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import orjson
+from cachetools import LRUCache
 
+from tracetap_capture.agents import SessionNames
 from tracetap_record.fields import texts
 from tracetap_record.keys import Keys
 from tracetap_record.record import Choice, Message, Record
+from tracetap_record.transcript import content_text
 
-_UNCLAIMED = ""  # A history that was seen in a request, but that no reply of ours led to.
+_NO_SESSION = ""  # For a history that was seen in a request, but that no recorded reply led to.
+
+
+class Session(NamedTuple):
+    id: str
+    parent_id: str | None
+    root_id: str  # The same for an agent and all of its sub-agents.
 
 
 class SessionTracker:
-    def __init__(self, keys: Keys, capacity: int = 30_000) -> None:
-        self._keys, self._capacity = keys, capacity
-        self._known: OrderedDict[int, str] = OrderedDict()  # Holds hashes, never text.
+    """Call its methods in order of time. It holds hashes, never text."""
 
-    def session_of(self, record: Record, previous_id: str | None = None, reply_id: str | None = None) -> str:
-        """Call in order of time. The ids are the Responses API's, where the engine holds the history."""
-        messages = record.get("messages") or []
+    def __init__(self, keys: Keys, capacity: int = 30_000) -> None:
+        self._keys = keys
+        self._by_history: LRUCache[int, str] = LRUCache(capacity)
+        self._by_reference: LRUCache[int, Session] = LRUCache(capacity)
+        self._roots: LRUCache[str, str] = LRUCache(capacity)
+
+    def find(self, record: Record, names: SessionNames | None, references: Iterable[str | None]) -> Session:
+        """`references` are what the request sent in place of its earlier turns."""
+        if names:
+            return self._named(names)
+        for reference in filter(None, references):
+            if session := self._by_reference.get(_reference_key(record, reference)):
+                return session
+        session_id = self.session_of(record)
+        return Session(session_id, None, session_id)
+
+    def remember(self, record: Record, session: Session, references: Iterable[str | None]) -> None:
+        """`references` are what the reply returned that a later request may send back."""
+        for reference in filter(None, references):
+            self._by_reference[_reference_key(record, reference)] = session
+
+    def session_of(self, record: Record) -> str:
+        """Infer the session from the messages alone."""
+        if record.get("previous_reply_id"):  # Its messages are not the conversation's opening.
+            return self._keys.hash("opening", record["previous_reply_id"] or "")
         client = record.get("client") or {}
         who = (client.get("api_key_hash"), client.get("user_hash"))
-        # System messages are left out: applications rewrite them from turn to turn, with the time for one.
-        turns = [message for message in messages if message["role"] not in ("system", "developer")]
-        marks = [_mark(turn) for turn in turns]
+        # System messages are left out: applications rewrite them on each turn, for example to add the time.
+        turns = [m for m in record.get("messages") or () if m["role"] not in ("system", "developer")]
+        fingerprints = [_fingerprint(turn) for turn in turns]
         replied = max((i + 1 for i, turn in enumerate(turns) if turn["role"] == "assistant"), default=None)
-        history = hash(previous_id) if previous_id else hash((who, *marks[:replied]))
+        history = hash((who, *fingerprints[:replied]))
 
-        session = self._known.get(history)
+        session = self._by_history.get(history)
         if not session:
-            is_new = session is None and any(marks) and not previous_id
+            is_new = session is None and any(fingerprints)
             session = self._keys.hash("opening", _opening(who, turns) if is_new else record["request_id"])
-            self._remember(history, _UNCLAIMED)
-        if (answer := record.get("completion")) and (mark := _mark(answer)):
-            self._remember(hash((who, *marks, mark)), session)
-        if reply_id:
-            self._remember(hash(reply_id), session)
+            self._by_history[history] = _NO_SESSION
+        if (answer := record.get("completion")) and (fingerprint := _fingerprint(answer)):
+            self._by_history[hash((who, *fingerprints, fingerprint))] = session
         return session
 
-    def _remember(self, history: int, session: str) -> None:
-        self._known[history] = session
-        self._known.move_to_end(history)
-        if len(self._known) > self._capacity:
-            self._known.popitem(last=False)
+    def _named(self, names: SessionNames) -> Session:
+        own, parent, root = (self._keys.hash("session", name) if name else None for name in names)
+        assert own
+        if parent is None or parent == own:
+            return Session(own, None, own)
+        root = self._roots[own] = root or self._roots.get(parent, parent)
+        return Session(own, parent, root)
 
 
-def _mark(turn: Message | Choice) -> int:
-    """The same for a reply and for its return as history, whose spacing and arguments clients rewrite."""
-    text = "".join(texts(turn)).rpartition("</think>")[2].strip()
-    calls = tuple((call.get("function") or {}).get("name") for call in turn.get("tool_calls") or ())
-    return hash((text, calls)) if text or calls else 0
+def _reference_key(record: Record, reference: str) -> int:
+    return hash(((record.get("client") or {}).get("api_key_hash"), reference))
+
+
+def _fingerprint(turn: Message | Choice) -> int:
+    """The same for a reply and for its return as history, where clients change spacing and arguments."""
+    text = "".join(texts(turn))
+    if turn.get("role", "assistant") == "assistant":
+        text = text.rpartition("</think>")[2].strip()
+    if calls := turn.get("tool_calls"):
+        return hash((text, *((call.get("function") or {}).get("name") for call in calls)))
+    return hash(text)
 
 
 def _opening(who: tuple[str | None, ...], turns: Sequence[Message]) -> bytes:
+    """Text counts the same as a string or as parts: clients switch form to move a `cache_control` mark."""
     first_reply = next((i for i, turn in enumerate(turns) if i and turn["role"] == "assistant"), None)
-    return orjson.dumps([who, [turn.get("content") for turn in turns[:first_reply]]])
+    return orjson.dumps([who, [content_text(turn) for turn in turns[:first_reply]]])

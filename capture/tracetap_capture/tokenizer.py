@@ -22,7 +22,7 @@ from tracetap_record.transcript import content_text, is_all_text, is_conversatio
 CACHE_BYTES = 64 * 2**20  # 16 million tokens: the histories of 160 conversations of 100,000.
 _ENTRY_BYTES = 300
 _FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
-_LANDMARK_CHARS = 64
+_SEARCH_CHARS = 64
 
 type Ids = array[int]
 
@@ -50,8 +50,8 @@ class ChatTokenizer:
             for key, value in config.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        # The tokenizer itself splits before its special tokens, so the pieces between them encode alone,
-        # and a piece that returns as history is encoded only once.
+        # The tokenizer splits at special tokens, so each piece between them can be encoded separately and
+        # cached. A message that comes back as history is then encoded only once.
         used = [
             re.escape(token.content)
             for token in self._tokenizer.added_tokens.values()
@@ -86,7 +86,7 @@ class ChatTokenizer:
             self.encode(text[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=True)
         ]
         offsets = [0, *accumulate(map(len, pieces))]
-        ends = [offsets[bisect_right(starts, at) - 1] for at in _landmarks(text, messages)[1:]]
+        ends = [offsets[bisect_right(starts, at) - 1] for at in _message_starts(text, messages)[1:]]
         reply = content_text(answer)
         if answer.get("tool_calls"):  # Only the template knows how this model writes a call.
             whole = self._render([*turns, _template_turn(answer)], record, add_generation_prompt=False) or ""
@@ -94,7 +94,7 @@ class ChatTokenizer:
         return Encoded(_joined(pieces), [*ends, offsets[-1]], self.encode(reply))
 
     def recount(self, record: Record, encoded: Encoded | None = None) -> Recount:
-        """The prompt's count is null where part of the prompt is not here to count."""
+        """The prompt's count is null if the record lacks part of the prompt, such as an image."""
         is_whole = is_all_text(record) and "partial_history" not in (record.get("flags") or ())
         encoded = (encoded or self.encode_record(record)) if is_whole and record.get("messages") else None
         answers = [(choice.get("reasoning") or "") + turn_text(choice) for choice in choices(record)]
@@ -107,13 +107,13 @@ class ChatTokenizer:
     def _render(self, turns: list[dict[str, Any]], record: Record, **options: bool) -> str | None:
         try:
             assert self._template is not None
-            return self._template(messages=turns, tools=record.get("tools"), **self._specials, **options)
-        except Exception:  # A template is a program, and refuses by raising whatever it likes.
+            return self._template(_template_variables(record) | self._specials | options, messages=turns)
+        except Exception:  # A template rejects a conversation by raising an exception of any type.
             return None
 
 
 def load_tokenizer(name_or_file: str) -> ChatTokenizer:
-    """By a model's name on Hugging Face, its folder, or its tokenizer.json, with the template beside it."""
+    """Load by a model's name on Hugging Face, its folder, or the path of its tokenizer.json."""
     require_extra("tokenizer", "tokenizers", "jinja2", "huggingface_hub")
     path, name = Path(name_or_file).expanduser(), name_or_file
     if path.exists():
@@ -149,7 +149,7 @@ def _download(model: str) -> Path:
 
 
 def _compile_template(source: str) -> Callable[..., str]:
-    """In a sandbox, with the options and helpers that models' templates expect."""
+    """Compile in a sandbox, with the options and helpers that models' templates expect."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     def refuse(message: str) -> NoReturn:
@@ -165,10 +165,23 @@ def _compile_template(source: str) -> Callable[..., str]:
     return environment.from_string(source).render
 
 
+def _template_variables(record: Record) -> dict[str, Any]:
+    sampling, tools = record.get("sampling") or {}, record.get("tools") or ()
+    functions = [{"type": "function", "function": tool["function"]} for tool in tools if "function" in tool]
+    variables: dict[str, Any] = {}
+    if thinking := sampling.get("thinking"):
+        variables["enable_thinking"] = thinking != "disabled"
+    if effort := sampling.get("reasoning_effort"):
+        variables["reasoning_effort"] = effort
+    return variables | (sampling.get("chat_template_kwargs") or {}) | {"tools": functions or None}
+
+
 def _template_turn(turn: Message | Choice) -> dict[str, Any]:
-    """As engines hand a message to the template: content as text, and arguments parsed."""
+    """A message as engines pass it to the template: content as text, and arguments parsed."""
     result: dict[str, Any] = {key: turn.get(key) for key in ("name", "tool_call_id") if turn.get(key)}
     result |= {"role": turn.get("role", "assistant"), "content": content_text(turn)}
+    if reasoning := turn.get("reasoning"):  # Each template reads one of these names.
+        result |= dict.fromkeys(("reasoning_content", "reasoning", "thinking"), reasoning)
     for call in turn.get("tool_calls") or ():
         function = call.get("function") or {}
         try:
@@ -179,12 +192,12 @@ def _template_turn(turn: Message | Choice) -> dict[str, Any]:
     return result
 
 
-def _landmarks(text: str, messages: list[Message]) -> list[int]:
+def _message_starts(text: str, messages: list[Message]) -> list[int]:
     """Where each message's text starts, or an earlier place where the template rewrote or dropped it."""
     places, at, slack = [], 0, 2**16
     for message in messages:
         content = content_text(message).strip()
-        found = text.find(content[:_LANDMARK_CHARS], at, at + slack)
+        found = text.find(content[:_SEARCH_CHARS], at, at + slack)
         places.append(at if found < 0 else found)
         if found >= 0:
             at = found + (len(content) if text.startswith(content, found) else 0)

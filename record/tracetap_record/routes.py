@@ -25,7 +25,11 @@ APIS = (
     Api("completions", ("/completions",), "text_completion", usage_on_request=True),
     Api("responses", ("/responses",), "chat", is_conversation=True),
     Api("messages", ("/messages",), "chat", is_conversation=True),
-    Api("embeddings", ("/embeddings",), "embeddings"),
+    Api("responses_compact", ("/responses/compact",), "chat", is_conversation=True),
+    Api("embeddings", ("/embeddings", "/embedding", "/embed"), "embeddings"),
+    Api("rerank", ("/rerank", "/reranking", "/score"), "rerank"),
+    Api("llama_completion", ("/completion", "/infill"), "text_completion"),
+    Api("generate", ("/generate",), "text_completion"),
     Api("ollama", ("/api/chat",), "chat", is_conversation=True),
     Api("ollama", ("/api/generate",), "text_completion", is_conversation=True),
 )

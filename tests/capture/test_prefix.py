@@ -128,3 +128,34 @@ def test_a_bad_tokenizer_is_named(tmp_path):
     for name in ("broken.json", "absent.json"):
         with pytest.raises(TracetapError, match=name):
             load_tokenizer(str(tmp_path / name))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2500)), max_size=6))
+def test_hashes_do_not_depend_on_what_was_hashed_before(turns):
+    ours, history = PrefixHasher(KEYS), []
+    for kept, words in turns:
+        history = [*history[:kept], user(prose(words, words))]
+        assert hashed(ours, *history, reply=prose(1)) == hashed(PrefixHasher(KEYS), *history, reply=prose(1))
+
+
+def test_the_billing_line_is_hashed_only_for_an_engine_that_keeps_it():
+    def hashes(nonce, as_parts, **options):
+        texts = [f"x-anthropic-billing-header: cch={nonce};", prose(1)]
+        content = [{"type": "text", "text": text} for text in texts] if as_parts else "\n".join(texts)
+        record = {"messages": [{"role": "system", "content": content}, user("Go")]}
+        PrefixHasher(KEYS).annotate(record, **options)
+        assert record["messages"][0]["content"] == content
+        return record["prefix"]["hashes"]
+
+    assert hashes("1a2b3", True) == hashes("9f8e7", True) == hashes("00000", False) != []
+    assert not set(hashes("1", True, keep_billing_line=True)) & set(hashes("2", True, keep_billing_line=True))
+
+
+def test_prompts_of_token_ids_share_their_prefix():
+    one, other = (
+        build(exchange({"prompt": [*range(128), *[last] * 70]}, path="/v1/completions"))["prefix"]
+        for last in (1, 2)
+    )
+    assert (one["unit"], one["length"], len(one["hashes"])) == ("token", 198, 3)
+    assert [a == b for a, b in zip(one["hashes"], other["hashes"], strict=True)] == [True, True, False]

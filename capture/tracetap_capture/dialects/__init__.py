@@ -1,14 +1,16 @@
 """The APIs that are captured, each read into the record's one shape.
 
-A new dialect is a module with `read_request` and a `Reader`, a line in `_DIALECTS`, and its path in `routes`.
+A new dialect is one line in `tracetap_record.routes.APIS`, and one module here with the same name. The module
+has a function `read_request`, and a subclass of `Reader` under the name `READER`.
 """
 
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from importlib import import_module
+from typing import Protocol, cast
 
-from tracetap_capture.dialects import chat, completions, embeddings, messages, ollama, responses
+from tracetap_capture.dialects.content import ContentReader
 from tracetap_capture.dialects.framing import Inflater
-from tracetap_capture.dialects.loose import Object, TooLargeError, UnreadableError, parse_object
+from tracetap_capture.dialects.loose import Object, TooLargeError, UnreadableError, count_values, parse_object
 from tracetap_capture.dialects.reply import Reader
 from tracetap_capture.dialects.reply_parser import Reply, ReplyParser
 from tracetap_capture.dialects.request import Request
@@ -18,30 +20,41 @@ from tracetap_record.routes import api_of
 
 __all__ = ["Reply", "ReplyParser", "Request", "parse_reply", "parse_request", "reply_parser"]
 
-_DIALECTS: dict[str | None, tuple[Callable[[Object, Keys], Request], type[Reader]]] = {
-    "chat": (chat.read_request, chat.ChatReader),
-    "completions": (completions.read_request, completions.CompletionsReader),
-    "embeddings": (embeddings.read_request, embeddings.EmbeddingsReader),
-    "messages": (messages.read_request, messages.MessagesReader),
-    "ollama": (ollama.read_request, ollama.OllamaReader),
-    "responses": (responses.read_request, responses.ResponsesReader),
-}
+# An agent's history of a million tokens has about 30,000 JSON objects and lists, and 70,000 values.
+MAX_REQUEST_CONTAINERS = 150_000
+MAX_STORED_VALUES = 600_000  # In the messages, tools and parameters of one record.
+
+
+class Dialect(Protocol):
+    READER: type[Reader]
+
+    def read_request(self, body: Object, content: ContentReader) -> Request: ...
+
+
+def _dialect(path: str) -> Dialect:
+    return cast(Dialect, import_module(f"{__name__}.{api_of(path)}"))
 
 
 def parse_request(exchange: Exchange, keys: Keys, limit_bytes: int) -> Request:
+    """A request that cannot be read, or is past a limit, has only a flag that says which."""
     if exchange.request_dropped:
         return Request(flags=[exchange.request_dropped])
-    read_request, _ = _DIALECTS[api_of(exchange.path)]
     try:
         encoding = exchange.request_headers.get("content-encoding")
-        body = Inflater(encoding, limit_bytes).feed(exchange.request_body)
-        return read_request(parse_object(body.removeprefix(BOM_UTF8)), keys)
+        data = Inflater(encoding, limit_bytes).feed(exchange.request_body).removeprefix(BOM_UTF8)
+        body = parse_object(data, MAX_REQUEST_CONTAINERS)
+        request = _dialect(exchange.path).read_request(body, ContentReader(keys))
+        if count_values([request.messages, request.tools, request.sampling]) > MAX_STORED_VALUES:
+            raise TooLargeError("too many values to store")
     except UnreadableError as error:
         return Request(flags=["too_large" if isinstance(error, TooLargeError) else "bad_request"])
+    if request.previous_id or request.conversation_id:
+        request.flags.append("partial_history")
+    return request
 
 
 def reply_parser(path: str, status: int | None, headers: dict[str, str], limit_bytes: int) -> ReplyParser:
-    return ReplyParser(_DIALECTS[api_of(path)][1](), status, headers, limit_bytes)
+    return ReplyParser(_dialect(path).READER(), status, headers, limit_bytes)
 
 
 def parse_reply(exchange: Exchange, limit_bytes: int) -> Reply:

@@ -1,62 +1,103 @@
-"""OpenAI's /v1/chat/completions."""
+"""OpenAI's chat completions."""
 
-from tracetap_capture.dialects.loose import Object, count, mapping, objects, string
-from tracetap_capture.dialects.reply import Answer, Reader, token_counts
-from tracetap_capture.dialects.request import Request, content, read_common, role, tool_call
-from tracetap_record.keys import Keys
-from tracetap_record.record import Message
+from tracetap_capture.dialects.content import ContentReader, is_thinking, joined_text
+from tracetap_capture.dialects.loose import (
+    Object,
+    count,
+    first_of,
+    items,
+    json_object,
+    mapping,
+    objects,
+    string,
+)
+from tracetap_capture.dialects.reply import BatchReader, Call
+from tracetap_capture.dialects.request import Request, read_common, role
+from tracetap_capture.dialects.tools import tool_call
+from tracetap_capture.dialects.usage import read_usage, updated
+from tracetap_record.record import Message, ToolCall
+
+_MAX_NAME_CHARS = 1024
 
 
-def read_request(body: Object, keys: Keys) -> Request:
-    return read_common(body, [read_message(message, keys) for message in objects(body.get("messages"))])
+def read_request(body: Object, content: ContentReader) -> Request:
+    return read_common(body, [read_message(message, content) for message in objects(body.get("messages"))])
 
 
-def read_message(sent: Object, keys: Keys) -> Message:
-    message: Message = {"role": role(sent.get("role")), "content": content(sent.get("content"), keys)}
-    if name := string(sent.get("name")):
+def read_message(sent: Object, content: ContentReader) -> Message:
+    said = sent.get("content")
+    if len(sent) == 2 and isinstance(said, str):  # Most messages are only a role and a text.
+        return {"role": role(sent.get("role")), "content": said}
+    reasoning = _reasoning(sent)
+    if isinstance(said, list):
+        said = [part for part in items(said) if not is_thinking(part)]
+    message: Message = {"role": role(sent.get("role")), "content": content.as_sent(said)}
+    if name := string(sent.get("name") or sent.get("tool_name")):
         message["name"] = name
-    if reasoning := string(sent.get("reasoning") or sent.get("reasoning_content") or sent.get("thinking")):
+    if reasoning:
         message["reasoning"] = reasoning
     if call_id := string(sent.get("tool_call_id")):
         message["tool_call_id"] = call_id
     if calls := _calls(sent):
-        message["tool_calls"] = [
-            tool_call(call.get("id"), function.get("name"), function.get("arguments"))
-            for call, function in calls
-        ]
+        message["tool_calls"] = [_read_call(call) for call in calls]
     return message
 
 
-def _calls(message: Object) -> list[tuple[Object, Object]]:
-    """Each tool call beside its function, the older `function_call` included."""
+def _reasoning(message: Object) -> str:
+    """From a field of its own, or from the thinking parts of the content."""
+    for name in ("reasoning_content", "reasoning", "thinking", "reasoning_details", "thinking_blocks"):
+        if name in message and (text := joined_text(message[name])):
+            return text
+    parts = message.get("content")
+    return joined_text(list(filter(is_thinking, items(parts)))) if isinstance(parts, list) else ""
+
+
+def _calls(message: Object) -> list[Object]:
+    """The tool calls, or the older `function_call` in the same shape."""
     if function := mapping(message.get("function_call")):
-        return [({}, function)]
-    return [(call, mapping(call.get("function"))) for call in objects(message.get("tool_calls"))]
+        return [{"function": function}]
+    return objects(message.get("tool_calls"))
 
 
-class ChatReader(Reader):
+def _read_call(sent: Object) -> ToolCall:
+    if custom := mapping(sent.get("custom")):
+        return tool_call(sent.get("id"), custom.get("name"), custom.get("input"), "custom")
+    function = mapping(sent.get("function"))
+    return tool_call(sent.get("id"), function.get("name"), function.get("arguments"))
+
+
+class ChatReader(BatchReader):
+    may_be_list = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By the index of the choice, the index of the call, and its id. Without an id: the latest call.
+        self._calls: dict[tuple[int, int | None, str | None], Call] = {}
+
     def read_event(self, event: Object) -> bool:
         if self._read_plain_token(event):
             return True
         carried = False
         for position, choice in enumerate(objects(event.get("choices"))):
-            index = choice.get("index")
-            answer = self.answers[index if type(index) is int else position]
-            carried |= self.read_choice(answer, choice)
+            index = sent_index if type(sent_index := choice.get("index")) is int else position
+            answer = self.answers[index]
+            carried |= self.read_choice(index, choice)
             if reason := choice.get("finish_reason"):
                 answer.finish(reason)
-                if answer is self.answers.get(0) and choice.get("meta_info"):
+                if index == 0 and choice.get("meta_info"):
                     self.extras["meta_info"] = choice["meta_info"]
-        if usage := mapping(event.get("usage")):
-            cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
-            self.usage = token_counts(
-                usage.get("prompt_tokens"), usage.get("completion_tokens"), cached, usage.get("total_tokens")
-            )
+            if usage := mapping(choice.get("usage")):
+                counts = read_usage(usage)
+                output = {name: counts.pop(name, None) for name in ("completion_tokens", "reasoning_tokens")}
+                self.usage = updated(self.usage, counts)  # The choices share one prompt.
+                self.add_counts(index, output)
+        if usage := mapping(event.get("usage") or mapping(event.get("x_groq")).get("usage")):
+            self.usage = updated(self.usage, read_usage(usage))
         self.note(event)
         return carried
 
     def _read_plain_token(self, event: Object) -> bool:
-        """The short way for an event that is one piece of text and nothing else, as nearly all are."""
+        """The fast path, for an event that is one piece of text and nothing else, as nearly all are."""
         try:
             (choice,) = event["choices"]
             delta, index = choice["delta"], choice["index"]
@@ -65,29 +106,54 @@ class ChatReader(Reader):
             return False
         if len(delta) > 1 or type(text) is not str or type(index) is not int or not text:
             return False
-        if choice.get("finish_reason") or event.get("usage") or "timings" in event or "error" in event:
+        if choice.get("finish_reason") or choice.get("usage") or event.get("usage") or not self.extras:
+            return False
+        if "timings" in event or "error" in event or "nvext" in event:
             return False
         self.answers[index].content.append(text)
         return True
 
-    def read_choice(self, answer: Answer, choice: Object) -> bool:
-        is_delta = "delta" in choice
-        part = mapping(choice.get("delta" if is_delta else "message"))
-        text = part.get("content")
-        carried = answer.add_text(
-            part.get("refusal") if text is None else text,
-            part.get("reasoning_content") or part.get("reasoning"),
-        )
-        if "tool_calls" in part or "function_call" in part:
-            for call, function in _calls(part):
-                key = _fragment_key(answer, call) if is_delta else len(answer.calls)
-                carried |= answer.add_call(
-                    key, call.get("id"), function.get("name"), function.get("arguments")
-                )
+    def read_choice(self, index: int, choice: Object) -> bool:
+        answer, is_delta = self.answers[index], bool(choice.get("delta"))
+        message = mapping(choice.get("delta" if is_delta else "message"))
+        text = first_of(message, "content", "refusal")
+        if isinstance(text, list | dict):
+            text = joined_text([part for part in items(text) if not is_thinking(part)]) or None
+        carried = answer.add_text(text, _reasoning(message))
+        if message.get("audio") or message.get("images"):
+            carried = self.has_other_output = True
+        for sent in _calls(message):
+            self._read_call_fragment(index, sent, is_whole=not is_delta)
+            carried = True
         return carried
 
+    def _read_call_fragment(self, index: int, sent: Object, *, is_whole: bool) -> None:
+        fragment = _read_call(sent)
+        function, call_id = fragment["function"] or {}, fragment["id"] or None
+        name, arguments = function.get("name"), function.get("arguments")
+        position = count(sent.get("index"))
+        call = self._calls.get((index, position, call_id)) or self._calls.get((index, position, None))
+        if is_whole or call is None or _starts_another_call(call, call_id, name, arguments):
+            call = self.start_call(self.answers[index])
+        elif name and call.name and name != call.name:
+            # Some engines send the name in pieces, and others repeat all of it so far.
+            call.name = (name if name.startswith(call.name) else call.name + name)[:_MAX_NAME_CHARS]
+        call.add(call_id, name, arguments)
+        call.tool_type = call.tool_type or fragment.get("tool_type")
+        self._calls[index, position, call.id] = self._calls[index, position, None] = call
 
-def _fragment_key(answer: Answer, fragment: Object) -> object:
-    """Its index; without one, an id opens a call and a bare fragment continues the last."""
-    index = count(fragment.get("index"))
-    return index if index is not None else string(fragment.get("id")) or next(reversed(answer.calls), 0)
+
+def _starts_another_call(call: Call, call_id: str | None, name: str | None, arguments: str | None) -> bool:
+    """Some engines give every call the same index. A fragment without a name never starts a call."""
+    if not name:
+        return False
+    if call_id and call.id and call_id != call.id:
+        return True
+    if not (call.arguments and call.arguments[-1].rstrip().endswith("}")):
+        return False
+    so_far = "".join(call.arguments)
+    is_complete = so_far == "{}" or bool(json_object(so_far))
+    return is_complete and (name != call.name or (arguments or "").startswith("{"))
+
+
+READER = ChatReader

@@ -1,19 +1,29 @@
-"""OpenAI's /v1/completions."""
+"""OpenAI's text completions."""
 
+from tracetap_capture.dialects import llama_completion
 from tracetap_capture.dialects.chat import ChatReader
+from tracetap_capture.dialects.content import ContentReader
 from tracetap_capture.dialects.loose import Object, string
-from tracetap_capture.dialects.reply import Answer
-from tracetap_capture.dialects.request import Request, prompt_messages, read_common
-from tracetap_record.keys import Keys
+from tracetap_capture.dialects.request import Request, read_prompts
 
 
-def read_request(body: Object, keys: Keys) -> Request:
-    messages = prompt_messages(body.get("prompt"), keys)
-    if suffix := string(body.get("suffix")):
-        messages.append({"role": "user", "name": "suffix", "content": suffix})
-    return read_common(body, messages)
+def read_request(body: Object, content: ContentReader) -> Request:
+    request = read_prompts(body, body.get("prompt"), content)
+    if request.messages is not None and (suffix := string(body.get("suffix"))):
+        request.messages.append({"role": "user", "name": "suffix", "content": suffix})
+    return request
 
 
 class CompletionsReader(ChatReader):
-    def read_choice(self, answer: Answer, choice: Object) -> bool:
-        return answer.add_text(choice.get("text"))
+    may_be_list = True
+
+    def read_event(self, event: Object) -> bool:
+        if "tokens_predicted" in event:  # llama.cpp answers in its own format on /completions without /v1.
+            return llama_completion.read_result(self, event)
+        return super().read_event(event)
+
+    def read_choice(self, index: int, choice: Object) -> bool:
+        return self.answers[index].add_text(choice.get("text"))
+
+
+READER = CompletionsReader

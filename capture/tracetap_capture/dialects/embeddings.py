@@ -1,15 +1,33 @@
-"""OpenAI's /v1/embeddings. The vectors are never read."""
+"""Embeddings, in OpenAI's, Ollama's and llama.cpp's forms. The vectors are never stored."""
 
-from tracetap_capture.dialects.chat import ChatReader, read_message
-from tracetap_capture.dialects.loose import Object, objects
-from tracetap_capture.dialects.request import Request, prompt_messages, read_common
-from tracetap_record.keys import Keys
-
-
-def read_request(body: Object, keys: Keys) -> Request:
-    messages = [read_message(message, keys) for message in objects(body.get("messages"))]  # vLLM's other form
-    return read_common(body, messages or prompt_messages(body.get("input"), keys))
+from tracetap_capture.dialects import chat
+from tracetap_capture.dialects.content import ContentReader
+from tracetap_capture.dialects.loose import Object, count, first_of, mapping
+from tracetap_capture.dialects.reply import BatchReader
+from tracetap_capture.dialects.request import Request, read_prompts
+from tracetap_capture.dialects.usage import read_usage
 
 
-class EmbeddingsReader(ChatReader):
-    generates = False
+def read_request(body: Object, content: ContentReader) -> Request:
+    if body.get("messages"):  # vLLM also embeds a conversation.
+        return chat.read_request(body, content)
+    return read_prompts(body, first_of(body, "input", "prompt", "content", "inputs", "texts"), content)
+
+
+class CountsReader(BatchReader):
+    """For a reply of vectors or scores, of which only the token counts are read."""
+
+    @property
+    def generates(self) -> bool:
+        return False
+
+    def read_event(self, event: Object) -> bool:
+        self.note(event)
+        counts = read_usage(mapping(first_of(event, "usage", "meta_info")))
+        # Nothing is generated, so a total is a count of prompt tokens.
+        prompt = first_of(counts | event, "prompt_tokens", "total_tokens", "prompt_eval_count")
+        self.add_counts(count(event.get("index")) or 0, counts | {"prompt_tokens": prompt})
+        return False
+
+
+READER = CountsReader

@@ -1,32 +1,42 @@
 """Ollama's own /api/chat and /api/generate."""
 
 from tracetap_capture.dialects.chat import read_message
-from tracetap_capture.dialects.loose import Object, mapping, objects
-from tracetap_capture.dialects.reply import Reader, token_counts
-from tracetap_capture.dialects.request import Request, read_common, read_sampling
-from tracetap_record.keys import Keys
+from tracetap_capture.dialects.content import ContentReader
+from tracetap_capture.dialects.loose import Object, items, json_text, mapping, objects
+from tracetap_capture.dialects.reply import REPLY_ID, Reader
+from tracetap_capture.dialects.request import Request, read_common
+from tracetap_capture.dialects.sampling import read_sampling
+from tracetap_capture.dialects.usage import updated
 from tracetap_record.record import Message
 
 
-def read_request(body: Object, keys: Keys) -> Request:
+def read_request(body: Object, content: ContentReader) -> Request:
     sent = objects(body.get("messages"))
     if body.get("system"):
         sent.insert(0, {"role": "system", "content": body["system"]})
     if body.get("prompt") or body.get("images"):
         sent.append({"role": "user", "content": body.get("prompt"), "images": body.get("images")})
-    request = read_common(body, [_message(message, keys) for message in sent])
-    request.sampling = read_sampling(mapping(body.get("options")))
+    if body.get("suffix"):
+        sent.append({"role": "user", "name": "suffix", "content": body["suffix"]})
+    request = read_common(body, [_message(message, content) for message in sent])
+    think, schema = body.get("think"), body.get("format")
+    request.sampling = read_sampling(
+        mapping(body.get("options"))
+        | {"thinking": None if think is None else bool(think), "reasoning_effort": think}
+        | {"json_object": schema == "json", "json_schema": mapping(schema)}
+    )
     request.stream = body.get("stream") is not False
-    if body.get("context"):  # The earlier turns, as token ids.
-        request.flags.append("partial_history")
+    request.can_be_continued = True
+    if body.get("context"):  # The earlier turns, as the token ids that the previous reply ended with.
+        request.previous_id = json_text(body["context"])
     return request
 
 
-def _message(sent: Object, keys: Keys) -> Message:
-    if isinstance(images := sent.get("images"), list) and images:
+def _message(sent: Object, content: ContentReader) -> Message:
+    if images := items(sent.get("images")):
         parts = [sent.get("content") or "", *({"type": "image", "data": image} for image in images)]
         sent = sent | {"content": parts}
-    return read_message(sent, keys)
+    return read_message(sent, content)
 
 
 class OllamaReader(Reader):
@@ -35,11 +45,17 @@ class OllamaReader(Reader):
         carried = answer.add_text(message.get("content", event.get("response")), message.get("thinking"))
         for call in objects(message.get("tool_calls")):
             function = mapping(call.get("function"))
-            key = len(answer.calls)
-            carried |= answer.add_call(key, call.get("id"), function.get("name"), function.get("arguments"))
+            self.start_call(answer).add(call.get("id"), function.get("name"), function.get("arguments"))
+            carried = True
         if event.get("done"):
             answer.finish(event.get("done_reason") or "stop")
-            self.usage = token_counts(event.get("prompt_eval_count"), event.get("eval_count"))
+            prompt, output = event.get("prompt_eval_count"), event.get("eval_count")
+            self.usage = updated(self.usage, {"prompt_tokens": prompt, "completion_tokens": output})
+            if event.get("context"):
+                self.extras[REPLY_ID] = json_text(event["context"])
         if event.get("done") or not carried:
             self.note(event)
         return carried
+
+
+READER = OllamaReader

@@ -172,7 +172,7 @@ class ReplyParser:
         elif self._failed:
             self._reader.error = _refusal(bytes(self._body))
         elif ending == "complete":
-            self._reader.read_whole(parse_object(bytes(self._body).removeprefix(BOM_UTF8)))
+            self._reader.read_body(bytes(self._body).removeprefix(BOM_UTF8))
 
     def _failure(self, ending: Ending, streamed: bool) -> Failure | None:
         message = self._reader.error

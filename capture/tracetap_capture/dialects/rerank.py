@@ -1,0 +1,18 @@
+"""Reranking and scoring: one or more queries against documents. The scores are never stored."""
+
+from tracetap_capture.dialects.content import ContentReader
+from tracetap_capture.dialects.embeddings import CountsReader
+from tracetap_capture.dialects.loose import Object, first_of
+from tracetap_capture.dialects.request import Request, read_prompts, split_prompts
+
+
+def read_request(body: Object, content: ContentReader) -> Request:
+    queries = split_prompts(first_of(body, "query", "queries", "text_1", "data_1"))
+    documents = split_prompts(first_of(body, "documents", "texts", "items", "text_2", "data_2"))
+    request = read_prompts(body, queries + documents, content)
+    for position, message in enumerate(request.messages or ()):
+        message["name"] = "query" if position < len(queries) else "document"
+    return request
+
+
+READER = CountsReader
