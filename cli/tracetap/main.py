@@ -11,6 +11,7 @@ import typer
 
 from tracetap.output import remark
 from tracetap_record.errors import TracetapError
+from tracetap_store.access import keep_new_files_private
 
 # Each command is the function (or Typer group) of its own name in `tracetap.commands.<name>`.
 COMMANDS = {
@@ -62,6 +63,7 @@ def _tidy_help(command: Any) -> None:
 
 
 def main() -> None:
+    keep_new_files_private()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # For a locale that lacks our characters, or the users'.
     try:

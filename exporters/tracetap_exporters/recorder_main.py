@@ -32,6 +32,7 @@ from tracetap_exporters.segments import SegmentWriter
 from tracetap_exporters.table import ExporterContext, create_exporters
 from tracetap_record.errors import TracetapError, describe_bug
 from tracetap_record.keys import load_keys
+from tracetap_store.access import keep_new_files_private
 from tracetap_store.manifest import EngineFacts, Manifest
 
 FIRST_LOOK_S = 1.0  # Readiness waits this long to learn which engine is there.
@@ -55,7 +56,7 @@ class RecorderApp:
         observer = EngineObserver(settings, self._registry)
         observer.start()
         look_ends = time.monotonic() + FIRST_LOOK_S
-        self._housekeeper = Housekeeper(settings, self._registry)
+        self._housekeeper = Housekeeper(settings, self._registry, self._ledger)
         self._housekeeper.start()
         self._keys = load_keys(settings.secret)
         self._builder, settings = self._new_builder(start)
@@ -174,6 +175,7 @@ def _die(error: BaseException | None) -> NoReturn:
 
 
 def main() -> NoReturn:
+    keep_new_files_private()
     log_to_stderr()
     sys.excepthook = lambda _, error, __: _die(error)
     threading.excepthook = lambda hook: _die(hook.exc_value)

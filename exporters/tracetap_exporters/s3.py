@@ -1,9 +1,10 @@
 """The exporter that moves sealed segments to S3.
 
-The folder is its queue: whatever is sealed there has not been confirmed yet. An object has its file's
-name, so an upload that is repeated after an outage or a restart overwrites and never doubles.
+The folder is its queue: a sealed segment stays there until the bucket confirms it. An object has its file's
+name, so repeating an upload after an outage or a restart makes no duplicate.
 """
 
+import io
 import logging
 import random
 import threading
@@ -14,6 +15,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings.recorder import RecorderSettings
+from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.table import ExporterContext
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
@@ -32,17 +34,24 @@ class S3Uploader:
     name = "s3"
 
     def __init__(
-        self, settings: RecorderSettings, url: str, registry: CollectorRegistry, deleted: Counter
+        self, settings: RecorderSettings, registry: CollectorRegistry, housekeeper: Housekeeper
     ) -> None:
-        self._folder, self._bucket = FolderStore(settings.out), S3Store(url)
+        self._folder, self._housekeeper = FolderStore(settings.out), housekeeper
+        self._bucket = S3Store(settings.s3_url or "", settings.s3_endpoint, settings.s3_region)
         self._retention = (
             Retention(self._bucket, settings.retention_days) if settings.retention_days else None
         )
-        self._shutdown_s, self._deleted = settings.s3_shutdown_seconds, deleted
+        self._shutdown_s, self._deleted = settings.s3_shutdown_seconds, housekeeper.deleted
         self._uploads = Counter("tracetap_s3_uploads", "Uploads of segments.", ["result"], registry=registry)
         for result in ("ok", "failed"):
             self._uploads.labels(result)
-        self._backlog = Gauge("tracetap_s3_backlog_segments", "Sealed but not uploaded.", registry=registry)
+        # These come from the housekeeper's scans, which go on while an upload hangs.
+        backlog = Gauge("tracetap_s3_backlog_segments", "Sealed but not uploaded.", registry=registry)
+        backlog.set_function(lambda: len(self._sealed_at_s()))
+        oldest = Gauge(
+            "tracetap_s3_oldest_waiting_seconds", "The longest wait of a sealed segment.", registry=registry
+        )
+        oldest.set_function(lambda: max((time.time() - at_s for at_s in self._sealed_at_s()), default=0))
         self._failures = QuietLog(log)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
@@ -71,13 +80,16 @@ class S3Uploader:
         while not self._upload_all():
             time.sleep(PAUSE_S)
 
+    def _sealed_at_s(self) -> list[float]:
+        """A local segment's version is its modification time in nanoseconds."""
+        return [int(segment.version) / 1e9 for segment in self._housekeeper.segments if not segment.is_open]
+
     def _waiting(self) -> list[Segment]:
         return [s for s in self._folder.segments() if not s.is_open and started_at_s(s.name)]
 
     def _upload_all(self) -> bool:
-        """Whether all went well. A file that cannot be read does not hold up those behind it."""
+        """Return whether all succeeded. A file that cannot be read does not hold up those behind it."""
         waiting, all_well = self._waiting(), True
-        self._backlog.set(len(waiting))
         for segment in waiting:
             try:
                 self._upload(segment)
@@ -90,18 +102,19 @@ class S3Uploader:
         return all_well
 
     def _upload(self, segment: Segment) -> None:
-        # Taken or gone: a sidecar that shares the folder has it, or `erase`.
+        if self._folder.is_held(segment):
+            return
+        # If it is locked or gone, `erase` or another sidecar that shares the folder has it.
         with (
             suppress(BlockingIOError, FileNotFoundError),
             locked(self._folder.folder / segment.name, wait=False) as file,
         ):
             manifest = self._folder.manifest_path(segment)
             if manifest.exists():  # First, so that in the bucket too a segment always has its manifest.
-                self._bucket.put(segment.stem + MANIFEST, manifest.read_bytes())
-            self._bucket.put(segment.name, file.read())
+                self._bucket.put(segment.stem + MANIFEST, io.BytesIO(manifest.read_bytes()))
+            self._bucket.put(segment.name, file)
             self._folder.unlink(segment)
             self._uploads.labels("ok").inc()
-            self._backlog.dec()
 
     def _expire(self) -> None:
         try:
@@ -112,6 +125,4 @@ class S3Uploader:
 
 
 def create(context: ExporterContext) -> S3Uploader:
-    return S3Uploader(
-        context.settings, context.settings.s3_url or "", context.registry, context.housekeeper.deleted
-    )
+    return S3Uploader(context.settings, context.registry, context.housekeeper)

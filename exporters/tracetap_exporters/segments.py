@@ -1,33 +1,34 @@
-"""The exporter that writes segments. A thread of its own waits for the disk, so that nothing else does."""
+"""The exporter that writes segments. It has its own thread, so that nothing else waits for the disk."""
 
 import errno
 import logging
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from tracetap_capture.recorder.ledger import RecorderLedger, by_reason, settled
+from tracetap_capture.recorder.ledger import RecorderLedger
 from tracetap_capture.recorder.quiet_log import QuietLog
-from tracetap_capture.recorder.totals import manifest_rows
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.open_segment import Line, OpenSegment
+from tracetap_exporters.sealer import Sealer
 from tracetap_exporters.table import ExporterContext
 from tracetap_record.record import Record
 from tracetap_record.times import DAY_S
-from tracetap_store.manifest import Counts, Manifest
-from tracetap_store.segment_format import new_stem
+from tracetap_store.manifest import Manifest
+from tracetap_store.segment_format import OPEN, SEALED, new_stem
 from tracetap_store.store import FolderStore
-from tracetap_store.totals import BusyTime, UnrecordedUsage
 
 log = logging.getLogger(__name__)
 
 FLUSH_S = 0.1
 BATCH_BYTES = 2**20  # Lines are flushed in batches of about this size, at most.
 QUEUE_BYTES = 64 * 2**20  # Lines that may wait for a slow disk. One longer line may wait alone.
-CLOSE_S = 20.0
+MAX_TEXT_BYTES = 8 * 2**30  # Of JSON in one segment. This bounds the time that sealing takes at shutdown.
+CLOSE_S = 40.0
 SEGMENTS_PER_QUOTA = 8  # Only sealed segments can be deleted or uploaded, so a quota must hold several.
 
 
@@ -48,15 +49,15 @@ class SegmentWriter:
         self._bytes_in = self._bytes_out = 0  # Each has one writing thread, so they need no lock.
         self._template = Manifest()
         self._segment: OpenSegment | None = None
-        self._last_sealed_at = time.monotonic()
-        self._counts_complete = True
+        self._last_finished_at = time.monotonic()
+        self._sealer = Sealer(ledger)
         self._closing = threading.Event()
         self._failures = QuietLog(log)
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
         self._thread.start()
 
     def describe(self, template: Manifest) -> None:
-        """Say what the records from now on are made with."""
+        """Set the manifest's fields for the records that follow."""
         self._queue.append(template)
 
     def export(self, record: Record, line: bytes) -> None:
@@ -65,27 +66,34 @@ class SegmentWriter:
             self._lose(1, "disk_slow", "the disk is too slow")
             return
         self._bytes_in += len(line)
-        self._queue.append(Line(line, record["timestamp"]))
+        self._queue.append(Line(line, record["timestamp"], record.get("session_id")))
 
     def mark_incomplete(self) -> None:
         """The proxy died, and with it the count of the requests in flight."""
-        self._counts_complete = False
+        self._sealer.proxy_died = True
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join(CLOSE_S)
         if self._thread.is_alive():
-            log.error(
-                "The disk does not answer. The next start will seal what reached %s.", self._store.folder
-            )
+            log.error("Sealing took too long. The next start will seal what reached %s.", self._store.folder)
 
     def _run(self) -> None:
         while not self._closing.wait(FLUSH_S):
             self._drain()
-            if self._is_due():
-                self._try_to_seal()
+            with self._logging_errors():
+                self._rotate_if_due()
+                # Not while the disk is full, or these manifests would fill what is left.
+                is_idle = time.monotonic() - self._last_finished_at >= self._max_age_s
+                if is_idle and not (self._segment or self._housekeeper.is_full):
+                    self._save_counts()
+            self._ledger.report()
         self._drain()
-        self._try_to_seal()
+        self._finish_segment()
+        self._sealer.close()
+        with self._logging_errors():
+            self._save_counts()
+        self._sealer.seal_all()
 
     def _drain(self) -> None:
         while self._queue:
@@ -104,78 +112,77 @@ class SegmentWriter:
             self._ledger.report()
 
     def _adopt(self, template: Manifest) -> None:
-        """A manifest must hold for all its records, so a change starts a new segment."""
+        """A manifest must be true of all its records, so a change starts a new segment."""
         if segment := self._segment:
             if segment.template.engine is None:  # The engine was there all along, only not yet found.
                 segment.template = segment.template.model_copy(update={"engine": template.engine})
-            segment.finished |= segment.template != template
+            if segment.template != template:
+                self._finish_segment()
         self._template = template
 
     def _write(self, batch: list[Line]) -> None:
         try:
-            if self._segment and self._segment.was_deleted:
-                self._drop_segment()
-            if self._segment and self._is_due():
-                self._seal()
+            self._rotate_if_due()
             if not self._housekeeper.make_room():
                 self._lose(len(batch), "over_quota", "the folder is over its quota")
                 return
-            self._housekeeper.note_written(self._open().append(batch, self._ledger.announce))
+            # Sealing writes a second copy of a segment before it removes the first.
+            unsealed = filter(None, [self._segment, *self._sealer.waiting])
+            if not self._housekeeper.has_free_disk(sum(segment.size_bytes for segment in unsealed)):
+                self._lose(len(batch), "disk_full", "free space is down to --disk-min-free-bytes")
+                return
+            self._segment = self._segment or self._new_segment()
+            self._housekeeper.note_written(self._segment.append(batch, self._ledger.announce))
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             self._lose(len(batch), "disk_full" if full else "disk_error", error.strerror)
-            if self._segment and not self._segment.contents.records:
-                with suppress(OSError):
-                    self._drop_segment()
+            if self._segment and not self._segment.records:
+                self._segment.discard()
+                self._segment = None
         else:
             self._ledger.count("written", number=len(batch))
 
-    def _is_due(self) -> bool:
-        if segment := self._segment:
-            too_old = time.monotonic() - segment.opened_at >= self._max_age_s
-            return segment.finished or too_old or segment.contents.size_bytes >= self._max_bytes
-        # Counts without records get an empty segment, but not at the price of the quota, again and again.
-        return time.monotonic() - self._last_sealed_at >= self._max_age_s and not self._housekeeper.is_full
+    def _rotate_if_due(self) -> None:
+        if not (segment := self._segment):
+            return
+        if segment.was_deleted:
+            self._segment = None
+            self._sealer.count_deleted(segment)
+        elif (
+            segment.is_finished
+            or time.monotonic() - segment.opened_at >= self._max_age_s
+            or segment.size_bytes >= self._max_bytes
+            or segment.text_bytes >= MAX_TEXT_BYTES
+            or segment.is_wanted_by_erase
+        ):
+            self._finish_segment()
 
-    def _try_to_seal(self) -> None:
-        try:
-            if self._segment and self._segment.was_deleted:
-                self._drop_segment()
-            if self._segment or self._ledger.unsealed():
-                self._seal()
-        except OSError as error:
-            self._failures.error(
-                "seal", "Cannot seal a segment in %s: %s.", self._store.folder, error.strerror
-            )
+    def _finish_segment(self) -> None:
+        if self._segment:
+            self._sealer.add(self._segment)
+            self._segment, self._last_finished_at = None, time.monotonic()
 
-    def _open(self) -> OpenSegment:
-        if not self._segment:
+    def _save_counts(self) -> None:
+        """Requests that left no record need a manifest too, so they get an empty segment."""
+        if not self._sealer.waiting and self._ledger.unsealed():
+            self._segment = self._new_segment()
+            self._finish_segment()
+
+    def _new_segment(self) -> OpenSegment:
+        while True:  # A recorder that crashed within this second may have used the number.
             stem = new_stem(datetime.now(UTC), self._template.instance or "", self._number)
-            self._segment = OpenSegment(self._store, stem, self._template)
-        return self._segment
+            if not any((self._store.folder / (stem + suffix)).exists() for suffix in (OPEN, SEALED)):
+                segment = OpenSegment(self._store, stem, self._template)
+                self._number += 1
+                return segment
+            self._number += 1
 
-    def _seal(self) -> None:
-        segment, tally = self._open(), self._ledger.unsealed()
-        counts = Counts(
-            seen=segment.contents.records + settled(tally),
-            written=segment.contents.records,
-            left_out=by_reason(tally, "left_out"),
-            lost=by_reason(tally, "lost"),
-            noise=by_reason(tally, "noise"),
-        )
-        totals = {
-            "unrecorded": [UnrecordedUsage(**row) for row in manifest_rows(tally, "unrecorded")],
-            "busy": [BusyTime(**row) for row in manifest_rows(tally, "busy")],
-        }
-        segment.seal(counts, complete=self._counts_complete, **totals)
-        self._segment, self._last_sealed_at = None, time.monotonic()
-        self._number += 1
-        self._ledger.sealed(tally)
-
-    def _drop_segment(self) -> None:
-        segment, self._segment = self._segment, None
-        if segment:
-            segment.discard()
+    @contextmanager
+    def _logging_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failures.error("seal", "Cannot write to %s: %s.", self._store.folder, error.strerror)
 
     def _lose(self, number: int, reason: str, cause: str | None) -> None:
         self._ledger.count("lost", reason, number)

@@ -17,6 +17,7 @@ from tracetap_store.card import read_card
 from tracetap_store.erase import Erasure, Matches
 from tracetap_store.hub_folder import RECORDS_FILE, HubFolder
 from tracetap_store.jsonl import read_records, write_records
+from tracetap_store.table_files import forget_tables
 
 
 def is_hub(path: str | Path) -> bool:
@@ -54,6 +55,7 @@ def _erase_from_dataset(hub: HubFolder, name: str, matches: Matches, apply: bool
             others = (record for record in read_records(path) if not matches(record))
             write_dataset(draft, index.staging(draft, name, others), card)
             index.commit(hub, draft, name)
+        forget_tables(str(path))
     return count
 
 
@@ -68,7 +70,7 @@ def _erase_from_copy(copy: Copy, is_outdated: bool, matches: Matches, apply: boo
         except (TracetapError, OSError) as error:
             erasure.unchanged[place] = str(error)
     elif is_outdated and not copy.path.exists():
-        erasure.unchanged[place] = f"This copy of {copy.dataset} was moved or deleted. Follow it up."
+        erasure.unchanged[place] = f"This copy of {copy.dataset} was moved or deleted. Find and remove it."
     elif is_outdated and copy.form == "publication":
         erasure.unchanged[place] = f"Publish {copy.dataset} again, and tell those who fetched it."
     elif is_outdated:
@@ -81,6 +83,7 @@ def _erase_from_files(copy: Copy, matches: Matches, apply: bool) -> int:
     count = sum(map(matches, read_records(copy.path)))
     if count and apply:
         write_records(copy.path, (record for record in read_records(copy.path) if not matches(record)))
+        forget_tables(str(copy.path))
     return count
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from tracetap_hub.erase import erase_from_hub, is_hub
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress
-from tracetap_store.erase import Erasure, Selection, erase_from_store
+from tracetap_store.erase import Erasure, erase_from_store
+from tracetap_store.erase_selection import EraseSelection
 from tracetap_store.hub_folder import CARD_FILE
 from tracetap_store.store import open_store
 
@@ -25,7 +26,9 @@ def check_sources(sources: Sequence[str], *, by_key: bool) -> None:
             raise TracetapError(f"{source} holds a hub's datasets. Name the hub itself, and captures apart.")
 
 
-def erase_sources(sources: Sequence[str], selection: Selection, apply: bool, progress: Progress) -> Erasure:
+def erase_sources(
+    sources: Sequence[str], selection: EraseSelection, apply: bool, progress: Progress
+) -> Erasure:
     erasure = Erasure()
     hubs = [source for source in dict.fromkeys(sources) if is_hub(source)]
     others = [source for source in dict.fromkeys(sources) if source not in hubs]

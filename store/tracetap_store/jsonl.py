@@ -15,6 +15,8 @@ import zstandard
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_record.schema import first_fault
+from tracetap_store.access import copy_access
+from tracetap_store.open_format import OpenFormatStream, is_open_format
 
 MAX_LINE_BYTES = 128 * 2**20  # Twice what the largest request and reply that are captured can make.
 # Parsed, each JSON value takes many times its text. The longest agent histories have a tenth of these.
@@ -53,6 +55,8 @@ class Inflater(io.RawIOBase):
 
 def decoded(source: IO[bytes], name: str, *, may_be_open: bool) -> IO[bytes]:
     """The file's own bytes. After their end, reading again gives what has been flushed since."""
+    if name.endswith(".open") and is_open_format(source):
+        return io.BufferedReader(OpenFormatStream(source), 2**20)
     if name.lower().endswith((".zst", ".open")):
         return io.BufferedReader(Inflater(source, may_be_open=may_be_open), 2**20)
     return source
@@ -65,7 +69,7 @@ def read_lines(source: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
     try:
         while line := source.readline(MAX_LINE_BYTES):
             number += 1
-            if len(line) > 2 * MAX_LINE_OBJECTS and (problem := _past_limits(line)):
+            if len(line) > 2 * MAX_LINE_OBJECTS and (problem := past_limits(line)):
                 raise TracetapError(f"{name}, line {number}: {problem}, which is too large for a record.")
             if number == 1:
                 line = line.removeprefix(BOM_UTF8)
@@ -75,7 +79,7 @@ def read_lines(source: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
         raise TracetapError(f"{name}, after line {number}: damaged zstd data ({error}).") from None
 
 
-def _past_limits(line: bytes) -> str | None:
+def past_limits(line: bytes) -> str | None:
     if len(line) == MAX_LINE_BYTES:
         return f"longer than {MAX_LINE_BYTES >> 20} MiB"
     if not (problem := _too_many_values(line)):
@@ -132,6 +136,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with draft.open("wb") as file:
+            if path.exists():
+                copy_access(path.stat(), draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

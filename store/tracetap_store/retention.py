@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from tracetap_record.times import DAY_S, parse_timestamp
 from tracetap_store.manifest import UnreadableManifest
-from tracetap_store.segment_format import started_at_s
-from tracetap_store.store import Segment, Store
+from tracetap_store.segment_format import DAMAGED, SEALED, started_at_s
+from tracetap_store.store import FolderStore, Segment, Store
+from tracetap_store.table_files import prune_tables
 
 MAX_INTERVAL_S = 600.0
 
@@ -16,17 +17,22 @@ class Retention:
 
     def __init__(self, store: Store, days: float) -> None:
         self._store, self._period_s = store, days * DAY_S
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     def expire(self) -> int:
-        """Return how many went. Call it as often as you like: it looks when a look is due."""
-        if time.monotonic() < self._next_look:
+        """Return how many were deleted. Cheap to call often: it lists the store only when a check is due."""
+        if time.monotonic() < self._next_check:
             return 0
-        self._next_look = time.monotonic() + min(self._period_s / 10, MAX_INTERVAL_S)
+        self._next_check = time.monotonic() + min(self._period_s / 10, MAX_INTERVAL_S)
         cutoff_s = time.time() - self._period_s
-        expired = [segment for segment in self._store.segments() if self._ended_before(segment, cutoff_s)]
+        segments = self._store.segments()
+        expired = [segment for segment in segments if self._ended_before(segment, cutoff_s)]
         for segment in expired:
             self._store.delete(segment)
+        prune_tables(self._store.location, (segment.name for segment in segments))
+        for path in self._store.damaged_files() if isinstance(self._store, FolderStore) else ():
+            if (started_at_s(path.name.removesuffix(DAMAGED) + SEALED) or cutoff_s) < cutoff_s:
+                path.unlink(missing_ok=True)
         return len(expired)
 
     def _ended_before(self, segment: Segment, cutoff_s: float) -> bool:

@@ -1,136 +1,160 @@
 """Segments under an S3 prefix."""
 
+import io
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
-from typing import IO
+from functools import cached_property
+from typing import IO, Any, NamedTuple
 
-import obstore.exceptions
-import obstore.store
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+from botocore.exceptions import ConnectionError as NoConnection
 
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import encode_document
 from tracetap_store.manifest import Manifest, parse_manifest
+from tracetap_store.s3_client import check_credentials, endpoint_from_variables, new_client
 from tracetap_store.segment import Segment, after_rewrite
 from tracetap_store.segment_format import MANIFEST, SEALED, write_lines
 from tracetap_store.table_files import forget_tables
 
-# With none of these the library would ask the cloud's metadata address, and elsewhere wait for it in vain.
-CREDENTIAL_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_METADATA_ENDPOINT",
-    "AWS_SKIP_SIGNATURE",
-)
 MAX_CAUSE_CHARS = 200
 
 
+class OldVersion(NamedTuple):
+    """What a versioned bucket keeps of a segment or manifest that was overwritten or deleted."""
+
+    name: str
+    id: str
+
+
 class S3Store:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, endpoint: str | None = None, region: str | None = None) -> None:
         self.location = location.rstrip("/")
-        if not any(os.environ.get(name) for name in CREDENTIAL_VARIABLES):
-            raise TracetapError(
-                f"No credentials for {location}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-                "or AWS_METADATA_ENDPOINT to use an EC2 instance's role."
-            )
-        bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
-        endpoints = (
-            os.environ.get(name, "") for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-        )
-        self._endpoint = next(filter(None, endpoints), "")
-        if self._endpoint and not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self._endpoint):
-            raise TracetapError("AWS_ENDPOINT_URL should be a URL, such as http://127.0.0.1:9000.")
-        if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
+        self._bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
+        self._prefix = f"{prefix.lstrip('/')}/" if prefix else ""
+        if not re.fullmatch(r"[\w.-]+", self._bucket, re.ASCII):
             raise TracetapError(f"{location} names no bucket. Write s3://BUCKET/PREFIX.")
-        with self._explained():
-            self._bucket = obstore.store.S3Store(
-                bucket,
-                prefix=prefix or None,
-                # Writing http:// into the endpoint is consent enough.
-                client_options={
-                    "allow_http": self._endpoint.startswith("http://"),
-                    "timeout": "300s",
-                    "read_timeout": "120s",
-                },
-                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
-            )
+        check_credentials(location)
+        self._endpoint, self._region = endpoint or endpoint_from_variables(), region
+
+    @cached_property
+    def _client(self) -> Any:
+        """Made at first use, because that can fetch credentials. If it fails, the next use tries again."""
+        return new_client(self._endpoint, self._region)
 
     def segments(self) -> list[Segment]:
         with self._explained():
-            found = (entry for page in self._bucket.list() for entry in page)
             return sorted(
-                Segment(entry["path"], entry["size"], entry["e_tag"] or str(entry["last_modified"]))
-                for entry in found
-                if entry["path"].endswith(SEALED)
+                Segment(name, entry["Size"], entry.get("ETag") or str(entry["LastModified"]))
+                for name, entry in self._list("list_objects_v2", "Contents")
+                if name.endswith(SEALED)
             )
 
     def open(self, segment: Segment) -> IO[bytes]:
-        """A nameless local copy: a slow reader would outlast the request's timeout."""
-        copy = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
-        try:
-            with self._explained():
-                copy.writelines(self._bucket.get(segment.name).stream(min_chunk_size=2**20))
-        except BaseException:
-            copy.close()
-            raise
-        copy.seek(0)
-        return copy
+        return self._download(segment.name)
 
     def manifest(self, segment: Segment) -> Manifest | None:
         name = segment.stem + MANIFEST
         with suppress(FileNotFoundError), self._explained():
-            return parse_manifest(bytes(self._bucket.get(name).bytes()), f"{self.location}/{name}")
+            data = self._client.get_object(**self._object(name))["Body"].read()
+            return parse_manifest(data, f"{self.location}/{name}")
         return None
+
+    def write_manifest(self, segment: Segment, manifest: Manifest) -> None:
+        self.put(segment.stem + MANIFEST, io.BytesIO(encode_document(manifest)))
 
     def replace(self, segment: Segment, lines: Iterable[bytes]) -> None:
         forget_tables(f"{self.location}/{segment.name}")
         manifest = self.manifest(segment)
         with tempfile.TemporaryFile() as draft:
             contents = write_lines(draft, lines)
-            draft.seek(0)
-            self.put(segment.name, draft.read())
+            self.put(segment.name, draft)
         if manifest:
-            self.put(segment.stem + MANIFEST, encode_document(after_rewrite(manifest, contents)))
+            self.write_manifest(segment, after_rewrite(manifest, contents))
 
     def delete(self, segment: Segment) -> None:
         forget_tables(f"{self.location}/{segment.name}")
-        for name in (segment.name, segment.stem + MANIFEST):
+        for name in (
+            segment.name,
+            segment.stem + MANIFEST,
+        ):  # One at a time: not every store has bulk delete.
             with suppress(FileNotFoundError), self._explained():
-                self._bucket.delete(name)
+                self._client.delete_object(**self._object(name))
 
-    def put(self, name: str, data: bytes) -> None:
-        """Return only once the bucket confirms that it holds the object.
+    def put(self, name: str, file: IO[bytes]) -> None:
+        """Return only once the bucket confirms that it holds the whole file.
 
-        One request, whose signature covers the SHA-256 of the data: the object appears whole or not at
-        all, and an outage leaves no parts behind to be paid for.
+        It is one request, so the object appears whole or not at all, and an outage leaves no parts behind.
         """
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
         with suppress(FileNotFoundError), self._explained():
-            self._bucket.put(name, data, use_multipart=False)
-            if self._bucket.head(name)["size"] == len(data):
+            self._client.put_object(**self._object(name), Body=file)
+            if self._client.head_object(**self._object(name))["ContentLength"] == size:
                 return
         raise TracetapError(f"{self.location} did not keep {name}. Does the bucket exist?")
+
+    def old_versions(self) -> list[OldVersion]:
+        with self._explained():
+            try:
+                return [
+                    OldVersion(name, entry["VersionId"])
+                    for name, entry in self._list("list_object_versions", "Versions")
+                    if name.endswith((SEALED, MANIFEST)) and not entry["IsLatest"]
+                ]
+            except ClientError as error:
+                if _code(error) != "NotImplemented":  # Such a store keeps no versions.
+                    raise
+                return []
+
+    def open_version(self, version: OldVersion) -> IO[bytes]:
+        return self._download(version.name, VersionId=version.id)
+
+    def delete_version(self, version: OldVersion) -> None:
+        with self._explained():
+            self._client.delete_object(**self._object(version.name), VersionId=version.id)
+
+    def _object(self, name: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + name}
+
+    def _list(self, operation: str, field: str) -> Iterator[tuple[str, Any]]:
+        for page in self._client.get_paginator(operation).paginate(Bucket=self._bucket, Prefix=self._prefix):
+            yield from ((entry["Key"].removeprefix(self._prefix), entry) for entry in page.get(field, ()))
+
+    def _download(self, name: str, **version: str) -> IO[bytes]:
+        """Into an unlinked temporary file, because a slow reader would outlast the request's timeout."""
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+        try:
+            with self._explained():
+                shutil.copyfileobj(self._client.get_object(**self._object(name), **version)["Body"], copy)
+        except BaseException:
+            copy.close()
+            raise
+        copy.seek(0)
+        return copy
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (obstore.exceptions.BaseError, ValueError) as error:
+        except (BotoCoreError, ClientError, ValueError) as error:
+            if _code(error) in ("NoSuchKey", "NoSuchVersion", "404"):
+                raise FileNotFoundError(self.location) from None
             raise TracetapError(
                 f"Cannot use {self.location} at {self._endpoint or 'AWS'}: {_cause(error)}. "
                 "Check the bucket's name and the AWS_* variables."
             ) from None
 
 
+def _code(error: Exception) -> str | None:
+    return error.response.get("Error", {}).get("Code") if isinstance(error, ClientError) else None
+
+
 def _cause(error: Exception) -> str:
-    """The library's messages run over many lines, and the server's own code says the most."""
-    text = str(error)
-    if code := re.search(r"<Code>(\w+)</Code>", text):
-        return code[1]
-    if "error sending request" in text.lower():
+    if isinstance(error, HTTPClientError | NoConnection):
         return "no answer"
-    return text.partition("\n")[0][:MAX_CAUSE_CHARS].rstrip(".")
+    return _code(error) or str(error).partition("\n")[0][:MAX_CAUSE_CHARS].rstrip(".")

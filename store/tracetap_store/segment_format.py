@@ -10,24 +10,21 @@ import orjson
 import zstandard
 
 from tracetap_store.manifest import Manifest
+from tracetap_store.open_format import Line
 
 SEALED = ".jsonl.zst"
 OPEN = SEALED + ".open"
 MANIFEST = ".manifest.json"
+DAMAGED = ".damaged"  # What could not be read when the segment was sealed.
+HOLD = ".hold"  # From `erase`: seal this segment now, and do not upload it yet.
 
 # Each turn of a conversation repeats the turns before it, far back in the file, so a segment is one
 # frame with a long window. It costs the writer and each reader up to 32 MiB; decoders accept 128 by default.
 WINDOW_LOG = 25
-# An empty last block. It ends a frame after any flush, even one whose compressor is gone.
 END_OF_FRAME = b"\x01\x00\x00"
 
 _START_FORMAT = "%Y%m%dT%H%M%SZ"
 _NAME = re.compile(r"(?:^|/)(\d{8}T\d{6}Z)-([^/]+)-\d+\.jsonl\.zst(?:\.open)?$")
-
-
-def new_compressor() -> "zstandard.ZstdCompressionObj":
-    parameters = zstandard.ZstdCompressionParameters.from_level(3, window_log=WINDOW_LOG, enable_ldm=True)
-    return zstandard.ZstdCompressor(compression_params=parameters).compressobj()
 
 
 def new_stem(start: datetime, instance: str, number: int) -> str:
@@ -70,7 +67,7 @@ class Contents:
         self._last = max(self._last or timestamp, timestamp)
 
     def describe(self, manifest: Manifest) -> Manifest:
-        """A copy of the manifest that tells of these contents."""
+        """A copy of the manifest that describes these contents."""
         facts = {
             "records": self.records,
             "size_bytes": self.size_bytes,
@@ -83,14 +80,22 @@ class Contents:
 
 def write_lines(file: IO[bytes], lines: Iterable[bytes]) -> Contents:
     """Write a whole segment from lines of JSON, each kept byte for byte."""
-    contents, compressor = Contents(), new_compressor()
+    return write_timed_lines(file, (Line(line, orjson.loads(line)["timestamp"]) for line in lines))
+
+
+def write_timed_lines(file: IO[bytes], lines: Iterable[Line]) -> Contents:
+    """The same, for lines whose timestamps are known without parsing them."""
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        3, window_log=WINDOW_LOG, enable_ldm=True, write_checksum=True
+    )
+    contents, compressor = Contents(), zstandard.ZstdCompressor(compression_params=parameters).compressobj()
 
     def write(data: bytes) -> None:
         file.write(data)
         contents.add_bytes(data)
 
-    for line in lines:
-        contents.add_record(orjson.loads(line)["timestamp"])
+    for line, timestamp, _ in lines:
+        contents.add_record(timestamp)
         write(compressor.compress(line if line.endswith(b"\n") else line + b"\n"))
     write(compressor.flush())
     return contents

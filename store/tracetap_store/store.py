@@ -1,7 +1,8 @@
-"""Segments at rest, in a folder or under an S3 prefix."""
+"""Stored segments, in a folder or under an S3 prefix."""
 
 import fcntl
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedRandom
@@ -14,8 +15,10 @@ from tracetap_store.jsonl import replacing
 from tracetap_store.manifest import Manifest, parse_manifest
 from tracetap_store.segment import Segment as Segment
 from tracetap_store.segment import after_rewrite
-from tracetap_store.segment_format import MANIFEST, OPEN, SEALED, write_lines
+from tracetap_store.segment_format import DAMAGED, HOLD, MANIFEST, OPEN, SEALED, write_lines
 from tracetap_store.table_files import forget_tables
+
+HOLD_S = 120.0  # A hold expires, in case its `erase` was killed.
 
 
 class Store(Protocol):
@@ -28,6 +31,8 @@ class Store(Protocol):
         """The compressed bytes, for `jsonl.read_lines`. FileNotFoundError if the segment has gone."""
 
     def manifest(self, segment: Segment) -> Manifest | None: ...
+
+    def write_manifest(self, segment: Segment, manifest: Manifest) -> None: ...
 
     def replace(self, segment: Segment, lines: Iterable[bytes]) -> None:
         """Rewrite a sealed segment atomically, then its manifest. `lines` may be reading that segment."""
@@ -102,15 +107,12 @@ class FolderStore:
 
     def replace(self, segment: Segment, lines: Iterable[bytes]) -> None:
         path = self._sealed_path(segment)
-        with locked(path) as old:
+        with locked(path):
             manifest = self.manifest(segment)
             with replacing(path) as file:
-                os.fchmod(file.fileno(), os.fstat(old.fileno()).st_mode)
                 contents = write_lines(file, lines)
-                forget_tables(
-                    str(path)
-                )  # Before the swap, in case of a kill, and after, for a query meanwhile.
-            forget_tables(str(path))
+                forget_tables(str(path))  # Before the swap, in case this process is killed.
+            forget_tables(str(path))  # A query may have made a new table meanwhile.
             if manifest:
                 self.write_manifest(segment, after_rewrite(manifest, contents))
 
@@ -123,6 +125,25 @@ class FolderStore:
         forget_tables(str(self.folder / segment.name))
         (self.folder / segment.name).unlink()
         self.manifest_path(segment).unlink(missing_ok=True)
+
+    def damaged_files(self) -> list[Path]:
+        """The bytes that were set aside when segments were sealed. They are never uploaded."""
+        return sorted(self.folder.rglob(f"*{DAMAGED}"))
+
+    @contextmanager
+    def holding(self, segment: Segment) -> Iterator[None]:
+        """Ask the segment's writer to seal it now, and uploaders to leave it in the folder."""
+        path = self.folder / (segment.stem + HOLD)
+        path.touch()
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+    def is_held(self, segment: Segment) -> bool:
+        with suppress(OSError):
+            return time.time() - (self.folder / (segment.stem + HOLD)).stat().st_mtime < HOLD_S
+        return False
 
     def _sealed_path(self, segment: Segment) -> Path:
         if segment.is_open:

@@ -84,7 +84,7 @@ def test_each_mistake_gets_one_line(s3, monkeypatch):
 def test_without_credentials_no_client_is_made(s3, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    monkeypatch.setattr("obstore.store.S3Store", None)
+    monkeypatch.setattr("botocore.session.Session", None)
     with pytest.raises(TracetapError, match="No credentials"):
         open_store("s3://captures/x")
 
@@ -109,7 +109,7 @@ def test_an_outage_and_a_restart_lose_and_double_nothing(tmp_path, s3):
             send(tap, 10)
             assert at_rest(tap, 30)["written"] == 30
             wait_for(lambda: tap.metric("tracetap_s3_uploads_total", result="failed"))
-            assert tap.metric("tracetap_s3_backlog_segments") > 0
+            wait_for(lambda: tap.metric("tracetap_s3_backlog_segments") > 0)
             assert len(tap.stop()) >= 10
         with sidecar(tmp_path, engine, *flags, "--s3-shutdown-seconds", 50) as tap:
             send(tap, 5)

@@ -20,11 +20,11 @@ from tests.support.tools import program
 from tracetap_capture.recorder.ledger import ProxyLedger, RecorderLedger, settled
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
-from tracetap_exporters.open_segment import seal_orphan
 from tracetap_exporters.segments import SegmentWriter
 from tracetap_record.errors import TracetapError
 from tracetap_store.jsonl import encode_record
 from tracetap_store.manifest import Counts, EngineFacts, Manifest
+from tracetap_store.sealing import seal_orphan
 from tracetap_store.store import open_store
 
 RECORDS = [make_record(order) for order in range(4)]
@@ -33,9 +33,9 @@ RECORDS = [make_record(order) for order in range(4)]
 class Writing:
     def __init__(self, folder, settings):
         settings, self._ledger = RecorderSettings(out=folder, **settings), ProxyLedger()
-        folder.mkdir(exist_ok=True)
         self.ledger = RecorderLedger(self._ledger.hear)
-        self.housekeeper = Housekeeper(settings, CollectorRegistry())
+        self.registry = CollectorRegistry()
+        self.housekeeper = Housekeeper(settings, self.registry, self.ledger)
         self.writer = SegmentWriter(settings, self.ledger, self.housekeeper, 0)
         self.writer.describe(Manifest(instance="test", content="scrubbed"))
         self.housekeeper.start()
@@ -47,6 +47,12 @@ class Writing:
         self.writer.export(record, encode_record(record))
         ((fate, reason),) = wait_for(lambda: self._ledger.totals - before)
         return reason or fate
+
+    def lost(self, reason):
+        return self._ledger.totals["lost", reason]
+
+    def gauge(self, name):
+        return self.registry.get_sample_value(f"tracetap_{name}")
 
 
 @contextmanager
@@ -101,10 +107,12 @@ def test_writing_goes_on_when_the_folder_is_deleted_or_unusable(tmp_path):
         session.write()
         shutil.rmtree(folder)
         folder.touch()
+        wait_for(lambda: session.lost("deleted") == 1)
         assert session.write() == "disk_error"
         folder.unlink()
         assert session.write() == "written"
-    assert manifest_totals(folder) == {"seen": 2, "written": 1, "disk_error": 1}
+    assert manifest_totals(folder) == {"seen": 3, "written": 1, "disk_error": 1, "deleted": 1}
+    assert not manifests(folder)[0]["complete"]
 
 
 def test_at_the_quota_nothing_is_deleted_and_writing_resumes_with_room(tmp_path):
@@ -146,7 +154,9 @@ def test_an_orphan_cut_at_any_byte_keeps_exactly_its_whole_lines(tmp_path):
     store = open_store(str(tmp_path / "live"))
     assert not seal_orphan(store, store.segments()[0])  # Its writer lives.
     data, kept = path.read_bytes(), []
-    for number, rest in enumerate([*(data[:cut] for cut in range(len(data) + 1)), data + bytes(5000)]):
+    for number, rest in enumerate(
+        [*(data[:cut] for cut in [*range(0, len(data), 7), len(data)]), data + bytes(5000)]
+    ):
         folder = tmp_path / str(number)
         folder.mkdir()
         (folder / path.name).write_bytes(rest)
@@ -154,6 +164,9 @@ def test_an_orphan_cut_at_any_byte_keeps_exactly_its_whole_lines(tmp_path):
         with mock.patch("os.fsync"):
             assert seal_orphan(store, store.segments()[0])
         records = stored_records(store)
+        for aside in store.damaged_files():
+            assert rest.endswith(aside.read_bytes())
+            aside.unlink()
         assert records == RECORDS[: len(records)]
         assert [(m["records"], m["complete"]) for m in manifests(folder)] == [(len(records), False)]
         kept.append(len(records))

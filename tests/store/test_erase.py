@@ -13,7 +13,8 @@ from tests.support.records import START_S, make_record
 from tests.support.s3 import s3_server
 from tests.support.segments import open_segment, stored_records, write_segment
 from tracetap_record.keys import Keys, load_keys
-from tracetap_store.erase import Erasure, Selection, erase_from_store
+from tracetap_store.erase import Erasure, erase_from_store
+from tracetap_store.erase_selection import EraseSelection
 from tracetap_store.jsonl import read_lines
 from tracetap_store.store import FolderStore, open_store
 
@@ -81,7 +82,7 @@ def assert_manifests_are_true(store):
 )
 def test_only_the_selected_records_go_and_the_rest_stay_byte_for_byte(folder, conditions, gone):
     before, erasure = lines(folder), Erasure()
-    erase_from_store(FolderStore(folder), Selection(load_keys(), **conditions), True, erasure)
+    erase_from_store(FolderStore(folder), EraseSelection(load_keys(), **conditions), True, erasure)
     assert lines(folder) == [line for order, line in enumerate(before) if order not in gone]
     assert (erasure.counts.total(), erasure.unchanged) == (len(gone), {})
     assert_manifests_are_true(FolderStore(folder))
@@ -127,20 +128,18 @@ def test_a_mistake_is_one_line_and_changes_nothing(folder, arguments, complaint)
 
 @pytest.mark.bad_records
 def test_what_could_not_be_changed_is_listed_and_the_status_says_so(folder):
-    still_open = open_segment(folder, records(12))
+    open_segment(folder, records(12))  # Its writer is gone.
     write_segment(folder, records(18, keys=(old := Keys("an older secret"))))
     damaged = min(folder.rglob("*.jsonl.zst"))
     damaged.write_bytes(cut := damaged.read_bytes()[:-5])
     result = tracetap("erase", folder, "--user", "user-0", "--yes", "--json", check=False)
     report = json.loads(result.stdout)
-    assert (result.returncode, report["records"], list(report["open_segments"].values())) == (3, 2, [2])
+    assert (result.returncode, report["records"], report["open_segments"]) == (3, 4, {})
     assert report["unchanged"].keys() == {str(damaged), f"records with key_id {old.key_id}"}
     assert damaged.read_bytes() == cut
-    del still_open
 
     by_hash = tracetap("erase", folder, "--user", old.hash("user", "user-0"))
     assert "Would remove 2 records" in by_hash.stderr
-    assert "Still open" in by_hash.stdout
     assert "key_id" not in by_hash.stdout
 
 
@@ -197,6 +196,6 @@ def test_on_a_full_disk_a_segment_goes_whole_if_nothing_in_it_would_stay(folder,
 
     monkeypatch.setattr(FolderStore, "replace", no_room)
     erasure = Erasure()
-    erase_from_store(FolderStore(folder), Selection(load_keys(), before_s=START_S + 7), True, erasure)
+    erase_from_store(FolderStore(folder), EraseSelection(load_keys(), before_s=START_S + 7), True, erasure)
     assert (orders(folder), erasure.counts.total()) == ([6, 7, 8, 9, 10, 11], 6)
     assert list(erasure.unchanged.values()) == ["No space left on device."]

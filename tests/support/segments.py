@@ -16,7 +16,9 @@ def open_segment(folder, records, instance="test-000000", **facts):
     stem = new_stem(start, instance, records[0]["arrival_order"])
     segment = OpenSegment(FolderStore(folder), stem, Manifest(instance=instance, **facts))
     for record in records:
-        segment.append([Line(encode_record(record), record["timestamp"])], lambda _: None)
+        segment.append(
+            [Line(encode_record(record), record["timestamp"], record.get("session_id"))], lambda _: None
+        )
     return segment
 
 

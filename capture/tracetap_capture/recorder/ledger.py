@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 # Each request ends as exactly one of the first three. The last two are the manifests' usage totals.
-type Kind = Literal["written", "left_out", "lost", "noise", "bug", "reload", "unrecorded", "busy"]
+type Kind = Literal[
+    "written", "left_out", "lost", "noise", "bug", "reload", "removed", "text_dropped", "unrecorded", "busy"
+]
 type Tally = Counter[tuple[Kind, str]]
 
 FATES = ("written", "left_out", "lost")
 LEFT_OUT_REASONS = ("noise", "sampled_out", "opt_out", "capture_off")
 LOSS_REASONS = ("buffer_full", "recorder_down", "bug", "disk_full", "disk_slow", "disk_error", "over_quota")
+LOSS_REASONS += ("deleted", "damaged", "not_uploaded")  # Lost after they were written.
 _USAGE = ("unrecorded", "busy")
 _CARRIED = ("left_out", "lost", "noise", *_USAGE)  # The counts that go into the next manifest.
 
@@ -54,7 +57,7 @@ def by_reason(tally: Tally, kind: Kind) -> dict[str, int]:
 
 def settled(tally: Tally) -> int:
     """How many requests were written, left out or lost."""
-    return sum(count for (kind, _), count in tally.items() if kind in FATES)
+    return sum(count for (kind, _), count in tally.items() if kind in FATES) - tally["removed", ""]
 
 
 def _carried(tally: Tally) -> Tally:
@@ -138,6 +141,11 @@ class RecorderLedger:
         with self._lock:
             for (kind, reason), number in tally.items():
                 self.count(kind, reason, number)
+
+    def removed(self, reason: str, number: int) -> None:
+        """Count written records as lost. They stay in `written` too, because a counter must never fall."""
+        if number:
+            self.count_all(Counter({("lost", reason): number, ("removed", ""): number}))
 
     def has_room(self, key: tuple[Kind, str], limit: int) -> bool:
         """Whether the next manifest has this count already, or fewer than `limit` different ones."""

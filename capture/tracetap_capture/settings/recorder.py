@@ -23,11 +23,16 @@ class RecorderSettings(Section):
         description="Memory for captures in flight or waiting for the recorder. Past it, captures are lost.",
     )
     segment_bytes: ByteSize = Field(
-        ByteSize(32 * 2**20), gt=0, le=2**30, description="Seal a segment at this compressed size."
+        ByteSize(256 * 2**20), gt=0, le=2**30, description="Seal a segment at this compressed size."
     )
     segment_seconds: float = Field(300, gt=0, description="Seal a segment at this age.")
     disk_quota_bytes: ByteSize | None = Field(
         None, gt=0, description="The most that segments in the folder may take. No limit by default."
+    )
+    disk_min_free_bytes: ByteSize | None = Field(
+        None,
+        ge=0,
+        description="Stop writing when only this much is free. By default 10% of the volume, at most 5 GiB.",
     )
     over_quota: Literal["pause", "delete_oldest"] = Field(
         "pause", description="At the quota: count new records as lost, or delete the oldest segments."
@@ -54,6 +59,10 @@ class RecorderSettings(Section):
     fail_open: bool = Field(
         False, description="With a bad config, start anyway and pass traffic without capturing it."
     )
+
+    def min_free_bytes(self, volume_bytes: int) -> int:
+        default = min(volume_bytes // 10, 5 * 2**30)
+        return default if self.disk_min_free_bytes is None else self.disk_min_free_bytes
 
     @field_validator("out")
     @classmethod

@@ -45,10 +45,10 @@ def erase(
     from tracetap_capture.settings.selection import SelectionSettings
     from tracetap_hub.erase_sources import check_sources, erase_sources
     from tracetap_record.keys import load_keys
-    from tracetap_store.erase import Selection
+    from tracetap_store.erase_selection import EraseSelection
 
     check_sources(sources, by_key=key)
-    selection = Selection(
+    selection = EraseSelection(
         load_keys(load_section(SelectionSettings, config).secret),
         api_keys=_read_keys() if key else (),
         users=user or (),
@@ -62,7 +62,7 @@ def erase(
         raise TracetapError("An id is empty. Is a shell variable unset?")
     with progress() as report:
         erasure = erase_sources(sources, selection, yes, report)
-    is_complete = not erasure.unchanged and not any(erasure.open_segments.values())
+    is_complete = not erasure.unchanged and not erasure.open_segments
     (_print_as_json if json else _print_as_table)(erasure, yes)
     if yes and not is_complete:
         raise typer.Exit(INCOMPLETE)
@@ -104,7 +104,7 @@ def _print_as_table(erasure: "Erasure", applied: bool) -> None:
     if erasure.counts:
         print_table(["Removed from" if applied else "Would remove from", "Records"], erasure.counts.items())
     still_open = {
-        place: f"Still open, with {count:,} such records so far. Erase again once it is sealed."
+        place: f"Its writer did not seal it. Matching records: {count:,}. Erase again once it is sealed."
         for place, count in erasure.open_segments.items()
     }
     if left := still_open | erasure.unchanged:

@@ -172,7 +172,8 @@ class Results:
 
     def add(self, job: Job, receipt: Receipt) -> None:
         record = self._recorder.record(job, receipt)
-        self._segment.append([Line(encode_record(record), record["timestamp"])], announce=lambda _: None)
+        line = Line(encode_record(record), record["timestamp"], record.get("session_id"))
+        self._segment.append([line], announce=lambda _: None)
         self.overview.add(record)
         self.fidelity.add(job, record)
         self._on_record(self.overview.total.requests)
@@ -182,5 +183,5 @@ class Results:
         return self
 
     def __exit__(self, *_: object) -> None:
-        written = self._segment.contents.records
+        written = self._segment.records
         self._segment.seal(Counts(seen=written, written=written), complete=True)
