@@ -12,8 +12,8 @@ from aiohttp import web
 from tests.support.records import make_record
 from tracetap_lab.replay.arrivals import replay
 from tracetap_lab.replay.experiment import Load
-from tracetap_lab.replay.levels import stress
 from tracetap_lab.replay.options import ReplayOptions, StressOptions
+from tracetap_lab.replay.stress import stress
 from tracetap_store.data import read
 from tracetap_store.jsonl import write_records
 
@@ -25,15 +25,15 @@ class Asked:
     body: dict
     headers: dict
     arrived_at: float
+    path: str = ""
     ended_at: float | None = None
 
     @property
     def texts(self):
-        return (
-            [m["content"] for m in self.body["messages"]]
-            if "messages" in self.body
-            else [self.body["prompt"]]
-        )
+        if "messages" in self.body:
+            return [str(m["content"]) for m in self.body["messages"]]
+        prompt = self.body.get("prompt", [])
+        return prompt if isinstance(prompt, list) else [prompt]
 
     @property
     def words(self):
@@ -47,6 +47,7 @@ class FakeTarget:
     owner: str = "someone"
     before: object = None
     routes: dict = field(default_factory=dict)  # further GET paths, to their JSON
+    other_apis: tuple = ()  # paths that it serves beside chat, completions and embeddings
     key: str | None = None
     url: str = ""
     asked: list = field(default_factory=list)
@@ -62,10 +63,10 @@ class FakeTarget:
         if request.path == "/v1/embeddings":
             self.asked.append(Asked(await request.json(), dict(request.headers), time.monotonic()))
             return web.json_response({"data": []})
-        if not request.path.endswith("/completions"):
+        if not request.path.endswith(("/completions", *self.other_apis)):
             return web.Response(status=404)
-        asked = Asked(await request.json(), dict(request.headers), time.monotonic())
-        if not asked.body.get("stream"):  # a probe
+        asked = Asked(await request.json(), dict(request.headers), time.monotonic(), request.path)
+        if "x-tracetap-opt-out" in request.headers:  # a probe
             status = 200 if asked.body["model"] == MODEL else 404
             return web.json_response({"usage": {"prompt_tokens": len(asked.words)}}, status=status)
         self.asked.append(asked)

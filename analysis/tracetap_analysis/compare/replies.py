@@ -36,7 +36,7 @@ class ReplyFacts(NamedTuple):
     is_cut_off: bool | None
     is_looping: bool | None
     output_tokens: int | None
-    prompt_tokens: int | None  # None with images and the like, which a replay cannot send as they were
+    prompt_tokens: int | None
     prompt_bytes: int | None
     latencies_ms: dict[str, float]
 
@@ -51,8 +51,10 @@ def reply_facts(record: Record, latencies_ms: dict[str, float]) -> ReplyFacts:
     reply, flags = record.get("completion") or {}, record.get("flags") or ()
     finish, tokens = fields.finish_reason(record), fields.completion_tokens(record)
     has_answer = bool(reply) and not fields.is_failure(record) and fields.api_traits(record).generates
+    has_answer = has_answer and "generated_prompt" not in flags  # A reply to random words says nothing.
     has_text = has_answer and not reply.get("size")
     calls, text = reply.get("tool_calls") or [], reply.get("content") or ""
+    is_exact = is_all_text(record)  # A replay cannot send images and the like as they were.
     wants_json = sampling.get("response_format") in ("json_object", "json_schema")
     return ReplyFacts(
         request_id=record["request_id"],
@@ -73,8 +75,10 @@ def reply_facts(record: Record, latencies_ms: dict[str, float]) -> ReplyFacts:
         is_empty=not (text.strip() or calls or _says_nothing_by_design(record)) if has_text else None,
         is_cut_off=(finish in _CUT_OFF or "truncated" in flags) if has_answer else None,
         is_looping=any(map(is_looping, _texts(reply))) if has_text else None,
-        output_tokens=(tokens or (output_bytes(record) or 0) // BYTES_PER_TOKEN) if has_answer else None,
-        prompt_tokens=fields.prompt_tokens(record) if is_all_text(record) else None,
+        output_tokens=(tokens or (output_bytes(record) or 0) // BYTES_PER_TOKEN)
+        if has_answer and is_exact
+        else None,
+        prompt_tokens=fields.prompt_tokens(record) if is_exact else None,
         prompt_bytes=prefix.get("length") if prefix.get("unit") == "byte" else None,
         latencies_ms=latencies_ms,
     )

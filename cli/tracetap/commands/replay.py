@@ -4,7 +4,7 @@ import typer
 
 from tracetap.flags import load as flags
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
-from tracetap.flags.load import option
+from tracetap.flags.load import duration_option, option
 from tracetap.output import JsonFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag
 
@@ -13,24 +13,43 @@ def replay(
     data: flags.LoadArgument = None,
     *,
     target: flags.TargetFlag,
-    speed: Annotated[float | None, option("X", "12 plays six hours in thirty minutes.", "1")] = None,
-    warmup: Annotated[float | None, option("SECONDS", "Light load first, left out of the results.")] = None,
+    as_recorded: Annotated[
+        bool | None,
+        typer.Option(
+            "--as-recorded", help="Check behaviour: send each request unchanged, and force no lengths."
+        ),
+    ] = None,
+    speed: Annotated[
+        float | None, option("X", "How much faster than recorded to send, such as 12.", "1")
+    ] = None,
+    sessions: Annotated[
+        int | None, option("N", "Keep N sessions in flight, instead of starting each at its recorded time.")
+    ] = None,
+    session_header: Annotated[
+        str | None, option("NAME", "The header that carries the session id.", "x-session-id")
+    ] = None,
+    warmup: Annotated[
+        float | None, duration_option("Send light load for this long first. It is not counted.")
+    ] = None,
     out: flags.OutFlag = None,
-    start: Annotated[str | None, option("SECONDS|TIME", "Begin this far into DATA, or at this time.")] = None,
-    duration: Annotated[float | None, option("SECONDS", "Play this much of DATA, on its own clock.")] = None,
+    start: Annotated[
+        str | None, option("TIME", "Skip this much of DATA, such as 2h, or begin at this time.")
+    ] = None,
+    duration: Annotated[float | None, duration_option("Replay this much of DATA, in recorded time.")] = None,
     sample: Annotated[float | None, option("SHARE", "Keep this share of the sessions, such as 0.1.")] = None,
     max_context: Annotated[int | None, option("TOKENS", "Limit each request, prompt plus output.")] = None,
-    too_long: Annotated[str | None, option("drop|scale", "What --max-context does.", "drop")] = None,
+    too_long: Annotated[
+        str | None, option("drop|scale", "What to do with requests over --max-context.", "drop")
+    ] = None,
     priority: Annotated[
         str | None, option("record|input|output", "Send recorded priorities, or put short requests first.")
     ] = None,
-    cold: Annotated[
-        bool | None, typer.Option("--cold", help="Salt the prompts, so that earlier runs give no cache hits.")
-    ] = None,
+    cold: Annotated[bool | None, typer.Option("--cold", help="Avoid cache hits from earlier runs.")] = None,
     find_speed: Annotated[
-        bool | None, typer.Option("--find-speed", help="Step up to the highest speed that is sustained.")
+        bool | None,
+        typer.Option("--find-speed", help="Search for the highest speed that the target sustains."),
     ] = None,
-    step_seconds: Annotated[float | None, option("SECONDS", "Length of a --find-speed step.", "20")] = None,
+    step_seconds: Annotated[float | None, duration_option("Length of a --find-speed step.", "20s")] = None,
     model: flags.ModelFlag = None,
     slo: SloFlag = None,
     gpus: flags.GpusFlag = None,
@@ -44,9 +63,9 @@ def replay(
     html: HtmlFlag = None,
     figures: FiguresFlag = None,
 ) -> None:
-    """Play DATA at a server, each request at its own arrival time.
+    """Send recorded requests to a server again, to reproduce their load or to check its behaviour.
 
-    Example: tracetap replay captures --target http://127.0.0.1:8000 --speed 12 --warmup 30
+    Example: tracetap replay captures --target localhost:8000 --as-recorded --out runs/candidate
     """
     from tracetap_lab.replay import arrivals, options
 

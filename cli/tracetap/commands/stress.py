@@ -32,6 +32,7 @@ def stress(
 
     Example: tracetap stress captures --target http://127.0.0.1:8000 --slo ttft=500,tpot=50
     """
-    from tracetap_lab.replay import levels, options
+    from tracetap_lab.replay.options import StressOptions
+    from tracetap_lab.replay.stress import stress as run
 
-    flags.run_load("stress", levels.stress, options.StressOptions, locals())
+    flags.run_load("stress", run, StressOptions, locals())

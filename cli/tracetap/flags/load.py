@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tracetap.flags.data import DATA
+from tracetap.flags.units import seconds
 from tracetap.output import progress
 from tracetap.reporting import check_outputs, show
 from tracetap_record.errors import TracetapError
 
 if TYPE_CHECKING:
-    from tracetap_lab.replay.experiment import Outcome
+    from tracetap_lab.replay.experiment import RunResult
     from tracetap_lab.replay.options import Options
 
 INTERRUPTED = 130
@@ -20,6 +21,10 @@ INTERRUPTED = 130
 
 def option(metavar: str, text: str, default: str | bool = False) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=default)
+
+
+def duration_option(text: str, default: str | bool = False) -> Any:
+    return typer.Option(metavar="DURATION", parser=seconds, help=text, show_default=default)
 
 
 LoadArgument = Annotated[str | None, DATA]
@@ -30,14 +35,16 @@ TargetFlag = Annotated[
 OutFlag = Annotated[Path | None, option("DIR", "A new folder for the records.", "runs/COMMAND-TIME")]
 RepeatFlag = Annotated[Path | None, option("DIR", "Take DATA and the settings from an earlier run's folder.")]
 ModelFlag = Annotated[str | None, option("NAME", "The model to ask for.", "as recorded, else the target's")]
-SeedFlag = Annotated[int | None, option("N", "Seeds samples and generated prompts.", "0")]
-GpusFlag = Annotated[int | None, typer.Option(metavar="N", min=1, help="For goodput per GPU.")]
-TimeoutFlag = Annotated[float | None, option("SECONDS", "Give a request up after this long.", "600")]
+SeedFlag = Annotated[int | None, option("N", "The seed for sampling and for generated prompts.", "0")]
+GpusFlag = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="The target's GPU count, to report goodput per GPU.")
+]
+TimeoutFlag = Annotated[float | None, duration_option("Give up on a request after this long.", "10m")]
 ForceLengthsFlag = Annotated[
     bool | None,
     typer.Option(
         "--force-lengths/--no-force-lengths",
-        help="Make each reply as long as recorded, with ignore_eos.",
+        help="Make each reply as long as recorded. Otherwise the client's own max_tokens is sent.",
         show_default="on",
     ),
 ]
@@ -47,7 +54,9 @@ CompletionsFlag = Annotated[
 ]
 
 
-def run_load(name: str, run: Callable[..., "Outcome"], kind: "type[Options]", given: dict[str, Any]) -> None:
+def run_load(
+    name: str, run: Callable[..., "RunResult"], kind: "type[Options]", given: dict[str, Any]
+) -> None:
     """`given` holds the command's parameters by name."""
     from tracetap_lab.replay.experiment import Load
     from tracetap_lab.replay.options import run_to_repeat

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import httptools
 
 from tracetap_capture.exchange import Ending
-from tracetap_lab.replay.orders import Receipt
+from tracetap_lab.replay.orders import RawReply
 
 MAX_REPLY_BYTES = 64 * 2**20  # Past this a reply is still timed, but not kept.
 _READ_BUFFER = memoryview(bytearray(2**16))  # Each read is used up before the next, so one serves all.
@@ -16,11 +16,11 @@ _READ_BUFFER = memoryview(bytearray(2**16))  # Each read is used up before the n
 class Connection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
     _timeout: asyncio.TimerHandle
-    _on_end: Callable[["Connection", Receipt], None]
+    _on_end: Callable[["Connection", RawReply], None]
 
     def __init__(self) -> None:
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
-        self._receipt: Receipt | None = None
+        self._raw: RawReply | None = None
         self._read_s = 0.0
         self._size = 0
 
@@ -39,25 +39,25 @@ class Connection(asyncio.BufferedProtocol):
     def send(
         self,
         request: bytes,
-        receipt: Receipt,
+        raw: RawReply,
         timeout_s: float,
-        on_end: Callable[["Connection", Receipt], None],
+        on_end: Callable[["Connection", RawReply], None],
     ) -> None:
-        receipt.sent_s = max(0.0, time.monotonic() - receipt.due)
+        raw.sent_s = max(0.0, time.monotonic() - raw.due)
         self._transport.write(request)
-        self._receipt, self._on_end, self._size = receipt, on_end, 0
-        self._timeout = asyncio.get_running_loop().call_at(receipt.due + timeout_s, self._cut, "timeout")
+        self._raw, self._on_end, self._size = raw, on_end, 0
+        self._timeout = asyncio.get_running_loop().call_at(raw.due + timeout_s, self._cut, "timeout")
 
     def _cut(self, ending: Ending) -> None:
         self.close()
         self._end(ending)
 
     def _end(self, ending: Ending) -> None:
-        receipt, self._receipt = self._receipt, None
-        if receipt:
+        raw, self._raw = self._raw, None
+        if raw:
             self._timeout.cancel()
-            receipt.ending, receipt.ended_s = ending, time.monotonic() - receipt.due
-            self._on_end(self, receipt)
+            raw.ending, raw.ended_s = ending, time.monotonic() - raw.due
+            self._on_end(self, raw)
 
     # What asyncio calls.
 
@@ -68,9 +68,9 @@ class Connection(asyncio.BufferedProtocol):
         return _READ_BUFFER
 
     def buffer_updated(self, nbytes: int) -> None:
-        if not (self._receipt and self._parser):
+        if not (self._raw and self._parser):
             return self.close()  # Bytes that answer nothing would be taken for the next reply.
-        self._read_s = time.monotonic() - self._receipt.due
+        self._read_s = time.monotonic() - self._raw.due
         try:
             self._parser.feed_data(_READ_BUFFER[:nbytes])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
@@ -79,32 +79,32 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._parser = None  # It points back at us, and the sender seldom collects cycles.
-        if receipt := self._receipt:
-            is_framed = "content-length" in receipt.headers or "transfer-encoding" in receipt.headers
+        if raw := self._raw:
+            is_framed = "content-length" in raw.headers or "transfer-encoding" in raw.headers
             ending: Ending = "engine_broke" if exc or is_framed else "complete"
-            self._end(ending if receipt.status else "engine_unreachable")
+            self._end(ending if raw.status else "engine_unreachable")
 
     # What the parser calls.
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._receipt:
-            self._receipt.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
+        if self._raw:
+            self._raw.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
-        if self._receipt and self._parser and (status := self._parser.get_status_code()) >= 200:
-            self._receipt.status = status
+        if self._raw and self._parser and (status := self._parser.get_status_code()) >= 200:
+            self._raw.status = status
 
     def on_body(self, body: bytes) -> None:
-        if receipt := self._receipt:
+        if raw := self._raw:
             self._size += len(body)
             if self._size <= MAX_REPLY_BYTES:
-                receipt.chunks.append(body)
-                receipt.chunk_times_s.append(self._read_s)
-            elif not receipt.is_too_large:
-                receipt.is_too_large, receipt.chunks, receipt.chunk_times_s = True, [], []
+                raw.chunks.append(body)
+                raw.chunk_times_s.append(self._read_s)
+            elif not raw.is_too_large:
+                raw.is_too_large, raw.chunks, raw.chunk_times_s = True, [], []
 
     def on_message_complete(self) -> None:
-        if self._receipt and self._receipt.status and self._parser:  # not a 100 Continue
+        if self._raw and self._raw.status and self._parser:  # not a 100 Continue
             if not self._parser.should_keep_alive() or self._transport.get_write_buffer_size():
                 self.close()
             self._end("complete")

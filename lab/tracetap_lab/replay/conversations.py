@@ -1,74 +1,66 @@
-"""Prompts that follow their conversation.
+"""Histories that repeat this run's replies, so that a replay of load hits the cache as the original did.
 
-In the original, a turn repeated the reply before it, so the engine had all of that in its cache. On replay
+In the original, a turn repeated the reply before it, and the engine had all of that in its cache. On replay
 the engine says something else. A recorded history would then miss the cache from the first reply on, so
 each reply in a history is replaced by the one that the engine gave in this run.
 """
 
 from collections import deque
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, zip_longest
 
-from tracetap_lab.replay.recent import Recent
-from tracetap_lab.replay.requests import Request
+from cachetools import LRUCache
+
+from tracetap_lab.replay.apis.draft import json_arguments
+from tracetap_lab.replay.requests import RecordedRequest
 from tracetap_lab.replay.target import Template
 from tracetap_lab.replay.words import spell
 from tracetap_record import fields
-from tracetap_record.record import Choice, Message
+from tracetap_record.record import Choice, Completion, Message, ToolCall
+from tracetap_record.transcript import turn_text
 
 MEMORY_BYTES = 64 * 2**20
-RECENT_TURNS = 8  # A session may branch or run calls side by side: a turn may continue any of these.
+RECENT_TURNS = 8  # A session may branch or make calls in parallel, so a turn may continue any of these.
 MAX_REPLIES = 2000  # remembered for one conversation
-# A client can see a reply end just before the proxy does.
-_FOLLOWS_AFTER_SHARE = 0.9
+
+type ReplyKey = tuple[int, int]  # a reply's position in later histories, and a hash of its text
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Turn:
     # The original.
-    arrival_s: float
-    duration_s: float
     prompt_tokens: int
     message_count: int
     blocks: int
     last_hash: str | None
     first_reply_hash: str | None
-    reply_key: tuple[int, int] | None  # its reply's place and text, as later histories hold them
+    reply_key: ReplyKey | None
+    had_reasoning: bool
     # A generated prompt as it was sent: the turn that it continued, then its own words.
     parent: "Turn | None" = None
     words: bytes | None = None
     opens_with_system: bool = False
     sent_tokens: int = 0
-    # This run's reply.
-    ended_at: float | None = None
+    # This run's reply to a generated prompt.
     reply: str | None = None
     reply_tokens: int = 0
 
     @staticmethod
-    def of(request: Request) -> "Turn":
+    def of(request: RecordedRequest) -> "Turn":
         record, hashes = request.record, request.hashes
         messages, reply = record.get("messages") or (), record.get("completion") or {}
         reply_hashes = (record.get("prefix") or {}).get("reply_hashes") or ()
-        # Templates drop reasoning from the history, so the original found no such reply in its cache either.
-        reply_key = None if reply.get("reasoning") else _reply_key(len(messages), reply)
         return Turn(
-            request.arrival_s,
-            (fields.e2e_ms(record) or 0) / 1000,
             request.prompt_tokens,
             len(messages),
             len(hashes),
             hashes[-1] if hashes else None,
             next(iter(reply_hashes), None),
-            reply_key,
+            _reply_key(len(messages), reply),
+            bool(reply.get("reasoning")),
         )
 
-    def follows(self, earlier: "Turn") -> bool:
-        """Whether its client had the earlier reply before sending it."""
-        gap_s = self.arrival_s - earlier.arrival_s
-        is_later = gap_s > 0 or self.message_count > earlier.message_count
-        return is_later and gap_s >= _FOLLOWS_AFTER_SHARE * earlier.duration_s
-
-    def is_continued_by(self, request: Request) -> bool:
+    def is_continued_by(self, request: RecordedRequest) -> bool:
         """Whether a request without text held all of this turn's prompt and then its reply."""
         hashes, messages = request.hashes, request.record.get("messages") or []
         if self.blocks and hashes[self.blocks - 1 : self.blocks] != [self.last_hash]:
@@ -83,49 +75,78 @@ class Turn:
 @dataclass(slots=True, repr=False)
 class Conversation:
     number: int
+    size_bytes: int = 0  # roughly
     recent: deque[Turn] = field(default_factory=lambda: deque(maxlen=RECENT_TURNS))
-    replies: dict[tuple[int, int], str] = field(default_factory=dict)
+    # This run's replies, each with whether it or its original had reasoning.
+    replies: dict[ReplyKey, tuple[Choice, bool]] = field(default_factory=dict)
 
-    def end(self, turn: Turn, ended_at: float, reply: str | None, reply_tokens: int) -> None:
-        turn.ended_at, turn.reply, turn.reply_tokens = ended_at, reply, reply_tokens
-        if reply and turn.reply_key and len(self.replies) < MAX_REPLIES:
-            self.replies[turn.reply_key] = reply
+    def note_reply(self, turn: Turn, reply: Completion, most_tokens: int) -> None:
+        if turn.words is not None and not reply.get("reasoning"):
+            tokens = (reply.get("usage") or {}).get("completion_tokens") or most_tokens
+            turn.reply, turn.reply_tokens = turn_text(reply) or None, min(tokens, most_tokens)
+        elif (
+            turn.reply_key
+            and len(self.replies) < MAX_REPLIES
+            and (turn_text(reply) or reply.get("reasoning"))
+        ):
+            calls = [_call_with(call, json_arguments(call)) for call in reply.get("tool_calls") or ()]
+            kept = Choice(content=reply.get("content"), reasoning=reply.get("reasoning"), tool_calls=calls)
+            self.replies[turn.reply_key] = kept, turn.had_reasoning or bool(reply.get("reasoning"))
 
-    def recorded_messages(self, request: Request) -> list[Message]:
-        messages = [_sendable(message) for message in request.record.get("messages") or ()]
-        for place, message in enumerate(messages):
-            key = _reply_key(place, message) if self.replies and message["role"] == "assistant" else None
-            if key and (reply := self.replies.get(key)):
-                message["content"] = reply
-                # The reply is as long as the calls were. They stay, empty, for the tool messages' sake.
-                for call in message.get("tool_calls") or ():
-                    call["function"] = {"name": (call.get("function") or {}).get("name"), "arguments": "{}"}
-        return messages
+    def turn_continued_by(self, request: RecordedRequest) -> Turn | None:
+        return next(
+            (turn for turn in reversed(self.recent) if turn.reply and turn.is_continued_by(request)), None
+        )
+
+    def with_live_replies(self, messages: list[Message]) -> list[Message]:
+        return [self._live(place, one) for place, one in enumerate(messages)] if self.replies else messages
+
+    def _live(self, place: int, message: Message) -> Message:
+        key = _reply_key(place, message) if message["role"] == "assistant" else None
+        if not key or key not in self.replies:
+            return message
+        reply, had_reasoning = self.replies[key]
+        if had_reasoning and not message.get("reasoning"):
+            return message  # The client dropped the reasoning, so the original missed the cache here too.
+        live: Message = {
+            **message,
+            "content": reply.get("content") or "",
+            "reasoning": reply.get("reasoning"),
+        }
+        # Every recorded call stays, with its id, because a tool message answers it. Its arguments are
+        # emptied unless this run made a call too, since the live reply is already as long as they were.
+        recorded, made = message.get("tool_calls") or [], reply.get("tool_calls") or []
+        live["tool_calls"] = [
+            {**again, "id": call.get("id")} if again else _call_with(call, "{}")
+            for call, again in zip_longest(recorded, made[: len(recorded)])
+        ]
+        if unanswered := made[len(recorded) :]:
+            live["content"] = turn_text({"content": reply.get("content"), "tool_calls": unanswered})
+        return live
 
 
 class Conversations:
     def __init__(self) -> None:
-        self._by_session: Recent[Conversation] = Recent(MEMORY_BYTES)
+        self._by_session: LRUCache[str, Conversation] = LRUCache(MEMORY_BYTES, lambda one: one.size_bytes)
         self._numbers = count()
 
-    def of(self, request: Request) -> Conversation:
-        known = self._by_session.get(request.session) if request.session else None
-        conversation = known or Conversation(next(self._numbers))
+    def of(self, request: RecordedRequest) -> Conversation:
+        conversation = self._by_session.get(request.session or "") or Conversation(next(self._numbers))
         if request.session:
-            size_bytes = 2000 + request.prompt_tokens * 2 + request.output_tokens * 4
-            self._by_session.put(request.session, conversation, size_bytes)
+            conversation.size_bytes = min(
+                MEMORY_BYTES, 2000 + request.prompt_tokens * 2 + request.output_tokens * 4
+            )
+            self._by_session[request.session] = conversation
         return conversation
 
 
 def generated_messages(turn: Turn, template: Template) -> list[Message]:
-    """Its `words` are the whole prompt. Only those that its parent and the reply leave over are kept."""
+    """`turn.words` starts as the whole prompt. A turn with a parent keeps only the words that are new."""
     parent, words = turn.parent, turn.words or b""
-    if parent and parent.reply:
+    if parent:
         inherited = parent.sent_tokens + parent.reply_tokens + template.turn
         turn.words = words[-max(1, turn.sent_tokens - inherited) :]
         turn.sent_tokens = inherited + len(turn.words)
-    else:
-        turn.parent = None
     backwards: list[Message] = []
     while turn.parent:
         backwards.append({"role": "user", "content": spell(turn.words or b"")})
@@ -140,23 +161,12 @@ def generated_messages(turn: Turn, template: Template) -> list[Message]:
     return backwards[::-1]
 
 
-def _reply_key(place: int, reply: Message | Choice) -> tuple[int, int] | None:
-    """Clients rewrite a reply's spacing and its calls' arguments."""
+def _reply_key(place: int, reply: Message | Choice) -> ReplyKey | None:
+    """It ignores spacing and the calls' arguments, which clients rewrite."""
     text = "".join(fields.texts(reply)).strip()
     names = tuple((call.get("function") or {}).get("name") for call in reply.get("tool_calls") or ())
     return (place, hash((text, names))) if text or names else None
 
 
-def _sendable(recorded: Message) -> Message:
-    """A copy with only what an engine accepts. Images and the like were never stored."""
-    message: Message = {"role": recorded["role"], "content": "\n".join(fields.texts(recorded))}
-    if calls := recorded.get("tool_calls"):
-        message["tool_calls"] = [
-            {"id": call.get("id") or f"call_{place}", "type": "function", "function": call.get("function")}
-            for place, call in enumerate(calls)
-        ]
-    if name := recorded.get("name"):
-        message["name"] = name
-    if call_id := recorded.get("tool_call_id"):
-        message["tool_call_id"] = call_id
-    return message
+def _call_with(call: ToolCall, arguments: str) -> ToolCall:
+    return {**call, "function": {"name": (call.get("function") or {}).get("name"), "arguments": arguments}}

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tracetap_analysis.reports import Report, short_name
-from tracetap_lab.replay.jobs import Fleet
 from tracetap_lab.replay.options import Options
+from tracetap_lab.replay.planning import TargetSet
 from tracetap_lab.replay.results import Results
 from tracetap_lab.replay.selection import Records
 from tracetap_lab.replay.target import Target, inspect_target
@@ -43,7 +43,7 @@ class Load:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RunResult:
     folder: Path  # valid DATA, with run.json in it
     report: Report
     is_interrupted: bool
@@ -72,7 +72,7 @@ class Experiment:
     def context_tokens(self) -> int | None:
         return min((t.context_tokens for t in self.targets if t.context_tokens), default=None)
 
-    def begin(self, fleet: Fleet) -> Path:
+    def begin(self, target_set: TargetSet) -> Path:
         """Make the folder, with a manifest that says that the run has not ended."""
         stem = RUNS_FOLDER / time.strftime(f"{self.command}-%Y%m%d-%H%M%S")
         self.folder, attempt = self._out or stem, 1
@@ -80,7 +80,7 @@ class Experiment:
             attempt += 1
             self.folder = stem.with_name(f"{stem.name}-{attempt}")
         self.folder.mkdir(parents=True, exist_ok=True)
-        engine, model = self.targets[0].engine, ", ".join(fleet.model_names)
+        engine, model = self.targets[0].engine, ", ".join(target_set.model_names)
         self._run = Run(
             command=self.command,
             data=self.load.data,
@@ -108,7 +108,7 @@ class Experiment:
         """Give one step's folder a manifest of its own, so that it can be compared and repeated alone."""
         write_run(results.folder, self._run.model_copy(update={"settings": self._run.settings | settings}))
 
-    def end(self, report: Report, parts: Iterable[Results], interrupted: bool, **outcome: Any) -> Outcome:
+    def end(self, report: Report, parts: Iterable[Results], interrupted: bool, **outcome: Any) -> RunResult:
         parts, run = list(parts), self._run
         versions = sorted({version for part in parts for version in part.fidelity.model_versions})
         run.model_version = ", ".join(versions) or run.model_version
@@ -127,4 +127,4 @@ class Experiment:
         }
         report.data |= {"out": str(self.folder), "interrupted": interrupted, "run": run.model_dump()}
         succeeded = sum(p.overview.total.requests - p.overview.total.failures.total() for p in parts)
-        return Outcome(self.folder, report, interrupted, succeeded)
+        return RunResult(self.folder, report, interrupted, succeeded)

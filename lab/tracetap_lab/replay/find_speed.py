@@ -1,4 +1,4 @@
-"""The highest speed that a target sustains: double until it fails, then close in."""
+"""The highest speed that a target sustains: double it until it fails, then bisect."""
 
 import math
 import statistics
@@ -8,7 +8,7 @@ from typing import Any
 
 from tracetap_analysis.figures import Figure, Mark, Series
 from tracetap_analysis.reports import Note, Report, Table, percent
-from tracetap_lab.replay.notes import lag_spoils
+from tracetap_lab.replay.notes import is_lag_too_high
 from tracetap_lab.replay.results import CONTEXT_OVERFLOW, Results
 
 MIN_ATTAINMENT = 0.9
@@ -41,7 +41,7 @@ class Step:
             return "the queue kept growing"
         if tally.last_arrival_s - tally.first_s > MAX_STRETCH * self.played_s / self.speed + STRETCH_SLACK_S:
             return "turns fell behind"
-        return GENERATOR if lag_spoils(tally, floor_ms=GROWTH_MS) else None
+        return GENERATOR if is_lag_too_high(tally, floor_ms=GROWTH_MS) else None
 
     @property
     def is_sustained(self) -> bool:

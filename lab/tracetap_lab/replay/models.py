@@ -3,28 +3,31 @@
 from dataclasses import dataclass
 
 from tracetap_capture.engines.table import abilities_of
-from tracetap_lab.replay.target import Target
+from tracetap_lab.replay.apis import fallback_writer, writer_for
+from tracetap_lab.replay.target import MISSING_ROUTE_STATUSES, Target
+from tracetap_record import fields
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
+from tracetap_record.routes import CHAT, Api
 
 MAX_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class RequestedModel:
     name: str | None
-    is_binding: bool  # Another model would make it another experiment.
-    endpoint: str | None = None
+    is_binding: bool  # The target must serve this very model.
+    api: Api = CHAT
 
 
-def wanted_by(record: Record) -> Wanted:
-    """A public trace's model is history, and so is a name that the capturing engine never looked at."""
+def requested_model(record: Record) -> RequestedModel:
+    """A name is not binding if it comes from a public trace, or if the capturing engine ignored it."""
     was_checked = abilities_of((record.get("engine") or {}).get("name")).checks_model
     is_ours = record.get("origin") not in ("imported", "synthetic")
-    return Wanted(record.get("model"), is_ours and was_checked, record.get("endpoint"))
+    return RequestedModel(record.get("model"), is_ours and was_checked, fields.api_traits(record))
 
 
-def choose_model(wanted: Wanted, target: Target) -> str:
+def choose_model(wanted: RequestedModel, target: Target) -> str:
     name = wanted.name
     if name and (name in target.models or (target.engine and name in target.engine.models)):
         return name
@@ -41,13 +44,11 @@ def choose_model(wanted: Wanted, target: Target) -> str:
     )
 
 
-def _try_model(name: str, wanted: Wanted, target: Target) -> str:
-    """The target lists no models, so only a request of one token can tell."""
-    if (wanted.endpoint or "").endswith("/v1/completions"):
-        reply = target.ask("/v1/completions", {"model": name, "prompt": "one", "max_tokens": 1})
-    else:
-        messages = [{"role": "user", "content": "one"}]
-        reply = target.ask("/v1/chat/completions", {"model": name, "messages": messages, "max_tokens": 1})
+def _try_model(name: str, wanted: RequestedModel, target: Target) -> str:
+    """The target lists no models, so a request for one token is the only way to check the name."""
+    reply = target.try_request(fallback_writer(wanted.api), name)
+    if reply.status_code in MISSING_ROUTE_STATUSES and writer_for(wanted.api) != fallback_writer(wanted.api):
+        reply = target.try_request(writer_for(wanted.api), name)
     if not reply.is_success:
         raise TracetapError(
             f"{target.url} lists no models, and answers {reply.status_code} to a request for '{name}'. "

@@ -1,4 +1,4 @@
-"""Everything in which a run departed from its load, said in the report."""
+"""The report's notes on every way in which a run differed from what was recorded."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,14 +7,14 @@ from typing import Any
 from tracetap_analysis.reports import Note
 from tracetap_analysis.stats import ratio
 from tracetap_analysis.tally import Tally
-from tracetap_lab.replay.jobs import Fleet
-from tracetap_lab.replay.models import Wanted
+from tracetap_lab.replay.models import RequestedModel
 from tracetap_lab.replay.options import Options, ReplayOptions
+from tracetap_lab.replay.planning import TargetSet
 from tracetap_lab.replay.results import CONTEXT_OVERFLOW, Results
 from tracetap_lab.replay.runner import Runner
-from tracetap_lab.replay.selection import Squeeze, Survey
+from tracetap_lab.replay.selection import ContextScaler, Survey
 
-# Lag spoils a run when its p99 passes both of these.
+# Send lag distorts a run when its p99 is over both of these.
 MAX_LAG_MS, MAX_LAG_SHARE_OF_TTFT = 5, 0.05
 MAX_PROMPT_ERROR = 0.03
 MAX_HIT_RATIO_ERROR = 0.05
@@ -22,7 +22,7 @@ NAMED_IN_TEXT = 5
 MESSAGE_CHARS = 160
 
 
-def lag_spoils(tally: Tally, floor_ms: float = MAX_LAG_MS) -> bool:
+def is_lag_too_high(tally: Tally, floor_ms: float = MAX_LAG_MS) -> bool:
     lag_ms, ttft_ms = tally.values["send_lag_ms"].at(99) or 0, tally.values["ttft_ms"].at(50) or 0
     return lag_ms > max(floor_ms, MAX_LAG_SHARE_OF_TTFT * (ttft_ms - lag_ms))
 
@@ -32,7 +32,9 @@ def fidelity_data(results: Results) -> dict[str, Any]:
     return {
         "send_lag_ms": results.overview.total.values["send_lag_ms"].summary(),
         "turn_wait_ms": fidelity.turn_waits_ms.summary(),
-        "unforced_outputs": fidelity.unforced,
+        "unforced_outputs": fidelity.length_rules.total() - fidelity.length_rules["forced"],
+        "tool_calls_off": fidelity.tool_calls_off,
+        "translated": fidelity.translated.total(),
         "outputs_of_another_length": fidelity.other_output_length,
         "prompt_tokens_over_recorded": ratio(fidelity.got_prompt_tokens, fidelity.asked_prompt_tokens),
         "recorded_cache_hit_ratio": ratio(
@@ -43,12 +45,14 @@ def fidelity_data(results: Results) -> dict[str, Any]:
 
 
 def about_interruption(runner: Runner) -> list[Note]:
-    text = f"Interrupted. What had finished is kept; {runner.unfinished:,} requests in flight were dropped."
+    text = f"Interrupted. What had finished is kept; dropped in flight: {_requests(runner.unfinished)}."
     return [Note(text, kind="interrupted", is_warning=True)] if runner.is_interrupted else []
 
 
-def about_results(parts: Sequence[Results], fleet: Fleet, *, compare_cache: bool = False) -> list[Note]:
-    found = [*_failures(parts), *_timing(parts), *_lengths(parts, fleet)]
+def about_results(
+    parts: Sequence[Results], target_set: TargetSet, *, compare_cache: bool = False
+) -> list[Note]:
+    found = [*_failures(parts), *_timing(parts), *_changes(parts), *_lengths(parts, target_set)]
     return found + list(_cache(parts[0])) if compare_cache else found
 
 
@@ -61,44 +65,75 @@ def _failures(parts: Sequence[Results]) -> Iterable[Note]:
     messages = {kind: text for part in parts for kind, text in part.fidelity.error_messages.items()}
     if too_long := failures.pop(CONTEXT_OVERFLOW, 0):
         ids = [name for part in parts for name in part.fidelity.refused_for_context]
-        text = f"The target refused {too_long:,} prompts as past its context: {_named(ids, too_long)}."
+        text = (
+            f"The target refused {_requests(too_long)} as too long for its context: {_named(ids, too_long)}."
+        )
         yield Note(text, "Use --max-context.", CONTEXT_OVERFLOW, is_warning=True)
     for kind, count in failures.most_common():
         message = messages.get(kind, "")[:MESSAGE_CHARS]
-        text = f"{count:,} requests failed with {kind}, and were not retried."
+        text = f"{_requests(count)} failed with {kind}. Nothing is retried."
         cure = "Lower the load, or raise --timeout." if kind == "timeout" else ""
         yield Note(f"{text} The first: {message}" if message else text, cure, "failures", is_warning=True)
 
 
 def _timing(parts: Sequence[Results]) -> Iterable[Note]:
     tallies = [part.overview.total for part in parts]
-    if lags_ms := [tally.values["send_lag_ms"].at(99) or 0 for tally in tallies if lag_spoils(tally)]:
-        text = f"Send lag spoils this run: its p99 is {max(lags_ms):,.1f} ms, and latencies include it."
-        yield Note(text, "Give the generator two idle cores, or lower the load.", "send_lag", is_warning=True)
+    if lags_ms := [tally.values["send_lag_ms"].at(99) or 0 for tally in tallies if is_lag_too_high(tally)]:
+        text = (
+            f"Requests were sent late: the p99 send lag is {max(lags_ms):,.1f} ms, and latencies include it."
+        )
+        yield Note(text, "Give tracetap two idle cores, or lower the load.", "send_lag", is_warning=True)
     waits = [part.fidelity.turn_waits_ms for part in parts]
     if count := sum(wait.count for wait in waits):
         mean_ms, requests = sum(wait.total for wait in waits) / count, sum(t.requests for t in tallies)
         text = (
-            f"{count:,} of {requests:,} requests were put off, by {mean_ms:,.0f} ms on average, until the "
-            "turn before them had its reply. Their latency counts from then."
+            f"{count:,} of {requests:,} requests were sent later than recorded, by {mean_ms:,.0f} ms on "
+            "average, because they waited for earlier replies. Their latency counts from then."
         )
         yield Note(text, kind="turns_waited")
 
 
-def _lengths(parts: Sequence[Results], fleet: Fleet) -> Iterable[Note]:
+def _changes(parts: Sequence[Results]) -> Iterable[Note]:
+    if translated := sum((part.fidelity.translated for part in parts), Counter()):
+        text = (
+            f"{_requests(translated.total())} had to be translated from the recorded API "
+            f"({', '.join(translated)}) to OpenAI's. Tools that a server runs itself were left out."
+        )
+        yield Note(text, kind="translated")
+    if count := sum(part.fidelity.tool_calls_off for part in parts):
+        text = (
+            "The target cannot force a length while it parses tool calls, so tool_choice was none in "
+            f"{_requests(count)}."
+        )
+        yield Note(text, "To test tool calls, use --as-recorded.", "tool_calls_off")
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} request{'s' * (count != 1)}"
+
+
+def _lengths(parts: Sequence[Results], target_set: TargetSet) -> Iterable[Note]:
     def total(name: str) -> int:
         return sum(getattr(part.fidelity, name) for part in parts)
 
-    engine = fleet.targets[0].engine
+    engine = target_set.targets[0].engine
     name, other = engine.name if engine else "The target", total("other_output_length")
     count = f"{other:,} of {total('counted'):,} replies had another length than recorded"
-    if not all(target.abilities.forces_length for target in fleet.targets):
+    rules: Counter[str] = sum((part.fidelity.length_rules for part in parts), Counter())
+    if rules["capped"] and not all(target.abilities.forces_length for target in target_set.targets):
         yield Note(f"{name} cannot force output lengths: {count}.", "", "lengths_not_forced", True)
-    elif other:
+    elif total("other_forced_length"):
         yield Note(f"Output lengths could not be forced: {count}.", "", "lengths_not_forced", True)
-    elif total("unforced"):
-        text = f"Output lengths were not forced for {total('unforced'):,} requests, which stop by themselves."
-        yield Note(text, kind="lengths_not_forced")
+    elif rules["capped"]:
+        text = (
+            f"The output length was capped, not forced, for {_requests(rules['capped'])}: {count}. "
+            "A length cannot be forced with a schema, a grammar or a required tool, or in every API."
+        )
+        yield Note(text, "", "lengths_not_forced", bool(other))
+    elif rules["free"]:
+        yield Note(
+            f"The output length was not forced for {_requests(rules['free'])}.", kind="lengths_not_forced"
+        )
     if not total("counted") and any(part.overview.total.values["ttft_ms"].count for part in parts):
         yield Note(
             f"{name} reports no token counts, so lengths cannot be checked.", "", "no_token_counts", True
@@ -106,7 +141,9 @@ def _lengths(parts: Sequence[Results], fleet: Fleet) -> Iterable[Note]:
     error = (ratio(total("got_prompt_tokens"), total("asked_prompt_tokens")) or 1) - 1
     if abs(error) > MAX_PROMPT_ERROR:
         text = f"Prompts were {abs(error):.1%} {'longer' if error > 0 else 'shorter'} than recorded."
-        causes = "Causes: another tokenizer or chat template, placeholders, left-out media, or salt."
+        causes = (
+            "Possible causes: another tokenizer or chat template, placeholders, left-out media, or --cold."
+        )
         yield Note(f"{text} {causes}", kind="prompt_lengths_differ")
 
 
@@ -122,35 +159,42 @@ def _cache(results: Results) -> Iterable[Note]:
         yield Note(text, cure if differs else "", "cache_hit_ratio", is_warning=differs)
 
 
-def about_selection(s: Survey, options: ReplayOptions, squeeze: Squeeze, context: int | None) -> list[Note]:
+def about_selection(
+    s: Survey, options: ReplayOptions, scaler: ContextScaler, context: int | None
+) -> list[Note]:
     limit, whole = options.max_context, s.requests + s.sampled_out + s.dropped_too_long
     said = {
         "sampled": s.sampled_out
         and f"--sample kept whole sessions with {whole - s.sampled_out:,} of {whole:,} requests.",
         "dropped": s.dropped_too_long
-        and f"--max-context dropped {s.dropped_too_long:,} requests of over {limit:,} tokens.",
-        "scaled": squeeze.is_needed
-        and f"--max-context scaled requests of over {squeeze.context_tokens // 2:,} tokens, so that the "
+        and f"--max-context dropped {_requests(s.dropped_too_long)} of over {limit:,} tokens.",
+        "scaled": scaler.is_needed
+        and f"--max-context scaled requests of over {scaler.context_tokens // 2:,} tokens, so that the "
         f"longest ({s.longest_tokens:,}) fits in {limit:,}. All prompts were generated.",
         "generated": s.without_text
-        and f"{s.without_text:,} requests have no text, and got generated prompts.",
+        and f"{_requests(s.without_text)} had no text, and got generated prompts.",
         "estimated": s.estimated_lengths
-        and f"{s.estimated_lengths:,} records lack a token count; their lengths are estimates.",
+        and f"{_requests(s.estimated_lengths)} had no token counts, so their lengths were estimated.",
         "media": s.with_media
-        and f"{s.with_media:,} requests were sent without their images, audio or files.",
+        and f"{_requests(s.with_media)} lost audio, files, or images whose size was not recorded.",
+        "images": s.with_images and f"{_requests(s.with_images)} got generated images of the recorded sizes.",
+        "chained": s.chained
+        and f"{_requests(s.chained)} continued a stored reply, and had the whole history sent instead.",
+        "no_schema": s.without_schema
+        and f"{_requests(s.without_schema)} had no response schema recorded, and asked for any JSON object.",
     }
     found = [Note(text, kind=kind) for kind, text in said.items() if isinstance(text, str)]
     if s.past_context:
         text = (
-            f"{s.past_context:,} requests with their output are past the target's context of {context:,} "
+            f"{_requests(s.past_context)} cannot fit in the target's context of {context:,} "
             f"tokens: {_named(s.past_context_ids, s.past_context)}."
         )
         found.append(Note(text, f"Use --max-context {context}.", "past_context", is_warning=True))
     return found
 
 
-def about_models(wanted: Iterable[Wanted], fleet: Fleet, options: Options) -> list[Note]:
+def about_models(wanted: Iterable[RequestedModel], target_set: TargetSet, options: Options) -> list[Note]:
     names = {options.model} if options.model else {one.name for one in wanted if one.name}
-    replaced = sorted(names - set(fleet.model_names))
-    text = f"Requests for {', '.join(replaced[:NAMED_IN_TEXT])} went to {', '.join(fleet.model_names)}."
+    replaced = sorted(names - set(target_set.model_names))
+    text = f"Requests for {', '.join(replaced[:NAMED_IN_TEXT])} went to {', '.join(target_set.model_names)}."
     return [Note(text, kind="model_replaced")] if replaced else []

@@ -1,15 +1,15 @@
-"""What shapes a run. These are kept in its manifest, from which `--repeat` reads them back."""
+"""A run's options. They are stored in its manifest, from which `--repeat` reads them."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from tracetap_analysis.slo import Slo
 from tracetap_record.errors import TracetapError
 from tracetap_store.runs import Run, read_run
 
-MAX_IN_FLIGHT = 20_000  # requests sent or held back; further ones wait, which shows as send lag
+MAX_IN_FLIGHT = 20_000  # further ones wait, which shows as send lag
 
 type Positive = Annotated[float, Field(gt=0, le=1e9)]
 type Pool = Literal["short", "long", "tools"]
@@ -37,8 +37,11 @@ class Options(BaseModel):
     def parse(cls, given: dict[str, Any], repeated: Run | None = None) -> Self:
         """Flags win over the repeated run's settings. A flag that is None was not given."""
         flags = {name: value for name, value in given.items() if value is not None}
+        stored = dict(repeated.settings) if repeated else {}
+        if flags.get("as_recorded"):
+            stored.pop("force_lengths", None)
         try:
-            return cls.model_validate((repeated.settings if repeated else {}) | flags)
+            return cls.model_validate(stored | flags)
         except ValidationError as error:
             fault = error.errors()[0]
             flag = "--" + str(fault["loc"][0]).replace("_", "-")
@@ -57,6 +60,29 @@ class ReplayOptions(Options):
     cold: bool = False
     find_speed: bool = False
     step_seconds: Positive = 20
+    as_recorded: bool = False
+    sessions: Annotated[int, Field(ge=1, le=MAX_IN_FLIGHT // 2)] | None = None
+    session_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")] = "x-session-id"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_recorded_forces_nothing(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"force_lengths": False} | given if given.get("as_recorded") else given
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        changes = {
+            "--force-lengths": self.force_lengths,
+            "--too-long scale": self.too_long == "scale",
+            f"--priority {self.priority}": self.priority in ("input", "output"),
+            "--completions": self.completions,
+            "--find-speed": self.find_speed,
+        }
+        if self.as_recorded and (flag := next((flag for flag, is_on in changes.items() if is_on), None)):
+            raise TracetapError(f"{flag} changes the requests, so it cannot go with --as-recorded.")
+        if self.sessions and self.find_speed:
+            raise TracetapError("--sessions and --find-speed each set the load. Use one of them.")
+        return self
 
 
 class StressOptions(Options):

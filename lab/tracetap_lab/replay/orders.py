@@ -19,7 +19,7 @@ class Address:
 
 
 @dataclass(frozen=True, slots=True, repr=False)  # No repr: the request holds a key and users' text.
-class Order:
+class SendOrder:
     """Send this at `due`; or, with `slots`, as soon as fewer than that many requests are in flight."""
 
     number: int
@@ -31,7 +31,7 @@ class Order:
 
 
 @dataclass(slots=True, repr=False)
-class Receipt:
+class RawReply:
     """What came of an order. Times that end in `_s` count from `due`."""
 
     number: int
@@ -47,7 +47,7 @@ class Receipt:
     problem: str | None = None  # why no connection could be made
 
 
-def frame(message: Order | Receipt | None) -> bytes:
+def frame(message: SendOrder | RawReply | None) -> bytes:
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return _SIZE.pack(len(data)) + data
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import orjson
 
 from tracetap_analysis.stats import Values
-from tracetap_lab.replay.jobs import SALT_WORDS
 from tracetap_lab.replay.options import Pool
-from tracetap_lab.replay.requests import Request, as_requests
+from tracetap_lab.replay.planning import SALT_WORDS
+from tracetap_lab.replay.requests import RecordedRequest, as_requests
 from tracetap_lab.replay.selection import Records
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
@@ -21,13 +21,13 @@ MAX_POOL_REQUESTS = 5000
 
 @dataclass(slots=True)
 class Pools:
-    requests: dict[Pool, list[Request]]
+    requests: dict[Pool, list[RecordedRequest]]
     rules: dict[Pool, str]
     flagged: int = 0
     past_context: int = 0
 
 
-def calls_tools(request: Request) -> bool:
+def calls_tools(request: RecordedRequest) -> bool:
     record = request.record
     made_calls = (record.get("completion") or {}).get("tool_calls")
     return (
@@ -70,14 +70,14 @@ def draw_pools(records: Records, names: Sequence[Pool], size: int, seed: int, co
     return pools
 
 
-def _usable(records: Records, context: int | None, counts: Pools) -> Iterable[Request]:
+def _usable(records: Records, context: int | None, counts: Pools) -> Iterable[RecordedRequest]:
     for request in as_requests(records()):
         if fields.is_flagged(request.record):
             counts.flagged += 1
         elif context and request.context_tokens + 2 * SALT_WORDS > context:
             counts.past_context += 1
         else:
-            yield replace(request, session=None)
+            yield replace(request, session=None, agent_run=None)
 
 
 class _Sample:
@@ -86,9 +86,9 @@ class _Sample:
     def __init__(self, size: int, seed: int) -> None:
         self._size, self._seed = size, seed
         self._highest_first: list[int] = []
-        self._kept: dict[int, Request] = {}
+        self._kept: dict[int, RecordedRequest] = {}
 
-    def offer(self, request: Request) -> None:
+    def offer(self, request: RecordedRequest) -> None:
         record = request.record
         identity = [record.get("messages"), record.get("tools")] if request.has_text else record["request_id"]
         rank = int.from_bytes(
@@ -100,5 +100,5 @@ class _Sample:
             if len(self._kept) > self._size:
                 del self._kept[-heapq.heappop(self._highest_first)]
 
-    def drawn(self) -> list[Request]:
+    def drawn(self) -> list[RecordedRequest]:
         return [self._kept[rank] for rank in sorted(self._kept)]

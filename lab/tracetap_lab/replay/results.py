@@ -1,4 +1,4 @@
-"""From receipts to records, by the capture's own code, and into a folder that is valid DATA."""
+"""Turning raw replies into records, with the capture's own code, and writing them to the run's folder."""
 
 import re
 import secrets
@@ -14,20 +14,19 @@ from tracetap_analysis.slo import Slo
 from tracetap_analysis.stats import Values
 from tracetap_analysis.tally import failure_kind
 from tracetap_capture.builder import RecordBuilder
-from tracetap_capture.dialects import parse_reply
+from tracetap_capture.dialects import Reply, parse_reply
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.scrub import RULES_VERSION
 from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
 from tracetap_exporters.open_segment import Line, OpenSegment
 from tracetap_lab.replay.connection import MAX_REPLY_BYTES
-from tracetap_lab.replay.jobs import Fleet, Job
-from tracetap_lab.replay.orders import Receipt
+from tracetap_lab.replay.orders import RawReply
+from tracetap_lab.replay.planning import PlannedRequest, TargetSet
 from tracetap_lab.replay.selection import MAX_NAMED_REQUESTS
 from tracetap_record import fields
 from tracetap_record.keys import load_keys
 from tracetap_record.record import Record
-from tracetap_record.transcript import turn_text
 from tracetap_store.jsonl import encode_record
 from tracetap_store.manifest import Counts, EngineFacts, Manifest
 from tracetap_store.segment_format import new_stem
@@ -38,46 +37,41 @@ _PAST_CONTEXT = re.compile(r"context (length|size|window)|max_model_len|maximum 
 _UNIX_MINUS_MONOTONIC_S = time.time() - time.monotonic()
 
 
-def _exchange(job: Job, receipt: Receipt) -> Exchange:
-    """It arrives at its scheduled time, so every latency includes any lag in sending."""
+def _exchange(planned: PlannedRequest, raw: RawReply) -> Exchange:
+    """Its arrival is the scheduled time, so every latency includes any lag in sending."""
     return Exchange(
-        arrival_order=job.number,
-        arrived_at=receipt.due + _UNIX_MINUS_MONOTONIC_S,
-        trace_id=job.trace_id,
-        path=job.path,
-        request_headers=job.target.headers | {"x-session-id": job.request.session or job.trace_id},
-        request_body=job.body,
-        sent_s=receipt.sent_s,
-        status=receipt.status,
-        reply_headers=receipt.headers,
-        chunks=receipt.chunks,
-        chunk_times_s=receipt.chunk_times_s,
-        reply_too_large=receipt.is_too_large,
-        ended_s=receipt.ended_s,
-        ending=receipt.ending,
+        arrival_order=raw.number,
+        arrived_at=raw.due + _UNIX_MINUS_MONOTONIC_S,
+        trace_id=planned.trace_id,
+        path=planned.writer.path,
+        request_headers=planned.target.headers
+        | {"x-session-id": planned.request.session or planned.trace_id},
+        request_body=planned.body,
+        sent_s=raw.sent_s,
+        status=raw.status,
+        reply_headers=raw.headers,
+        chunks=raw.chunks,
+        chunk_times_s=raw.chunk_times_s,
+        reply_too_large=raw.is_too_large,
+        ended_s=raw.ended_s,
+        ending=raw.ending,
     )
 
 
-def live_reply(job: Job, receipt: Receipt) -> tuple[str | None, int]:
-    """The reply's text and tokens, if a later turn can repeat it."""
-    reply = parse_reply(_exchange(job, receipt), MAX_REPLY_BYTES)
-    completion = reply.completion
-    if reply.error or completion.get("reasoning"):
-        return None, 0
-    tokens = (completion.get("usage") or {}).get("completion_tokens") or job.output_tokens
-    return turn_text(completion) or None, min(tokens, job.output_tokens)
+def parsed_reply(planned: PlannedRequest, raw: RawReply) -> Reply:
+    return parse_reply(_exchange(planned, raw), MAX_REPLY_BYTES)
 
 
-def _is_past_context(job: Job, receipt: Receipt) -> bool:
-    """By the reply itself, since a record without text has lost the engine's words."""
-    error = parse_reply(_exchange(job, receipt), MAX_REPLY_BYTES).error or {}
+def _is_past_context(planned: PlannedRequest, raw: RawReply) -> bool:
+    """Judged by the raw reply, since a record without text has no error message."""
+    error = parsed_reply(planned, raw).error or {}
     return bool(_PAST_CONTEXT.search(error.get("message") or ""))
 
 
-class Recorder:
-    def __init__(self, fleet: Fleet) -> None:
+class ReplayRecorder:
+    def __init__(self, target_set: TargetSet) -> None:
         keys, self.instance = load_keys(), f"replay-{secrets.token_hex(3)}"
-        self._fleet, self._keys = fleet, keys
+        self._target_set, self._keys = target_set, keys
         # Generated words are not worth storing. A real prompt's reply is scrubbed like any other.
         self._builders = {
             True: self._builder(content="none", scrub_cache="1MiB"),
@@ -85,33 +79,36 @@ class Recorder:
         }
 
     def _builder(self, **given: str) -> RecordBuilder:
-        settings = Settings.model_validate({"upstream": self._fleet.targets[0].url, **given})
+        settings = Settings.model_validate({"upstream": self._target_set.targets[0].url, **given})
         return RecordBuilder(settings, self._keys, self.instance, keep_all=True)
 
-    def record(self, job: Job, receipt: Receipt) -> Record:
-        record = self._builders[job.is_generated].build(_exchange(job, receipt), job.target.engine)
+    def record(self, planned: PlannedRequest, raw: RawReply) -> Record:
+        record = self._builders[planned.is_generated].build(_exchange(planned, raw), planned.target.engine)
         assert not isinstance(record, LeftOut)
-        original = job.request.record
+        original = planned.request.record
         record["replay_of"] = original["request_id"]
         # Whose request it was carries over, so that grouping works and `erase` finds this copy too.
         record["client"], record["scenario"] = original.get("client"), original.get("scenario")
+        for name in ("labels", "parent_session_id"):
+            if value := original.get(name):
+                record[name] = value  # type: ignore[literal-required]
         record["session_id"] = original.get("session_id") or record.get("session_id")
         record["timing"] = timing = fields.timing(record)
-        timing["send_lag_ms"] = None if receipt.sent_s is None else round(receipt.sent_s * 1000, 3)
-        if job.turn_wait_s:
-            timing["turn_wait_ms"] = round(job.turn_wait_s * 1000, 3)
-        if len(self._fleet.targets) > 1:
-            record["engine"] = (record.get("engine") or {}) | {"replica": job.target.url}
-        if job.is_generated:
+        timing["send_lag_ms"] = None if raw.sent_s is None else round(raw.sent_s * 1000, 3)
+        if planned.turn_wait_s:
+            timing["turn_wait_ms"] = round(planned.turn_wait_s * 1000, 3)
+        if len(self._target_set.targets) > 1:
+            record["engine"] = (record.get("engine") or {}) | {"replica": planned.target.url}
+        if planned.is_generated:
             fields.add_flag(record, "generated_prompt")
         if error := record.get("error"):
-            error["message"] = receipt.problem or error.get("message")
-            if _is_past_context(job, receipt):
+            error["message"] = raw.problem or error.get("message")
+            if _is_past_context(planned, raw):
                 error["kind"] = CONTEXT_OVERFLOW
         return record
 
     def open_segment(self, folder: Path) -> OpenSegment:
-        engine = self._fleet.targets[0].engine
+        engine = self._target_set.targets[0].engine
         template = Manifest(
             instance=self.instance,
             content="scrubbed",
@@ -127,9 +124,12 @@ class Recorder:
 class Fidelity:
     """How close the run came to what was asked for."""
 
-    unforced: int = 0  # requests whose output length was not forced
-    counted: int = 0  # good replies with token counts; the next three are about these
+    length_rules: Counter[str] = field(default_factory=Counter)  # requests, by `PlannedRequest.length_rule`
+    tool_calls_off: int = 0
+    translated: Counter[str] = field(default_factory=Counter)  # requests with text, by their recorded API
+    counted: int = 0  # good replies with token counts; the next four are about these
     other_output_length: int = 0
+    other_forced_length: int = 0
     asked_prompt_tokens: int = 0
     got_prompt_tokens: int = 0
     recorded_cached_tokens: int = 0
@@ -139,43 +139,51 @@ class Fidelity:
     model_versions: Counter[str] = field(default_factory=Counter)
     turn_waits_ms: Values = field(default_factory=Values)
 
-    def add(self, job: Job, record: Record) -> None:
-        original, error = fields.usage(job.request.record), record.get("error")
-        self.unforced += not job.is_forced
-        if job.turn_wait_s:
-            self.turn_waits_ms.add(job.turn_wait_s * 1000)
+    def add(self, planned: PlannedRequest, record: Record) -> None:
+        original, error = fields.usage(planned.request.record), record.get("error")
+        if planned.writer.api.generates:
+            self.length_rules[planned.length_rule] += 1
+        self.tool_calls_off += planned.has_tool_calls_off
+        if planned.is_translated and not planned.is_generated:
+            self.translated[fields.api(planned.request.record) or "chat"] += 1
+        if planned.turn_wait_s:
+            self.turn_waits_ms.add(planned.turn_wait_s * 1000)
         if (cached := original.get("cached_tokens")) is not None:
             self.recorded_cached_tokens += cached
-            self.recorded_cacheable_tokens += job.request.prompt_tokens
+            self.recorded_cacheable_tokens += planned.request.prompt_tokens
         if version := record.get("model_version"):
             self.model_versions[version] += 1
         prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
         if error:
             self.error_messages.setdefault(failure_kind(record), error.get("message") or "")
             if error.get("kind") == CONTEXT_OVERFLOW and len(self.refused_for_context) < MAX_NAMED_REQUESTS:
-                self.refused_for_context.append(job.request.record["request_id"])
+                self.refused_for_context.append(planned.request.record["request_id"])
         elif prompt is not None and output is not None:
             self.counted += 1
-            if job.is_forced or not job.target.abilities.forces_length:
-                self.other_output_length += output != job.output_tokens * len(fields.choices(record))
-            self.asked_prompt_tokens += job.asked_prompt_tokens or prompt
+            if planned.length_rule != "free":
+                is_other = output != planned.output_tokens * len(fields.choices(record))
+                self.other_output_length += is_other
+                self.other_forced_length += planned.length_rule == "forced" and is_other
+            self.asked_prompt_tokens += prompt if planned.request.is_estimated else planned.prompt_tokens
             self.got_prompt_tokens += prompt
 
 
 class Results:
     """One folder of records, and what they add up to. Use it in a `with`, which seals the segment."""
 
-    def __init__(self, recorder: Recorder, folder: Path, slo: Slo, on_record: Callable[[int], None]) -> None:
+    def __init__(
+        self, recorder: ReplayRecorder, folder: Path, slo: Slo, on_record: Callable[[int], None]
+    ) -> None:
         self.folder, self.overview, self.fidelity = folder, Overview(slo), Fidelity()
         self._recorder, self._on_record = recorder, on_record
         self._segment = recorder.open_segment(folder)
 
-    def add(self, job: Job, receipt: Receipt) -> None:
-        record = self._recorder.record(job, receipt)
+    def add(self, planned: PlannedRequest, raw: RawReply) -> None:
+        record = self._recorder.record(planned, raw)
         line = Line(encode_record(record), record["timestamp"], record.get("session_id"))
         self._segment.append([line], announce=lambda _: None)
         self.overview.add(record)
-        self.fidelity.add(job, record)
+        self.fidelity.add(planned, record)
         self._on_record(self.overview.total.requests)
 
     def __enter__(self) -> "Results":

@@ -1,7 +1,7 @@
-"""Keeping the sender supplied ahead of time, and turning what comes back into results.
+"""The loop that hands requests to the sender ahead of time and turns replies into records.
 
-The order of work is: note replies, since turns may wait for them; hand over what is due soon; and only
-then build records. So the cost of a record never delays a request unless this process falls far behind.
+Its order of work: note replies, since turns may wait for them; hand over what is due soon; and only then
+build records. So building a record never delays a request unless this process falls far behind.
 """
 
 import os
@@ -9,56 +9,86 @@ import signal
 import sys
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain
+from typing import Protocol
 
-from tracetap_lab.replay.conversations import Turn
-from tracetap_lab.replay.jobs import Job, JobMaker
-from tracetap_lab.replay.link import SenderLink
 from tracetap_lab.replay.options import MAX_IN_FLIGHT
-from tracetap_lab.replay.orders import Order, Receipt
-from tracetap_lab.replay.results import live_reply
+from tracetap_lab.replay.orders import RawReply, SendOrder
+from tracetap_lab.replay.planning import PlannedRequest
+from tracetap_lab.replay.sender_process import SenderProcess
 
 LOOK_AHEAD_S = 1.5
 START_DELAY_S = 0.3  # for the first connections
-START_DELAY_PER_JOB_S = 0.001
-MAX_PREPARED_JOBS = 2000
+START_DELAY_PER_REQUEST_S = 0.001
+MAX_PREPARED = 2000
 POLL_S = 0.1  # how soon Ctrl-C is noticed
 MAX_BYTES_IN_FLIGHT = 2**30
 MAX_BACKLOG_BYTES = 64 * 2**20  # of replies that wait to become records; past it they go first
 
-type Sink = Callable[[Job, Receipt], None]
+type Sink = Callable[[PlannedRequest, RawReply], None]
+
+
+class RequestSource(Protocol):
+    """Times are seconds from the start."""
+
+    def next_due_s(self) -> float | None:
+        """None if nothing is due until another reply ends."""
+
+    def take(self) -> PlannedRequest: ...
+
+    def ended(self, planned: PlannedRequest, raw: RawReply, at_s: float) -> None: ...
+
+
+class IndependentRequests:
+    """A source whose requests wait for nothing. Each is due at its `due`."""
+
+    def __init__(self, requests: Iterable[PlannedRequest]) -> None:
+        self._requests = iter(requests)
+        self._next = next(self._requests, None)
+
+    def next_due_s(self) -> float | None:
+        return self._next.due if self._next else None
+
+    def take(self) -> PlannedRequest:
+        planned, self._next = self._next, next(self._requests, None)
+        assert planned
+        return planned
+
+    def ended(self, planned: PlannedRequest, raw: RawReply, at_s: float) -> None:
+        pass
 
 
 class Runner:
-    def __init__(self, link: SenderLink, timeout_s: float) -> None:
-        self.link, self.timeout_s = link, timeout_s
+    def __init__(self, sender: SenderProcess, timeout_s: float) -> None:
+        self.sender, self.timeout_s = sender, timeout_s
         self.is_interrupted = False
         self.unfinished = 0  # requests that were in flight at the interruption
 
-    def at_times(self, maker: JobMaker, jobs: Iterable[Job], sink: Sink, limit: int = MAX_IN_FLIGHT) -> None:
-        """Send each job `due` seconds after the start, whatever the target does."""
-        remaining, first = iter(jobs), []
-        for job in remaining:  # Reading and sorting must not eat into the schedule.
-            first.append(job)
-            if job.due > LOOK_AHEAD_S or len(first) == min(limit, MAX_PREPARED_JOBS):
+    def at_times(self, source: RequestSource, sink: Sink, limit: int = MAX_IN_FLIGHT) -> None:
+        """Send each request when it is due, however many are still in flight."""
+        first: list[PlannedRequest] = []  # These are planned before the clock starts.
+        size_bytes = 0
+        while len(first) < min(limit, MAX_PREPARED) and size_bytes < MAX_BYTES_IN_FLIGHT:
+            if (due_s := source.next_due_s()) is None or due_s > LOOK_AHEAD_S:
                 break
-        start = time.monotonic() + START_DELAY_S + START_DELAY_PER_JOB_S * len(first)
-        _Play(self, maker, sink, start, limit).run(chain(first, remaining))
+            first.append(source.take())
+            size_bytes += len(first[-1].body)
+        start = time.monotonic() + START_DELAY_S + START_DELAY_PER_REQUEST_S * len(first)
+        _Play(self, source, sink, start, limit).run(first)
 
-    def in_slots(self, maker: JobMaker, jobs: Iterable[Job], sink: Sink, slots: int) -> None:
+    def in_slots(self, source: RequestSource, sink: Sink, slots: int) -> None:
         """Keep that many requests in flight. As many again wait in the sender, to leave no gap."""
-        _Play(self, maker, sink, time.monotonic(), 2 * slots, slots).run(iter(jobs))
+        _Play(self, source, sink, time.monotonic(), 2 * slots, slots).run([])
 
 
 @contextmanager
 def open_runner(timeout_s: float) -> Iterator[Runner]:
-    """While it is open, Ctrl-C and SIGTERM end the playing and not the program."""
+    """While it is open, Ctrl-C and SIGTERM stop the run instead of killing the program."""
     with ExitStack() as undo:
-        runner = Runner(SenderLink(), timeout_s)
-        undo.callback(runner.link.close)
+        runner = Runner(SenderProcess(), timeout_s)
+        undo.callback(runner.sender.close)
         if sys.platform == "linux":
             with suppress(OSError):  # As a batch task, we do not push the sender aside when it wakes us.
                 policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
@@ -73,75 +103,75 @@ def open_runner(timeout_s: float) -> Iterator[Runner]:
 
 class _Play:
     def __init__(
-        self, runner: Runner, maker: JobMaker, sink: Sink, start: float, limit: int, slots: int | None = None
+        self,
+        runner: Runner,
+        source: RequestSource,
+        sink: Sink,
+        start: float,
+        limit: int,
+        slots: int | None = None,
     ) -> None:
-        self._runner, self._maker, self._sink = runner, maker, sink
+        self._runner, self._source, self._sink = runner, source, sink
         self._start, self._limit, self._slots = start, limit, slots
-        self._open: dict[int, Job] = {}  # sent or held back
-        self._held: defaultdict[Turn, list[Job]] = defaultdict(list)
-        self._backlog: deque[tuple[Job, Receipt]] = deque()
-        self._admitted = self._open_bytes = self._backlog_bytes = 0
+        self._open: dict[int, PlannedRequest] = {}  # handed to the sender, by order of handing over
+        self._backlog: deque[tuple[PlannedRequest, RawReply]] = deque()
+        self._handed_over = self._open_bytes = self._backlog_bytes = 0
 
-    def run(self, jobs: Iterator[Job]) -> None:
+    def run(self, first: list[PlannedRequest]) -> None:
         try:
-            upcoming = next(jobs, None)
-            while (upcoming or self._open) and not self._runner.is_interrupted:
-                wait_s = self._until_admission_s(upcoming) if upcoming else POLL_S
-                if upcoming and not wait_s:
-                    self._admit(upcoming)
-                    upcoming = next(jobs, None)
+            first.reverse()
+            while first:
+                self._hand_over(first.pop())
+            while not self._runner.is_interrupted:
+                due_s = self._source.next_due_s()
+                if due_s is None and not self._open:
+                    break
+                wait_s = POLL_S if due_s is None else self._until_hand_over_s(due_s)
+                if not wait_s:
+                    self._hand_over(self._source.take())
                 elif self._backlog:
                     self._record_one()
                 self._receive(0 if self._backlog else wait_s)
             while self._receive(0):
                 pass
-            self._runner.unfinished += sum(job.due < time.monotonic() for job in self._open.values())
+            self._runner.unfinished += sum(planned.due < time.monotonic() for planned in self._open.values())
         finally:
             while self._backlog:
                 self._record_one()
 
-    def _until_admission_s(self, job: Job) -> float:
+    def _until_hand_over_s(self, due_s: float) -> float:
         is_full = len(self._open) >= self._limit or self._open_bytes > MAX_BYTES_IN_FLIGHT
         if is_full or self._backlog_bytes > MAX_BACKLOG_BYTES:
             return POLL_S
-        return min(POLL_S, max(0.0, self._start + job.due - LOOK_AHEAD_S - time.monotonic()))
+        return min(POLL_S, max(0.0, self._start + due_s - LOOK_AHEAD_S - time.monotonic()))
 
-    def _admit(self, job: Job) -> None:
-        job.number, job.due = self._admitted, self._start + job.due
-        self._admitted += 1
-        self._open[job.number] = job
-        self._send_or_hold(job)
-
-    def _send_or_hold(self, job: Job) -> None:
-        if running := next((turn for turn in job.after if turn.ended_at is None), None):
-            self._held[running].append(job)
-            return
-        earliest = max([job.due, *(turn.ended_at or 0 for turn in job.after)])
-        job.turn_wait_s, job.due, job.after = earliest - job.due, earliest, ()
-        job.body = self._maker.body(job)
-        self._open_bytes += len(job.body)
-        request = job.target.head(job.path, job.trace_id, len(job.body)) + job.body
-        order = Order(job.number, job.target.address, request, self._runner.timeout_s, job.due, self._slots)
-        self._runner.link.send(order)
+    def _hand_over(self, planned: PlannedRequest) -> None:
+        planned.due += self._start
+        self._open[self._handed_over] = planned
+        self._open_bytes += len(planned.body)
+        target, headers = planned.target, planned.headers | {"x-trace-id": planned.trace_id}
+        request = target.head(planned.writer.path, headers, len(planned.body)) + planned.body
+        timeout_s = self._runner.timeout_s
+        self._runner.sender.send(
+            SendOrder(self._handed_over, target.address, request, timeout_s, planned.due, self._slots)
+        )
+        self._handed_over += 1
 
     def _receive(self, timeout_s: float) -> bool:
-        receipts = self._runner.link.receive(timeout_s)
-        for receipt in receipts:
-            job = self._open.pop(receipt.number)
-            self._open_bytes -= len(job.body)
-            self._backlog.append((job, receipt))
-            self._backlog_bytes += _size(job, receipt)
-            reply, tokens = live_reply(job, receipt) if job.request.session else (None, 0)
-            job.conversation.end(job.turn, receipt.due + receipt.ended_s, reply, tokens)
-            for later in self._held.pop(job.turn, ()):
-                self._send_or_hold(later)
-        return bool(receipts)
+        replies = self._runner.sender.receive(timeout_s)
+        for raw in replies:
+            planned = self._open.pop(raw.number)
+            self._open_bytes -= len(planned.body)
+            self._backlog.append((planned, raw))
+            self._backlog_bytes += _size(planned, raw)
+            self._source.ended(planned, raw, raw.due + raw.ended_s - self._start)
+        return bool(replies)
 
     def _record_one(self) -> None:
-        job, receipt = self._backlog.popleft()
-        self._backlog_bytes -= _size(job, receipt)
-        self._sink(job, receipt)
+        planned, raw = self._backlog.popleft()
+        self._backlog_bytes -= _size(planned, raw)
+        self._sink(planned, raw)
 
 
-def _size(job: Job, receipt: Receipt) -> int:
-    return 4000 + len(job.body) + sum(map(len, receipt.chunks))
+def _size(planned: PlannedRequest, raw: RawReply) -> int:
+    return 4000 + len(planned.body) + sum(map(len, raw.chunks))

@@ -20,7 +20,7 @@ from functools import cache, partial
 from typing import Any
 
 from tracetap_lab.replay.connection import Connection
-from tracetap_lab.replay.orders import Address, Frames, Order, Receipt, frame
+from tracetap_lab.replay.orders import Address, Frames, RawReply, SendOrder, frame
 from tracetap_record.errors import describe_bug
 
 CONNECT_AHEAD_S = 0.25  # enough for TCP and TLS across a continent
@@ -54,7 +54,7 @@ class Sender(asyncio.Protocol):
         self._frames = Frames()
         self._idle: defaultdict[Address, deque[tuple[float, Connection]]] = defaultdict(deque)
         self._connecting: set[asyncio.Task[None]] = set()
-        self._queued: deque[Order] = deque()  # orders that wait for a slot
+        self._queued: deque[SendOrder] = deque()  # orders that wait for a slot
         self._in_flight = 0
         self.closed = self._loop.create_future()
         self._close_idle()
@@ -78,13 +78,13 @@ class Sender(asyncio.Protocol):
         while self._queued and self._in_flight < (self._queued[0].slots or 0):
             self._begin(self._queued.popleft(), time.monotonic())
 
-    def _begin(self, order: Order, due: float) -> None:
+    def _begin(self, order: SendOrder, due: float) -> None:
         self._in_flight += 1
-        receipt = Receipt(order.number, due)
+        raw = RawReply(order.number, due)
         if connection := self._take_idle(order.address):
-            self._loop.call_at(due, self._send, connection, order, receipt)
+            self._loop.call_at(due, self._send, connection, order, raw)
         else:
-            self._reconnect(order, receipt, is_last_try=False)
+            self._reconnect(order, raw, is_last_try=False)
 
     def _take_idle(self, address: Address) -> Connection | None:
         idle, now = self._idle[address], time.monotonic()
@@ -99,49 +99,49 @@ class Sender(asyncio.Protocol):
                 idle.popleft()[1].close()
         self._loop.call_later(MAX_IDLE_S / 2, self._close_idle)
 
-    def _reconnect(self, order: Order, receipt: Receipt, *, is_last_try: bool) -> None:
-        task = self._loop.create_task(self._connect(order, receipt, is_last_try))
+    def _reconnect(self, order: SendOrder, raw: RawReply, *, is_last_try: bool) -> None:
+        task = self._loop.create_task(self._connect(order, raw, is_last_try))
         self._connecting.add(task)
         task.add_done_callback(self._connecting.discard)
 
-    async def _connect(self, order: Order, receipt: Receipt, is_last_try: bool) -> None:
+    async def _connect(self, order: SendOrder, raw: RawReply, is_last_try: bool) -> None:
         address = order.address
         try:
-            async with asyncio.timeout_at(receipt.due + order.timeout_s):
+            async with asyncio.timeout_at(raw.due + order.timeout_s):
                 tls = _tls() if address.is_tls else None
                 made = await self._loop.create_connection(Connection, address.host, address.port, ssl=tls)
         except OSError as error:
             is_ours = isinstance(error, TimeoutError) and not error.errno
             problem = None if is_ours else _name_problem(error)
-            self._loop.call_at(receipt.due, self._fail, receipt, problem)
+            self._loop.call_at(raw.due, self._fail, raw, problem)
         else:
-            self._loop.call_at(receipt.due, self._send, made[1], order, receipt, is_last_try)
+            self._loop.call_at(raw.due, self._send, made[1], order, raw, is_last_try)
 
-    def _send(self, connection: Connection, order: Order, receipt: Receipt, is_last: bool = False) -> None:
+    def _send(self, connection: Connection, order: SendOrder, raw: RawReply, is_last: bool = False) -> None:
         if connection.is_open:
             on_end = partial(self._finish, order.address)
-            connection.send(order.request, receipt, order.timeout_s, on_end)
+            connection.send(order.request, raw, order.timeout_s, on_end)
         elif is_last:
-            self._fail(receipt, "the target closed the connection at once")
+            self._fail(raw, "the target closed the connection at once")
         else:  # It closed while we waited for the deadline, and not a byte has left.
-            self._reconnect(order, receipt, is_last_try=True)
+            self._reconnect(order, raw, is_last_try=True)
 
-    def _fail(self, receipt: Receipt, problem: str | None) -> None:
-        receipt.ending, receipt.problem = "engine_unreachable" if problem else "timeout", problem
-        receipt.ended_s = max(0.0, time.monotonic() - receipt.due)
-        self._report(receipt)
+    def _fail(self, raw: RawReply, problem: str | None) -> None:
+        raw.ending, raw.problem = "engine_unreachable" if problem else "timeout", problem
+        raw.ended_s = max(0.0, time.monotonic() - raw.due)
+        self._report(raw)
 
-    def _finish(self, address: Address, connection: Connection, receipt: Receipt) -> None:
+    def _finish(self, address: Address, connection: Connection, raw: RawReply) -> None:
         if address.keeps_connections:
             self._idle[address].append((time.monotonic(), connection))
         else:
             connection.close()
-        self._report(receipt)
+        self._report(raw)
 
-    def _report(self, receipt: Receipt) -> None:
+    def _report(self, raw: RawReply) -> None:
         self._in_flight -= 1
         self._fill_slots()
-        self._runner.write(frame(receipt))
+        self._runner.write(frame(raw))
 
 
 def _name_problem(error: OSError) -> str:

@@ -1,4 +1,4 @@
-"""Learning what a target is before the run, so that a dead one or a wrong model costs no run."""
+"""Inspecting a target before the run, so that a dead server or a wrong model is reported at once."""
 
 import os
 import ssl
@@ -12,6 +12,9 @@ from tracetap_capture.engines import EngineInfo
 from tracetap_capture.engines.abilities import Abilities
 from tracetap_capture.engines.table import abilities_of
 from tracetap_capture.recorder.discovery import discover
+from tracetap_capture.settings.selection import SelectionSettings
+from tracetap_lab.replay.apis import WRITERS, Writer
+from tracetap_lab.replay.apis.draft import Draft
 from tracetap_lab.replay.orders import Address
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Message
@@ -19,7 +22,10 @@ from tracetap_record.record import Message
 KEY_VARIABLE = "TRACETAP_TARGET_API_KEY"
 _TIMEOUT = httpx.Timeout(120, connect=10)  # A first reply may have to load the model.
 _LISTING_TIMEOUT_S = 20
-_ROUTE_ENDINGS = ("/chat/completions", "/completions", "/v1")  # People paste these with the address.
+_ROUTE_ENDINGS = (*(ending for writer in WRITERS for ending in writer.api.endings), "/v1")  # often pasted in
+# A sidecar in front of the target should not count our probes as traffic.
+_DO_NOT_RECORD = {SelectionSettings.model_fields["opt_out_header"].default: "record"}
+MISSING_ROUTE_STATUSES = (404, 405, 501)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +46,12 @@ class Target:
     abilities: Abilities = field(default_factory=Abilities)
     models: list[str] = field(default_factory=list)  # empty if it lists none
     context_tokens: int | None = None
+    missing_paths: set[str] = field(default_factory=set)  # APIs that were tried, and that it lacks
 
-    def head(self, path: str, trace_id: str, body_bytes: int) -> bytes:
+    def head(self, path: str, extra_headers: dict[str, str], body_bytes: int) -> bytes:
         parts = urlsplit(self.url)
         lines = [f"POST {quote(parts.path, '/%')}{path} HTTP/1.1", f"host: {parts.netloc}"]
-        headers = self.headers | {"x-trace-id": trace_id, "content-length": str(body_bytes)}
+        headers = self.headers | extra_headers | {"content-length": str(body_bytes)}
         return "\r\n".join(
             [*lines, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
         ).encode()
@@ -56,7 +63,7 @@ class Target:
                 "GET" if body is None else "POST",
                 self.url + path,
                 json=body,
-                headers=self.headers,
+                headers=self.headers | _DO_NOT_RECORD,
                 timeout=_LISTING_TIMEOUT_S if body is None else _TIMEOUT,
                 trust_env=False,
                 verify=self.address.is_tls and ssl.create_default_context(),  # as the sender trusts
@@ -69,6 +76,16 @@ class Target:
 
     def ask_json(self, path: str, body: dict[str, Any] | None = None) -> dict[str, Any] | None:
         return _object(self.ask(path, body))
+
+    def try_request(self, writer: Writer, model: str) -> httpx.Response:
+        """Ask for one token."""
+        draft = Draft(model, [{"role": "user", "content": "one"}], {"max_tokens": 1})
+        return self.ask(writer.path, writer.write(draft))
+
+    def check_api(self, writer: Writer, model: str) -> None:
+        """An engine's name does not tell, since its version and any gateway in front of it matter too."""
+        if self.try_request(writer, model).status_code in MISSING_ROUTE_STATUSES:
+            self.missing_paths.add(writer.path)
 
     def measure_template(self, model: str) -> Template:
         system, user, reply = (Message(role=role, content="one") for role in ("system", "user", "assistant"))
@@ -84,8 +101,10 @@ def inspect_target(url: str) -> Target:
     target = _parse(url)
     listing = target.ask("/v1/models")
     if listing.status_code in (401, 403):
-        cure = "holds a key that it refuses" if "authorization" in target.headers else "should hold its key"
-        raise TracetapError(f"{target.url} answers {listing.status_code}. {KEY_VARIABLE} {cure}.")
+        fix = (
+            "holds a key that it refuses" if "authorization" in target.headers else "should hold its API key"
+        )
+        raise TracetapError(f"{target.url} answers {listing.status_code}. {KEY_VARIABLE} {fix}.")
     if listing.status_code in (502, 503, 504):
         raise TracetapError(f"{target.url} answers {listing.status_code}. Wait until its engine is up.")
     entries = (_object(listing) or {}).get("data")
@@ -125,7 +144,7 @@ def _api_key() -> str | None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise TracetapError(
-            f"{KEY_VARIABLE} holds a character that a header cannot. Set it to the key alone."
+            f"{KEY_VARIABLE} holds a character that is not allowed in a header. Set it to the key alone."
         )
     return key or None
 

@@ -7,9 +7,10 @@ number of tokens. There the engine's count of cached tokens tells where the shar
 
 import hashlib
 
-from tracetap_lab.replay.recent import Recent
-from tracetap_lab.replay.requests import Request
-from tracetap_lab.replay.selection import Squeeze
+from cachetools import LRUCache
+
+from tracetap_lab.replay.requests import RecordedRequest
+from tracetap_lab.replay.selection import ContextScaler
 from tracetap_record import fields
 
 # Each is one token, with or without a space before it, in the tokenizers of GPT-2 and SmolLM2, and they are
@@ -26,6 +27,7 @@ _WORD_COUNT = len(WORDS) // 4
 _LETTERS = [bytes(WORDS[byte % _WORD_COUNT * 4 + place] for byte in range(256)) for place in range(3)]
 
 MEMORY_BYTES = 48 * 2**20
+_ENTRY_BYTES = 300  # about what Python needs for one entry of the cache
 MAX_BYTES_PER_TOKEN = 8  # A smaller count of cached tokens means an eviction, not a shorter shared text.
 _ROOT = ""  # the block before the first
 
@@ -41,21 +43,21 @@ def spell(words: bytes) -> str:
     return text[:-1].decode()
 
 
-class Wordsmith:
-    """Call in order of arrival."""
+class PromptGenerator:
+    """A prompt can share text only with those that were generated before it."""
 
-    def __init__(self, seed: str, squeeze: Squeeze) -> None:
-        self._seed, self._squeeze = seed, squeeze
-        # For a block's hash: the latest prompt that held the block, and where the block ended in it.
-        self._seen: Recent[tuple[bytes, int]] = Recent(MEMORY_BYTES)
+    def __init__(self, seed: str, scaler: ContextScaler) -> None:
+        self._seed, self._scaler = seed, scaler
+        # For a block's hash: the latest prompt that held it, where it ended there, and the entry's size.
+        self._seen: LRUCache[str, tuple[bytes, int, int]] = LRUCache(MEMORY_BYTES, lambda entry: entry[2])
 
-    def words(self, request: Request, count: int, lead: int) -> bytes:
+    def words(self, request: RecordedRequest, count: int, lead: int) -> bytes:
         """`count` words, for a prompt in which the template puts `lead` tokens before them."""
         prefix, hashes = request.record.get("prefix") or {}, request.hashes
         in_bytes, block_tokens = prefix.get("unit") == "byte", float(prefix.get("block_size") or 1)
         if in_bytes:
             block_tokens *= request.prompt_tokens / max(1, prefix.get("length") or len(hashes) * block_tokens)
-        ends = [max(0, self._squeeze(block_tokens * (i + 1)) - lead) for i in range(len(hashes))]
+        ends = [max(0, self._scaler(block_tokens * (i + 1)) - lead) for i in range(len(hashes))]
         needs_memory = in_bytes or fields.usage(request.record).get("cached_tokens") is not None
 
         depth, words = self._shared(request, ends, lead) if needs_memory else (0, bytearray())
@@ -65,16 +67,16 @@ class Wordsmith:
         prompt = bytes(words[:count])
         if needs_memory:
             for block, end in zip([_ROOT, *hashes], [0, *ends], strict=True):
-                self._seen.put(block, (prompt, end), len(prompt) // (len(hashes) + 1))
+                self._seen[block] = prompt, end, _ENTRY_BYTES + len(prompt) // (len(hashes) + 1)
         return prompt
 
-    def _shared(self, request: Request, ends: list[int], lead: int) -> tuple[int, bytearray]:
+    def _shared(self, request: RecordedRequest, ends: list[int], lead: int) -> tuple[int, bytearray]:
         """How many leading blocks an earlier prompt had too, and its words that this one repeats."""
         blocks, prefix = [_ROOT, *request.hashes], request.record.get("prefix") or {}
         depth = next((i for i in range(len(blocks) - 1, 0, -1) if self._seen.get(blocks[i])), 0)
-        earlier, shared = self._seen.get(blocks[depth]) or (b"", 0)
+        earlier, shared, _ = self._seen.get(blocks[depth]) or (b"", 0, 0)
         if cached := fields.usage(request.record).get("cached_tokens"):
-            seen_shared = max(0, self._squeeze(cached) - lead)
+            seen_shared = max(0, self._scaler(cached) - lead)
             size = prefix.get("block_size") or 0
             if seen_shared > shared:  # It goes on into the next block, but cannot pass it.
                 shared = min(seen_shared, shared + size) if size else seen_shared

@@ -186,7 +186,7 @@ def test_prompts_past_the_context_are_named_dropped_or_scaled(tmp_path):
         dropped = play(tmp_path, records, target, max_context=200)
         scaled = play(tmp_path, records, target, max_context=200, too_long="scale")
     assert [r["replay_of"] for r in dropped.records] == ["req_00000000"]
-    assert "dropped 1 requests" in dropped.notes["dropped"]
+    assert "dropped 1 request " in dropped.notes["dropped"]
     short, long = (r["completion"]["usage"] for r in scaled.records)
     assert short == dropped.records[0]["completion"]["usage"]
     assert 180 < long["prompt_tokens"] + long["completion_tokens"] <= 200

@@ -5,11 +5,10 @@ from hypothesis import strategies as st
 from tests.support.records import make_record
 from tests.support.target import chat, fake_target, play
 from tests.support.tools import shared
-from tracetap_lab.replay.orders import Frames, Receipt, frame
-from tracetap_lab.replay.recent import ENTRY_BYTES, Recent
+from tracetap_lab.replay.orders import Frames, RawReply, frame
 from tracetap_lab.replay.requests import as_requests
-from tracetap_lab.replay.selection import Squeeze
-from tracetap_lab.replay.words import WORDS, Wordsmith, spell
+from tracetap_lab.replay.selection import ContextScaler
+from tracetap_lab.replay.words import WORDS, PromptGenerator, spell
 from tracetap_store.data import read
 
 
@@ -21,10 +20,10 @@ def hashed(order, blocks, tail=0, unit="token", size=16, prompt=None, **fields):
     return make_record(order, order / 100, prompt or length, prefix=prefix, **fields)
 
 
-def prompts(records, squeeze=None, seed="0"):
-    squeeze = squeeze or Squeeze()
-    smith = Wordsmith(seed, squeeze)
-    return [smith.words(request, squeeze.lengths(request)[0], 0) for request in as_requests(records)]
+def prompts(records, scaler=None, seed="0"):
+    scaler = scaler or ContextScaler()
+    generator = PromptGenerator(seed, scaler)
+    return [generator.words(request, scaler.lengths(request)[0], 0) for request in as_requests(records)]
 
 
 def common(one, two):
@@ -37,20 +36,20 @@ def common(one, two):
 )
 def test_prompts_have_the_recorded_length_and_share_what_the_hashes_share(shapes, is_scaled):
     records = [hashed(i, blocks, tail) for i, (blocks, tail) in enumerate(shapes)]
-    squeeze = Squeeze(80, 140) if is_scaled else Squeeze()
-    made = prompts(records, squeeze)
+    scaler = ContextScaler(80, 140) if is_scaled else ContextScaler()
+    made = prompts(records, scaler)
     for i, (blocks, tail) in enumerate(shapes):
-        assert len(made[i]) == squeeze(16 * len(blocks) + tail)
+        assert len(made[i]) == scaler(16 * len(blocks) + tail)
         for j in range(i):
-            shared_tokens = squeeze(16 * common(blocks, shapes[j][0]))
+            shared_tokens = scaler(16 * common(blocks, shapes[j][0]))
             assert shared_tokens <= common(made[i], made[j]) <= shared_tokens + 2  # words agree by chance
-    assert made == prompts(records, squeeze)
+    assert made == prompts(records, scaler)
 
 
 @given(st.integers(64, 5000), st.integers(1, 200_000), st.integers(1, 9000), st.integers(0, 99_999))
 def test_a_squeezed_request_fits(context, prompt, output, longer):
     request = next(as_requests([make_record(prompt=prompt, output=output)]))
-    lengths = Squeeze(context, prompt + output + longer).lengths(request)
+    lengths = ContextScaler(context, prompt + output + longer).lengths(request)
     assert min(lengths) >= 1
     assert sum(lengths) <= context
 
@@ -102,8 +101,8 @@ def test_other_routes_and_media(tmp_path):
         "/v1/chat/completions",
         "/v1/completions",
     ]
-    assert sorted(len(asked.words) for asked in target.asked) == [2, 3, 7]
-    assert "1 requests were sent without their images" in played.notes["media"]
+    assert sorted(len(asked.words) for asked in target.asked) == [2, 6, 7]
+    assert "1 request lost audio, files, or images" in played.notes["media"]
 
 
 def test_mooncake_prompts_follow_its_hashes_and_its_turns_are_found():
@@ -123,16 +122,9 @@ def test_mooncake_prompts_follow_its_hashes_and_its_turns_are_found():
     assert turns > 200
 
 
-def test_recent_forgets_the_least_recently_put():
-    recent = Recent(3 * ENTRY_BYTES)
-    for key in "abcad":
-        recent.put(key, key.upper())
-    assert [recent.get(key) for key in "abcd"] == ["A", None, "C", "D"]
-
-
 @given(st.integers(0, 900))
 def test_frames_do_not_depend_on_cuts(cut):
-    wire, frames = b"".join(frame(Receipt(number, 0.0)) for number in range(3)), Frames()
+    wire, frames = b"".join(frame(RawReply(number, 0.0)) for number in range(3)), Frames()
     assert [r.number for r in frames.feed(wire[:cut]) + frames.feed(wire[cut:])] == [0, 1, 2]
 
 

@@ -13,9 +13,9 @@ from tests.support.records import make_record
 from tests.support.target import chat, fake_target, play
 from tracetap_lab.replay.arrivals import replay
 from tracetap_lab.replay.experiment import Load
-from tracetap_lab.replay.link import SenderLink
 from tracetap_lab.replay.options import ReplayOptions, StressOptions
-from tracetap_lab.replay.orders import Order
+from tracetap_lab.replay.orders import SendOrder
+from tracetap_lab.replay.sender_process import SenderProcess
 from tracetap_record.errors import TracetapError
 from tracetap_store.data import read
 from tracetap_store.jsonl import write_records
@@ -159,8 +159,8 @@ def test_connections_are_reused_unless_the_engine_closes_them_unannounced(tmp_pa
 
 
 def test_a_fault_in_the_sender_ends_the_run_instead_of_hanging_it():
-    link = SenderLink()
-    link.send(Order(0, None, b"", 1))
+    link = SenderProcess()
+    link.send(SendOrder(0, None, b"", 1))
     with pytest.raises(TracetapError, match="sending process ended"):
         link.receive(None)
     link.close()

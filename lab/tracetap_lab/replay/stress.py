@@ -16,13 +16,13 @@ from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_analysis.slo import Slo
 from tracetap_analysis.stats import PERCENTILES, ratio
 from tracetap_lab.replay import notes
-from tracetap_lab.replay.experiment import Experiment, Load, Outcome
-from tracetap_lab.replay.jobs import Fleet, JobMaker
-from tracetap_lab.replay.models import wanted_by
+from tracetap_lab.replay.experiment import Experiment, Load, RunResult
+from tracetap_lab.replay.models import requested_model
 from tracetap_lab.replay.options import Pool, StressOptions
+from tracetap_lab.replay.planning import Planner, TargetSet
 from tracetap_lab.replay.pools import Pools, draw_pools
-from tracetap_lab.replay.results import Recorder, Results
-from tracetap_lab.replay.runner import open_runner
+from tracetap_lab.replay.results import ReplayRecorder, Results
+from tracetap_lab.replay.runner import IndependentRequests, open_runner
 from tracetap_record.progress import Progress, no_progress
 
 REQUESTS_PER_SLOT = 5
@@ -57,38 +57,40 @@ def stress(
     options: StressOptions | None = None,
     out: Path | None = None,
     progress: Progress = no_progress,
-) -> Outcome:
+) -> RunResult:
     options = options or StressOptions()
     experiment = Experiment("stress", load, targets, options, out, progress)
     progress("Drawing the pools", 0, None)
     largest = _requests(options, max(options.concurrency))
     pools = draw_pools(load.records, options.pools, largest, options.seed, experiment.context_tokens)
     drawn = [request for requests in pools.requests.values() for request in requests]
-    wanted = {wanted_by(request.record) for request in drawn}
+    wanted = {requested_model(request.record) for request in drawn}
     generates = not options.completions and not all(request.has_text for request in drawn)
-    fleet = Fleet.settle(experiment.targets, wanted, options.model, generates)
-    recorder, folder, levels = Recorder(fleet), experiment.begin(fleet), []
+    target_set = TargetSet.prepare(
+        experiment.targets, wanted, {one.api for one in wanted}, options.model, generates
+    )
+    recorder, folder, levels = ReplayRecorder(target_set), experiment.begin(target_set), []
     with open_runner(options.timeout) as runner:
         for (pool, requests), concurrency in product(pools.requests.items(), options.concurrency):
             if runner.is_interrupted or not requests:
                 continue
-            count, maker = _requests(options, concurrency), JobMaker(fleet, options)
-            jobs = (
-                maker.job(request, secrets.token_hex(8), keep_stops=pool == "tools" and request.has_text)
+            count, planner = _requests(options, concurrency), Planner(target_set, options)
+            planned = (
+                planner.plan(request, secrets.token_hex(8), keep_stops=pool == "tools" and request.has_text)
                 for request in islice(cycle(requests), count)
             )
-            show = _shower(progress, f"Pool {pool} at concurrency {concurrency}", count)
+            show = _progress_of(progress, f"Pool {pool} at concurrency {concurrency}", count)
             with Results(recorder, folder / f"{pool}-{concurrency}", Slo.parse(options.slo), show) as results:
-                runner.in_slots(maker, jobs, results.add, concurrency)
+                runner.in_slots(IndependentRequests(planned), results.add, concurrency)
             experiment.describe_part(results, pools=[pool], concurrency=[concurrency])
             levels.append(_Level(pool, concurrency, results))
     parts = [level.results for level in levels]
     report = _report(f"Stress test with {load.name}", levels, pools, options)
     report.notes = [
         *notes.about_interruption(runner),
-        *notes.about_results(parts, fleet),
+        *notes.about_results(parts, target_set),
         *_about_pools(pools),
-        *notes.about_models(wanted, fleet, options),
+        *notes.about_models(wanted, target_set, options),
     ]
     return experiment.end(report, parts, runner.is_interrupted, unfinished=runner.unfinished)
 
@@ -97,7 +99,7 @@ def _requests(options: StressOptions, concurrency: int) -> int:
     return max(concurrency, options.requests or REQUESTS_PER_SLOT * concurrency)
 
 
-def _shower(progress: Progress, step: str, total: int) -> Callable[[int], None]:
+def _progress_of(progress: Progress, step: str, total: int) -> Callable[[int], None]:
     return lambda done: progress(step, done, total)
 
 

@@ -5,14 +5,14 @@ import socket
 import subprocess
 import sys
 
-from tracetap_lab.replay.orders import Frames, Order, Receipt, frame
+from tracetap_lab.replay.orders import Frames, RawReply, SendOrder, frame
 from tracetap_record.errors import TracetapError
 
 READ_BYTES = 2**18
 _DIED = "The sending process ended unexpectedly. What had finished is kept."
 
 
-class SenderLink:
+class SenderProcess:
     def __init__(self) -> None:
         self._channel, theirs = socket.socketpair()
         with theirs:
@@ -27,14 +27,14 @@ class SenderLink:
         while not self.receive(None):  # Its first message says that it is ready.
             pass
 
-    def send(self, order: Order) -> None:
+    def send(self, order: SendOrder) -> None:
         try:
             self._channel.sendall(frame(order))
         except OSError:
             raise TracetapError(_DIED) from None
 
-    def receive(self, timeout_s: float | None) -> list[Receipt]:
-        """The receipts that have come, waiting at most so long for any bytes."""
+    def receive(self, timeout_s: float | None) -> list[RawReply]:
+        """The replies that have come, waiting at most so long for any bytes."""
         if not self._selector.select(timeout_s):
             return []
         try:

@@ -1,0 +1,28 @@
+"""OpenAI's /v1/completions and /v1/embeddings. Each message of the record is one prompt of a batch."""
+
+from tracetap_lab.replay.apis.chat import openai_parameters
+from tracetap_lab.replay.apis.draft import Body, Draft, without_nulls
+from tracetap_record import fields
+from tracetap_record.record import Message
+
+
+def write_completions(draft: Draft) -> Body:
+    prompts, suffix = split_suffix(draft.messages)
+    return without_nulls({"prompt": _one_or_batch(prompts), "suffix": suffix} | openai_parameters(draft))
+
+
+def write_embeddings(draft: Draft) -> Body:
+    body = {"model": draft.model, "input": _one_or_batch(draft.messages)}
+    return without_nulls(body | draft.parameters("priority"))
+
+
+def split_suffix(messages: list[Message]) -> tuple[list[Message], str | None]:
+    """A fill-in-the-middle request has the text after the gap as its last message."""
+    if messages and messages[-1].get("name") == "suffix":
+        return messages[:-1], "".join(fields.texts(messages[-1]))
+    return messages, None
+
+
+def _one_or_batch(messages: list[Message]) -> str | list[str]:
+    texts = ["\n".join(fields.texts(message)) for message in messages]
+    return texts[0] if len(texts) == 1 else texts
