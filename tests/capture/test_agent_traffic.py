@@ -1,8 +1,11 @@
 """What today's agent clients send, and what today's engines answer."""
 
+import base64
+import io
 import json
 
 import pytest
+from PIL import Image
 
 from tests.support.exchanges import answer, assistant, build, delta, exchange, user
 
@@ -270,6 +273,23 @@ def test_those_parameters_are_scrubbed_and_dropped_with_the_text():
     assert json.dumps(build(exchange(request))["sampling"]).count("<EMAIL_") == 3
     bare = build(exchange(request, request_headers={"x-tracetap-opt-out": "text"}))["sampling"]
     assert set(filter(None, bare.values())) == {"json_schema", "regex"}
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP"])
+def test_an_image_has_its_width_and_height(kind):
+    file = io.BytesIO()
+    Image.new("RGB", (640, 123)).save(file, kind, icc_profile=bytes(200_000))
+    data = base64.b64encode(file.getvalue()).decode()
+    forms = {
+        "/chat/completions": user(
+            [{"type": "image_url", "image_url": {"url": f"data:image/x;base64,{data}"}}]
+        ),
+        MESSAGES: user([{"type": "image", "source": {"type": "base64", "data": data}}]),
+        "/api/chat": user("") | {"images": [data]},
+    }
+    for path, message in forms.items():
+        part = build(exchange({"messages": [message]}, path=path))["messages"][0]["content"][-1]
+        assert (part["type"], part["width"], part["height"]) == ("image", 640, 123)
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1:1/a.png", "a.png", "data:image/png;base64,é", "data:,"])

@@ -1,8 +1,11 @@
 """Reading a message's content. Text is kept. Any other part is replaced by its type, size and hash."""
 
+import base64
+import io
 from collections.abc import Iterator
 from typing import Any
 
+import imagesize
 import orjson
 
 from tracetap_capture.dialects.loose import MAX_ITEMS, TooLargeError, first_of, items, mapping, string
@@ -22,6 +25,8 @@ _PART_TYPES = {
     "compaction_trigger": "compaction_trigger",
     "compaction": "compaction",
 }
+_IMAGE_HEADER_CHARS = 2**16
+_MAX_IMAGE_SIDE = 2**31
 
 
 class ContentReader:
@@ -66,6 +71,8 @@ class ContentReader:
         payload = max(_strings(item), key=len, default="")
         data = payload.encode()
         part: Part = {"type": kind, "size": len(data), "hash": self._keys.hash("part", data)}
+        if kind == "image" and (size := _image_size(payload)):
+            part["width"], part["height"] = size
         return part
 
 
@@ -88,3 +95,21 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(item)
     elif isinstance(value, dict):
         yield from _strings([item for key, item in value.items() if key not in ("type", "filename")])
+
+
+def _image_size(payload: str) -> tuple[int, int] | None:
+    """The width and height of an image in base64 or in a data URI. A link is never fetched."""
+    start = payload.find(",", 0, 256) + 1 if payload.startswith("data:") else 0
+    if ":" in payload[start : start + 16]:
+        return None
+    # The size is in the header. Only a photograph with much metadata needs all of its bytes decoded.
+    for end in (start + _IMAGE_HEADER_CHARS, len(payload)):
+        encoded = "".join(payload[start:end].split()).rstrip("=")
+        try:
+            data = base64.urlsafe_b64decode(encoded + "A" * (-len(encoded) % 4))
+        except ValueError:
+            return None
+        width, height = imagesize.get(io.BytesIO(data))
+        if 0 < width < _MAX_IMAGE_SIDE and 0 < height < _MAX_IMAGE_SIDE:
+            return int(width), int(height)
+    return None
