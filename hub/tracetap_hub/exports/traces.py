@@ -11,6 +11,7 @@ import orjson
 from tracetap_record import fields, lengths
 from tracetap_record.record import Record
 from tracetap_record.transcript import content_text
+from tracetap_record.values import known
 from tracetap_store.card import Card
 from tracetap_store.jsonl import replacing
 from tracetap_store.scratch import Numbering
@@ -21,7 +22,7 @@ def is_counted(record: Record) -> bool:
 
 
 def write_aiperf(records: Iterator[Record], path: Path, card: Card) -> str:
-    """There is no `session_id`: AIPerf would add a history that `input_length` already counts."""
+    """The session is not called `session_id`, or AIPerf would add a history that `input_length` counts."""
     block_tokens = _write_lines(records, path, card, in_seconds=False)
     blocks = f" --isl-block-size {block_tokens}" if block_tokens else ""
     return (
@@ -61,10 +62,21 @@ def _write_lines(records: Iterator[Record], path: Path, card: Card, *, in_second
                     row["hash_ids"] = _hash_ids(record, block_tokens, ids)
             else:
                 row |= _as_text(record)
+            if not in_seconds:
+                row |= _session_fields(record)
             # Without this, `hub add` would take the file for the openly licensed Mooncake trace.
             row["origin"] = record.get("origin") or "captured"
             file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
     return block_tokens
+
+
+def _session_fields(record: Record) -> dict[str, Any]:
+    """What `hub add` needs to rebuild the sessions and the waits between turns. AIPerf ignores these."""
+    timing = fields.timing(record)
+    if not (session := record.get("session_id")):
+        return {}
+    waits = known(delay=timing.get("client_delay_ms"), e2e_ms=fields.e2e_ms(record))
+    return known(session=session, parent_session=record.get("parent_session_id")) | waits
 
 
 def _lengths(record: Record) -> tuple[int, int]:

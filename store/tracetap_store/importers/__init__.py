@@ -1,9 +1,8 @@
-"""Other people's formats, as records. A new one is a function from rows to records, and a line in FORMATS."""
+"""Reading other tools' files as records. To add a format, add a module and a line in FORMATS."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -11,24 +10,24 @@ import orjson
 
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import SCHEMA_VERSION, Record
-from tracetap_store.importers import columns, conversations, traces
-from tracetap_store.importers.cells import BadRow, Row, column_key
-from tracetap_store.importers.context import Context, ImportOptions
+from tracetap_store.importers import (
+    azure,
+    bailian,
+    burstgpt,
+    columns,
+    lmsys,
+    longbench,
+    mooncake,
+    sharegpt,
+    vidur,
+    vllm_timings,
+    wildchat,
+)
+from tracetap_store.importers.cells import BadRow, Row
+from tracetap_store.importers.context import Context, Format, ImportOptions
 from tracetap_store.importers.rows import read_rows
 
 HEAD_ROWS = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Format:
-    name: str
-    signs: tuple[str, ...]  # A file that has all the columns of any one of these is in this format.
-    convert: Callable[[Row, Context], Iterator[Record]]
-    licence: str = "unknown"
-    credit: str | None = None
-
-    def fits(self, keys: set[str]) -> bool:
-        return any(all(column_key(name) in keys for name in sign.split(",")) for sign in self.signs)
 
 
 def _own_record(row: Row, _: Context) -> Iterator[Record]:
@@ -48,63 +47,21 @@ RECORDS = Format(
 TABLE = Format("table", ("prompt_tokens,completion_tokens",), columns.mapped)
 # In the order in which they are tried: a format comes before one whose columns it also has.
 FORMATS = {
-    entry.name: entry
-    for entry in (
+    form.name: form
+    for form in (
         RECORDS,
-        Format(
-            "azure",
-            ("TIMESTAMP,ContextTokens,GeneratedTokens",),
-            traces.azure,
-            "CC-BY-4.0",
-            "Azure LLM inference traces (Azure/AzurePublicDataset); Patel et al., Splitwise, ISCA 2024",
-        ),
-        Format(
-            "burstgpt",
-            ("Timestamp,Request tokens,Response tokens",),
-            traces.burstgpt,
-            "CC-BY-4.0",
-            "BurstGPT (HPMLL/BurstGPT); Wang et al., KDD 2025",
-        ),
-        Format(
-            "bailian",
-            ("chat_id,parent_chat_id,input_length",),
-            traces.bailian,
-            "Apache-2.0",
-            "Qwen-Bailian (alibaba-edu/qwen-bailian-usagetraces-anon); Wang et al., ATC 2025",
-        ),
-        # Our own exports say where each row came from, so that they cannot pass for the public trace.
-        Format("exported", ("timestamp,input_length,output_length,origin",), traces.mooncake),
-        Format(
-            "mooncake",
-            ("timestamp,input_length,output_length,hash_ids",),
-            traces.mooncake,
-            "Apache-2.0",
-            "Mooncake (kvcache-ai/Mooncake); Qin et al., FAST 2025",
-        ),
-        Format("aiperf", ("timestamp,input_length,output_length",), traces.mooncake),
-        Format("vidur", ("arrived_at,num_prefill_tokens,num_decode_tokens",), traces.vidur),
-        Format("vllm-timings", ("input_toks,output_toks,queued_ts,first_token_ts",), traces.vllm_timings),
-        Format(
-            "wildchat",
-            ("conversation,conversation_hash", "conversation,timestamp,detoxify_moderation"),
-            conversations.wildchat,
-            "ODC-By-1.0",
-            "WildChat (allenai)",
-        ),
-        Format(
-            "lmsys",
-            ("conversation,conversation_id,model",),
-            conversations.lmsys,
-            "LMSYS-Chat-1M",
-            "LMSYS-Chat-1M (lmsys/lmsys-chat-1m)",
-        ),
-        Format("sharegpt", ("conversations", "conversation"), conversations.sharegpt),
-        Format(
-            "longbench",
-            ("context,input,answers", "context,question,choice_A"),
-            conversations.longbench,
-            credit="LongBench (THUDM/LongBench)",
-        ),
+        azure.FORMAT,
+        burstgpt.FORMAT,
+        bailian.FORMAT,
+        mooncake.EXPORTED,
+        mooncake.MOONCAKE,
+        vidur.FORMAT,
+        vllm_timings.FORMAT,
+        wildchat.FORMAT,
+        lmsys.FORMAT,
+        mooncake.AIPERF,
+        sharegpt.FORMAT,
+        longbench.FORMAT,
         TABLE,
     )
 }
@@ -165,7 +122,7 @@ def _fitting(keys: set[str]) -> Format | None:
 
 
 def _namespace(form: Format, options: ImportOptions, head: list[Row]) -> str:
-    """A file's ids mean nothing in another file. This name follows its meaning, not its spelling."""
+    """A name that keeps one file's ids apart from another's. It does not depend on how the file was saved."""
     digest, context = hashlib.blake2b(digest_size=6), Context(options, head, "")
     for row in head:
         with suppress(BadRow):

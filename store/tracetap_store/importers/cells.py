@@ -27,7 +27,7 @@ class BadRow(ValueError):
 
 
 class NoRequest(BadRow):
-    """A sound row that holds no answered question, as the pieces of a long chat often are. It is counted."""
+    """A valid row that holds no answered question, as the pieces of a long chat often are. It is counted."""
 
 
 @lru_cache(maxsize=4096)
@@ -81,6 +81,12 @@ class Row:
         value = self.get(name)
         return None if value is None else re.sub(r"^(-?\d+)\.0$", r"\1", str(value))
 
+    def text(self, name: str) -> str:
+        """The cell exactly as it is, or "" where it is absent."""
+        if isinstance(value := self.raw(name), list | dict):
+            raise BadRow(f"{name} should be text")
+        return "" if value is None else valid_text(str(value))
+
     def number(self, name: str, *, whole: bool = False) -> float:
         value = self.need(name)
         try:
@@ -95,7 +101,7 @@ class Row:
 
     def count(self, name: str) -> int:
         if isinstance(cell := self.raw(name), str) and len(cell) < 10 and cell.isdecimal():
-            return int(cell)  # Nearly every cell of a CSV, so it goes the short way.
+            return int(cell)  # The fast path, for nearly every cell of a CSV.
         number = self.number(name, whole=True)
         if not number.is_integer() or number > MAX_COUNT:
             raise BadRow(f"{name} should be a whole number below 2^31, not {quote(self.get(name))}")
@@ -177,6 +183,11 @@ class DateReader:
                 f"{name} is {quote(text)}, which is ambiguous: give hub add --day-first or --month-first"
             )
         return self._day_first is not False
+
+
+def valid_text(text: str) -> str:
+    """Scraped text holds halves of surrogate pairs, which cannot be written as UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def quote(value: object) -> str:

@@ -1,8 +1,8 @@
-"""What a user can say about a file, and what an importer remembers from row to row."""
+"""What every importer works with: the user's options, the state of one pass over a file, and `Format`."""
 
 import hashlib
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from functools import cached_property
@@ -14,10 +14,12 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.keys import Keys, load_keys
 from tracetap_record.record import Record, Usage
 from tracetap_record.times import format_timestamp
-from tracetap_store.importers.cells import BadRow, DateReader, Row
+from tracetap_store.importers.cells import BadRow, DateReader, Row, column_key
 
 SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 MEAN_TURN_GAP_S = 30
+RELATIVE_TIME = "relative_time"  # The file's clock starts at 0, which becomes 1970-01-01.
+SIMULATED_ARRIVAL = "simulated_arrival"
 _LAST_UNIX_S = 253_402_300_799  # the end of the year 9999
 
 
@@ -26,7 +28,7 @@ class ImportOptions:
     format: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # our field: COLUMN or COLUMN:UNIT
     time_unit: str | None = None  # of arrival times that are numbers
-    zone: tzinfo = UTC  # of times that name none
+    zone: tzinfo = UTC  # for timestamps that have no offset
     day_first: bool | None = None
     seed: int = 0
     conversations_per_s: float = 1.0  # for sets without times
@@ -44,13 +46,17 @@ class Context:
 
     def __init__(self, options: ImportOptions, head: list[Row], namespace: str) -> None:
         self.options, self.head, self.namespace = options, head, namespace
-        self.block_size: int | None = None
-        self.start: tuple[float, float] | None = None  # one moment, as Unix time and on the file's own clock
-        self.roots: dict[str, str] = {}  # a request's id: the id of its conversation's first
+        self._states: dict[type, Any] = {}
         self.conversations = 0
         self._dates = DateReader(options.day_first)
         self._random = random.Random(f"{options.seed}/{namespace}")
         self._clock_s = 0.0
+
+    def state[T](self, kind: type[T]) -> T:
+        """What an importer remembers between rows: one instance of its own class for each pass."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        return cast(T, self._states[kind])
 
     @cached_property
     def keys(self) -> Keys:
@@ -61,7 +67,7 @@ class Context:
         return (moment if moment.tzinfo else moment.replace(tzinfo=self.options.zone)).timestamp()
 
     def session_id(self, label: object) -> str:
-        """For labels that identify nobody."""
+        """An unkeyed hash, for labels such as row numbers. It differs from file to file."""
         return hashlib.blake2b(
             f"{self.namespace}/{label}".encode(errors="replace"), digest_size=8
         ).hexdigest()
@@ -74,6 +80,26 @@ class Context:
 
     def turn_gap_s(self) -> float:
         return 1 + self._random.expovariate(1 / (MEAN_TURN_GAP_S - 1))
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    name: str
+    signatures: tuple[str, ...]  # A file that has all the columns of any one of these is in this format,
+    convert: Callable[[Row, Context], Iterator[Record]]
+    licence: str = "unknown"
+    credit: str | None = None
+    unless: str = ""  # unless it has any of these columns.
+
+    def fits(self, keys: set[str]) -> bool:
+        def columns(names: str) -> set[str]:
+            return {column_key(name) for name in names.split(",") if name}
+
+        return keys.isdisjoint(columns(self.unless)) and any(columns(one) <= keys for one in self.signatures)
+
+
+def to_ms(seconds: float) -> float:
+    return round(seconds * 1000, 3)
 
 
 def arrival(unix_s: float, *flags: str, **fields: Any) -> Record:

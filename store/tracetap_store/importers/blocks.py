@@ -1,0 +1,52 @@
+"""The `hash_ids` of a trace, as the record's chained prefix hashes."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tracetap_record.record import Prefix
+from tracetap_store.importers.cells import BadRow, Row
+from tracetap_store.importers.context import Context
+
+_BLOCK_SIZES = (512, *(2**power for power in range(13)))  # Mooncake's comes first, and so wins a tie.
+
+
+def block_ids(row: Row) -> list[int] | None:
+    ids = row.get("hash_ids")
+    with suppress(ValueError, TypeError):
+        if isinstance(ids, str):  # a list in a CSV cell
+            return [int(block) for block in ids.strip("[]").replace(",", " ").split()]
+        return None if ids is None else [int(block) for block in ids]
+    raise BadRow("hash_ids should be a list of whole numbers")
+
+
+def infer_block_size(head: list[Row]) -> int:
+    """The file does not say, but each row has one id for every block that its input starts."""
+    shapes = []
+    for row in head:
+        with suppress(BadRow):
+            shapes.append((row.count("input_length"), len(block_ids(row) or ())))
+    return max(
+        _BLOCK_SIZES,
+        key=lambda size: sum(-(-length // size) == blocks for length, blocks in shapes),
+    )
+
+
+def block_prefix(row: Row, context: Context, block_size: int) -> Prefix | None:
+    """The partial last block is kept, because published figures count it."""
+    ids, length = block_ids(row), row.count("input_length")
+    if ids is None:
+        return None
+    if len(ids) > -(-length // block_size):
+        raise BadRow(f"{len(ids)} hash_ids are too many for {length} tokens in blocks of {block_size}")
+    return chained_prefix([], ids, context, block_size, length)
+
+
+def chained_prefix(
+    known: list[str], ids: Iterable[object], context: Context, block_size: int, length: int
+) -> Prefix:
+    """Continues the `known` hashes. Some traces' ids stand for one block alone, so all ids are chained."""
+    link = known[-1] if known else context.namespace
+    added = [link := hashlib.blake2b(f"{link}{block}".encode(), digest_size=8).hexdigest() for block in ids]
+    scheme = f"ids-{context.namespace}"
+    return Prefix(scheme=scheme, unit="token", block_size=block_size, hashes=known + added, length=length)

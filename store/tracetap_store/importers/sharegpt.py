@@ -1,0 +1,19 @@
+"""Files of conversations, with messages as ShareGPT, OpenAI or Anthropic write them."""
+
+from collections.abc import Iterator
+
+from tracetap_record.record import Record
+from tracetap_store.importers.cells import Row
+from tracetap_store.importers.context import (
+    Context,
+    Format,
+)
+from tracetap_store.importers.conversations import answered_turns, with_simulated_arrivals
+from tracetap_store.importers.messages import read_tools
+
+
+def _convert(row: Row, context: Context) -> Iterator[Record]:
+    yield from with_simulated_arrivals(answered_turns(row), context, tools=read_tools(row))
+
+
+FORMAT = Format("sharegpt", ("conversations", "conversation", "messages"), _convert, unless="prompt_tokens")
