@@ -40,10 +40,7 @@ class Housekeeper:
     def __init__(
         self, settings: RecorderSettings, registry: CollectorRegistry, ledger: RecorderLedger
     ) -> None:
-        self._settings, self._store, self._ledger = settings, FolderStore(settings.out), ledger
-        self._quota_bytes = settings.disk_quota_bytes
-        self._may_delete = settings.over_quota == "delete_oldest"
-        self._retention = Retention(self._store, settings.retention_days) if settings.retention_days else None
+        self._store, self._ledger, self._registry = FolderStore(settings.out), ledger, registry
         self.segments: list[Segment] = []  # Those that sidecars wrote, as of the last scan.
         self._used_bytes = 0
         self._measuring = threading.Lock()
@@ -73,8 +70,20 @@ class Housekeeper:
         gauge("folder_writable", "0 while the capture folder cannot be written.").set_function(
             lambda: self._is_writable
         )
+        self._quota = gauge("disk_quota_bytes", "The folder's quota.")
+        self._quota_bytes: int | None = None
+        registry.unregister(self._quota)  # It is exported only while there is a quota.
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: RecorderSettings) -> None:
         if self._quota_bytes:
-            gauge("disk_quota_bytes", "The folder's quota.").set(self._quota_bytes)
+            self._registry.unregister(self._quota)
+        self._settings, self._quota_bytes = settings, settings.disk_quota_bytes
+        self._may_delete = settings.over_quota == "delete_oldest"
+        self._retention = Retention(self._store, settings.retention_days) if settings.retention_days else None
+        if self._quota_bytes:
+            self._quota.set(self._quota_bytes)
+            self._registry.register(self._quota)
 
     def start(self) -> None:
         for thread in self._threads:

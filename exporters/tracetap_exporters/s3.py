@@ -10,6 +10,7 @@ import random
 import threading
 import time
 from contextlib import suppress
+from itertools import takewhile
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
@@ -38,10 +39,8 @@ class S3Uploader:
     ) -> None:
         self._folder, self._housekeeper = FolderStore(settings.out), housekeeper
         self._bucket = S3Store(settings.s3_url or "", settings.s3_endpoint, settings.s3_region)
-        self._retention = (
-            Retention(self._bucket, settings.retention_days) if settings.retention_days else None
-        )
-        self._shutdown_s, self._deleted = settings.s3_shutdown_seconds, housekeeper.deleted
+        self._deleted, self._has_given_up = housekeeper.deleted, False
+        self.reconfigure(settings)
         self._uploads = Counter("tracetap_s3_uploads", "Uploads of segments.", ["result"], registry=registry)
         for result in ("ok", "failed"):
             self._uploads.labels(result)
@@ -57,12 +56,18 @@ class S3Uploader:
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
         self._thread.start()
 
+    def reconfigure(self, settings: RecorderSettings) -> None:
+        days = settings.retention_days
+        self._retention = Retention(self._bucket, days) if days else None
+        self._shutdown_s = settings.s3_shutdown_seconds
+
     def export(self, record: Record, line: bytes) -> None:
         """Records reach this exporter through the folder."""
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join(self._shutdown_s)
+        self._has_given_up = True  # After a reload, the segments belong to the new destination.
         if left := len(self._waiting()):
             log.error(
                 "Segments not uploaded: %d. They stay in %s for the next start.", left, self._folder.folder
@@ -77,7 +82,7 @@ class S3Uploader:
             else:
                 pause_s = min(2 * pause_s, MAX_PAUSE_S)
             self._closing.wait(pause_s * random.uniform(0.5, 1))
-        while not self._upload_all():
+        while not (self._has_given_up or self._upload_all()):
             time.sleep(PAUSE_S)
 
     def _sealed_at_s(self) -> list[float]:
@@ -89,8 +94,8 @@ class S3Uploader:
 
     def _upload_all(self) -> bool:
         """Return whether all succeeded. A file that cannot be read does not hold up those behind it."""
-        waiting, all_well = self._waiting(), True
-        for segment in waiting:
+        all_well = True
+        for segment in takewhile(lambda _: not self._has_given_up, self._waiting()):
             try:
                 self._upload(segment)
             except (TracetapError, OSError) as error:

@@ -39,11 +39,7 @@ class SegmentWriter:
         self, settings: RecorderSettings, ledger: RecorderLedger, housekeeper: Housekeeper, first_number: int
     ) -> None:
         self._store, self._ledger, self._housekeeper = FolderStore(settings.out), ledger, housekeeper
-        self._max_age_s, self._max_bytes = settings.segment_seconds, int(settings.segment_bytes)
-        if settings.disk_quota_bytes:
-            self._max_bytes = min(self._max_bytes, settings.disk_quota_bytes // SEGMENTS_PER_QUOTA + 1)
-        if settings.retention_days:
-            self._max_age_s = min(self._max_age_s, settings.retention_days * DAY_S)
+        self.reconfigure(settings)
         self._number = first_number
         self._queue: deque[Line | Manifest] = deque()
         self._bytes_in = self._bytes_out = 0  # Each has one writing thread, so they need no lock.
@@ -55,6 +51,13 @@ class SegmentWriter:
         self._failures = QuietLog(log)
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
         self._thread.start()
+
+    def reconfigure(self, settings: RecorderSettings) -> None:
+        self._max_age_s, self._max_bytes = settings.segment_seconds, int(settings.segment_bytes)
+        if settings.disk_quota_bytes:
+            self._max_bytes = min(self._max_bytes, settings.disk_quota_bytes // SEGMENTS_PER_QUOTA + 1)
+        if settings.retention_days:
+            self._max_age_s = min(self._max_age_s, settings.retention_days * DAY_S)
 
     def describe(self, template: Manifest) -> None:
         """Set the manifest's fields for the records that follow."""
