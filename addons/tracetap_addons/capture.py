@@ -1,100 +1,167 @@
-"""One exchange being copied down as it passes, within the capture limit and the byte budget."""
+"""Copying one exchange as it passes, within the capture limit and the memory budget.
+
+The request is kept until the exchange ends. A long reply is not: it goes to the recorder piece by piece.
+"""
 
 import io
 import time
+from collections.abc import Callable
 
+from tracetap_addons.budget import REQUEST_TEXT_SHARE
 from tracetap_addons.link import RecorderLink
 from tracetap_capture.exchange import Ending, Exchange
+from tracetap_capture.recorder.channel import LongExchange, ReplyHead, ReplyLost, ReplyPiece, pack_chunks
 
-# The budget is taken in steps, so that most events cost no call to it.
-RESERVE_STEP_BYTES = 16 * 2**10
+# Up to this much of a reply waits outside the budget, as it would in a socket's buffer.
+PIECE_BYTES = 32 * 2**10
 # What Python spends on a chunk besides its content: a bytes object, a float, and a list slot for each.
 CHUNK_OVERHEAD_BYTES = 80
+# What it spends on an exchange besides its headers and bodies. This bounds a queue of tiny exchanges.
+EXCHANGE_OVERHEAD_BYTES = 2048
 
 
 class Capture:
     """It ends exactly once, submitted or counted as lost. After that every call does nothing."""
 
-    def __init__(self, exchange: Exchange, link: RecorderLink, limit_bytes: int) -> None:
+    def __init__(self, exchange: Exchange, link: RecorderLink) -> None:
         self.exchange = exchange
         self.is_open = True
-        self._link = link
-        self._limit_bytes = limit_bytes
+        self._link, self._budget = link, link.budget
+        self._limit_bytes = link.settings.max_body_bytes
         self._started_s = time.monotonic()
-        self._request = io.BytesIO()  # It yields its bytes without a copy; joining 30 MB stalls every stream.
-        self._reply_bytes = 0
-        self._reserved_bytes = 0
-        self._spare_bytes = 0
+        self._upload: io.BytesIO | None = None  # Unlike joining a list, reading it out makes no copy.
+        self._seen_bytes = 0  # of the request
+        self._request_bytes = 0  # reserved for our copy of the request
+        self._gathered_bytes = 0  # reserved for the part of the request that mitmproxy holds
+        self._stop_gathering: Callable[[], None] | None = None
+        self._unsent_bytes = self._piece_count = 0
+        self._first_piece = self._last_piece = b""
+        self._lost_a_piece = False
 
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started_s
 
-    def add_head(self, headers: dict[str, str]) -> None:
-        texts = (self.exchange.path, self.exchange.query, *headers, *headers.values())
-        if self._pay(sum(map(len, texts))):
-            self.exchange.request_headers = headers
+    def expect_request(self, size: int) -> bool:
+        """Return whether a request of this size is within the capture limit."""
+        if size > self._limit_bytes:
+            self._seen_bytes = size
+            self._drop_request(too_large=True)
+        return size <= self._limit_bytes
 
-    def make_room(self, size: int) -> bool:
-        """Take from the budget now for a body that mitmproxy is to gather before `add_request` sees it."""
-        if self.is_open and self._pay(size):
-            self._spare_bytes += size
-        return self.is_open
+    def hold_gathered(self, size: int, stop_gathering: Callable[[], None]) -> None:
+        """mitmproxy holds `size` bytes of the request. Call `stop_gathering` when it may hold no more."""
+        self._stop_gathering = stop_gathering
+        if not self.is_open:
+            stop_gathering()
+        elif self._budget.reserve(size - self._gathered_bytes, REQUEST_TEXT_SHARE):
+            self._gathered_bytes = size
+            self._budget.upload_grew(self._drop_request, size)
+        else:
+            self._drop_request()
+
+    def set_request(self, body: bytes) -> None:
+        """Keep a request that mitmproxy gathered whole."""
+        self._release_gathered()
+        if self._reserve_request(len(body)):
+            self.exchange.request_body = body
 
     def add_request(self, data: bytes) -> None:
-        if not self.is_open or self.exchange.request_dropped:
-            return
-        if self._request.tell() + len(data) > self._limit_bytes:
-            self.drop_request()
-        elif self._pay(len(data)):
-            self._request.write(data)
+        """Copy the next piece of a request that is forwarded as it arrives."""
+        self._release_gathered()
+        if self._reserve_request(len(data)):
+            self._upload = self._upload or io.BytesIO()
+            self._upload.write(data)
+            self._budget.upload_grew(self._drop_request, self._request_bytes)
 
-    def drop_request(self) -> None:
-        self.exchange.request_dropped = "too_large"
-        self._refund(self._request.tell())
-        self._request = io.BytesIO()
+    def end_request(self) -> None:
+        self._release_gathered()
+        self._budget.upload_ended(self._drop_request)
+        if self._upload:
+            self.exchange.request_body, self._upload = self._upload.getvalue(), None
 
     def add_reply(self, data: bytes) -> None:
-        exchange, size = self.exchange, len(data)
-        if not self.is_open or exchange.reply_too_large:
+        if not self.is_open:
             return
-        if self._reply_bytes + size > self._limit_bytes:
-            exchange.reply_too_large = True
-            self._refund(self._reply_bytes + CHUNK_OVERHEAD_BYTES * len(exchange.chunks))
-            exchange.chunks, exchange.chunk_times_s = [], []
-        elif self._pay(size + CHUNK_OVERHEAD_BYTES):
-            self._reply_bytes += size
-            exchange.chunks.append(data)
-            exchange.chunk_times_s.append(time.monotonic() - self._started_s)
+        exchange = self.exchange
+        exchange.chunks.append(data)
+        exchange.chunk_times_s.append(time.monotonic() - self._started_s)
+        self._unsent_bytes += len(data) + CHUNK_OVERHEAD_BYTES
+        if self._unsent_bytes > PIECE_BYTES:
+            self._send_piece()
 
     def submit(self, ending: Ending) -> None:
-        if self.is_open:
-            self.exchange.request_body = self._request.getvalue()
-            self.exchange.ending, self.exchange.ended_s = ending, self.elapsed_s()
-            self._refund(0)
-            self._link.submit(self.exchange, self._reserved_bytes)
-            self.is_open = False
+        if not self.is_open:
+            return
+        self.exchange.ending, self.exchange.ended_s = ending, self.elapsed_s()
+        self.end_request()
+        if self._unsent_bytes > EXCHANGE_OVERHEAD_BYTES and self._budget.is_short:
+            self._send_piece()  # Compressed, it needs a fraction of the room.
+        if not self._queue() and not (self._request_bytes and self._queue_without_request()):
+            self.lose("buffer_full")
 
     def lose(self, reason: str) -> None:
         if self.is_open:
             self.is_open = False
-            self._request = io.BytesIO()
-            self.exchange.chunks, self.exchange.chunk_times_s = [], []
-            self._link.release(self._reserved_bytes)
+            self._drop_request()
+            self._release_gathered()
+            if self._piece_count:
+                self._link.outbox.put_notice(ReplyLost(self.exchange.arrival_order))
             self._link.lose(reason)
 
-    def _pay(self, size: int) -> bool:
-        if size > self._spare_bytes:
-            step = size + RESERVE_STEP_BYTES
-            if not self._link.reserve(step):
-                self.lose("buffer_full")
-                return False
-            self._reserved_bytes += step
-            self._spare_bytes += step
-        self._spare_bytes -= size
+    def _reserve_request(self, size: int) -> bool:
+        if not self.is_open or not self.expect_request(self._seen_bytes + size):
+            return False
+        self._seen_bytes += size
+        if self.exchange.request_dropped:
+            return False
+        if not self._budget.reserve(size, REQUEST_TEXT_SHARE):
+            self._drop_request()
+            return False
+        self._request_bytes += size
         return True
 
-    def _refund(self, size: int) -> None:
-        """Return `size` bytes to the budget, and whatever was taken ahead."""
-        self._link.release(size + self._spare_bytes)
-        self._reserved_bytes -= size + self._spare_bytes
-        self._spare_bytes = 0
+    def _release_gathered(self) -> None:
+        if self._stop_gathering:
+            self._budget.upload_ended(self._drop_request)
+            self._budget.release(self._gathered_bytes)
+            self._gathered_bytes, self._stop_gathering = 0, None
+
+    def _drop_request(self, *, too_large: bool = False) -> None:
+        """What mitmproxy has gathered stays reserved until it has been forwarded."""
+        exchange = self.exchange
+        exchange.request_dropped = "too_large" if too_large else exchange.request_dropped or "text_dropped"
+        exchange.request_body, self._upload = b"", None
+        self._budget.upload_ended(self._drop_request)
+        self._budget.release(self._request_bytes)
+        self._request_bytes = 0
+        if self._stop_gathering:
+            self._stop_gathering()
+
+    def _send_piece(self) -> None:
+        exchange = self.exchange
+        chunks, times_s = exchange.chunks, exchange.chunk_times_s
+        exchange.chunks, exchange.chunk_times_s, self._unsent_bytes = [], [], 0
+        self._last_piece = packed = pack_chunks(chunks, times_s)
+        head = None
+        if not self._piece_count:
+            self._first_piece = packed
+            head = ReplyHead(exchange.path, exchange.status, exchange.reply_headers)
+        if not self._lost_a_piece:
+            piece = ReplyPiece(exchange.arrival_order, self._piece_count, packed, head)
+            self._lost_a_piece = not self._link.outbox.put_piece(piece)
+        self._piece_count += 1
+
+    def _queue(self) -> bool:
+        exchange = self.exchange
+        texts = (exchange.path, exchange.query, *exchange.request_headers.values())
+        size = EXCHANGE_OVERHEAD_BYTES + sum(map(len, texts)) + self._unsent_bytes
+        order: Exchange | LongExchange = exchange
+        if self._piece_count:
+            order = LongExchange(exchange, self._piece_count, self._first_piece, self._last_piece)
+            size += len(self._first_piece) + len(self._last_piece)
+        self.is_open = not self._link.outbox.put_exchange(order, size, self._request_bytes)
+        return not self.is_open
+
+    def _queue_without_request(self) -> bool:
+        self._drop_request()
+        return self._queue()

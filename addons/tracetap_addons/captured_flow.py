@@ -1,6 +1,7 @@
-"""A captured request's way through the proxy: what is copied down, and the one edit on each side."""
+"""One captured request in the proxy: copying it and its reply, asking for usage and hiding the answer."""
 
 from collections.abc import Callable
+from functools import partial
 
 from mitmproxy import http
 
@@ -13,6 +14,8 @@ CLIENT_STALL = "tracetap.client_stall_s"
 
 # What a stream callback returns. For "nothing yet" it must be a list: b"" would end a chunked body.
 type Forward = bytes | list[bytes]
+# Makes mitmproxy forward what it has gathered of a request, and the rest as it comes, through the callback.
+type StartStreaming = Callable[[Callable[[bytes], Forward]], None]
 
 
 def _header_dict(headers: http.Headers) -> dict[str, str]:
@@ -32,40 +35,48 @@ class CapturedFlow:
         self.usage_leaked = False  # We asked, and the reply came in a form that cannot be filtered.
         self._may_ask = may_ask
         self._on_bug = on_bug
-        self._held: bytearray | None = None  # a request of unknown length, while it may yet be edited
         self._hider: UsageHider | None = None
 
-    def request_began(self, request: http.Request, limit_bytes: int) -> None:
-        """A modest body is taken whole, so that it can be edited, and is recorded if the engine is down."""
-        headers = _header_dict(request.headers)
-        self.capture.add_head(headers)
+    def request_began(self, request: http.Request) -> None:
+        """Gather a modest body whole, so that it can be edited, and is recorded if the engine is down."""
+        self.capture.exchange.request_headers = headers = _header_dict(request.headers)
         length = headers.get("content-length", "")
-        if not length.isdecimal():
-            self._held = bytearray() if self._may_ask else None
-        elif int(length) > limit_bytes:
-            self.capture.drop_request()
-        elif int(length) <= MAX_ASK_BYTES and self.capture.make_room(int(length)):
-            return
-        request.stream = self._pass_request
+        if length.isdecimal():
+            gather = self.capture.expect_request(int(length)) and int(length) <= MAX_ASK_BYTES
+        else:
+            gather = self._may_ask
+        if not gather:
+            request.stream = self._pass_request
+
+    def request_grew(self, size: int, start_streaming: StartStreaming) -> None:
+        stop_gathering = partial(start_streaming, self._pass_request)
+        self.capture.hold_gathered(size, stop_gathering)
+        if size > MAX_ASK_BYTES:
+            stop_gathering()
 
     def request_ended(self, request: http.Request) -> None:
         if body := request.raw_content:
-            self.capture.add_request(body)
             if asking := self._ask(body):
                 request.raw_content = asking
-                request.headers["content-length"] = str(len(asking))
+                if "content-length" in request.headers:
+                    request.headers["content-length"] = str(len(asking))
                 if "accept-encoding" in request.headers:  # No event can be cut out of a compressed stream.
                     request.headers["accept-encoding"] = "identity"
+            # The edit changes nothing that is recorded, and keeping the original would double the memory.
+            self.capture.set_request(asking or body)
+        self.capture.end_request()
         self.capture.exchange.sent_s = self.capture.elapsed_s()
 
     def reply_began(self, request: http.Request, reply: http.Response) -> None:
         exchange = self.capture.exchange
         exchange.status = reply.status_code
         exchange.reply_headers = headers = _header_dict(reply.headers)
-        if "text/event-stream" not in headers.get("content-type", "").lower():
+        declares_stream = "text/event-stream" in headers.get("content-type", "").lower()
+        # Gateways drop or change a stream's content type, so any reply of unknown length may be a stream.
+        if not declares_stream and ("content-length" in headers or reply.status_code >= 300):
             self._hider = None
         elif self._hider and headers.get("content-encoding", "identity").lower() != "identity":
-            self._hider, self.usage_leaked = None, True
+            self._hider, self.usage_leaked = None, declares_stream
         elif self._hider and "content-length" in headers:  # from a gateway that buffers
             del reply.headers["content-length"]
             if request.is_http11:
@@ -84,7 +95,7 @@ class CapturedFlow:
         self.capture.submit(ending)
 
     def _ask(self, body: bytes) -> bytes | None:
-        if not self._may_ask or not self.capture.is_open or self.capture.exchange.request_dropped:
+        if not self._may_ask or not self.capture.is_open or len(body) > MAX_ASK_BYTES:
             return None
         if asking := with_usage_asked(body):
             self._hider = UsageHider()
@@ -96,17 +107,7 @@ class CapturedFlow:
             self.capture.add_request(data)
         except Exception as error:
             self._give_up("request_data", error)
-        if self._held is None:
-            return data or []
-        self._held += data
-        if data and len(self._held) <= MAX_ASK_BYTES and self.capture.is_open:
-            return []
-        body, self._held = bytes(self._held), None
-        try:
-            return (not data and self._ask(body)) or body or []
-        except Exception as error:
-            self._give_up("ask_usage", error)
-            return body or []
+        return data or []
 
     def _pass_reply(self, data: bytes) -> Forward:
         """Called with each piece of the body, and with b"" at its end."""

@@ -1,30 +1,27 @@
-"""The proxy's one door to everything that records. No call that is not a coroutine ever waits."""
+"""The proxy's interface to the recorder. Synchronous methods never block."""
 
-import errno
 import logging
 import re
 import secrets
 import socket
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tracetap_addons.admin import AdminServer
+from tracetap_addons.budget import Budget
 from tracetap_addons.supervision.health import HealthMetrics
 from tracetap_addons.supervision.outbox import Outbox
 from tracetap_addons.supervision.supervisor import Supervisor
-from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.ledger import ProxyLedger
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings import Settings
-from tracetap_record.errors import TracetapError
 
 log = logging.getLogger(__name__)
 
 
 class RecorderLink:
-    """Each `begin` must be followed by exactly one of `submit`, `lose` and `leave_out`."""
+    """Each `begin` must be followed by exactly one of `outbox.put_exchange`, `lose` and `leave_out`."""
 
     def __init__(
         self, settings: Settings, config_path: Path | None = None, flags: dict[str, Any] | None = None
@@ -33,19 +30,22 @@ class RecorderLink:
         self.requests_in_flight: Callable[[], int] = lambda: 0  # On every route; the proxy supplies it.
         self.instance = _new_instance()
         self.ledger = ProxyLedger()
-        self.outbox = Outbox(self.ledger, settings.buffer_bytes)
-        self.reserve, self.release = self.outbox.reserve, self.outbox.release
+        self.budget = Budget(settings.buffer_bytes)
+        self.outbox = Outbox(self.ledger, self.budget)
         given = {name: value for name, value in (flags or {}).items() if value is not None}
         self.supervisor = Supervisor(
             settings, _watchable(config_path), given, self.instance, self.ledger, self.outbox
         )
-        self._health = HealthMetrics(self)
+        self._health = HealthMetrics(
+            self.ledger, self.outbox, self.supervisor, lambda: self.requests_in_flight()
+        )
         self._admin = AdminServer(settings.admin, lambda: self.ready, self._metrics, self._hand_over)
         self._losses = QuietLog(log)
 
     @property
-    def capturing(self) -> bool:
-        return self.supervisor.settings.capture
+    def settings(self) -> Settings:
+        """The settings in force, which change when the config is reloaded."""
+        return self.supervisor.settings
 
     @property
     def ask_usage(self) -> bool:
@@ -54,12 +54,11 @@ class RecorderLink:
 
     async def start(self) -> None:
         """Open the admin port and spawn the recorder, without waiting for it."""
-        _check_folder(self.supervisor.settings.out)
         self._admin.start()
         await self.supervisor.start()
 
     async def started(self) -> None:
-        """Wait until the recorder has accepted the settings, or raise TracetapError with its reason."""
+        """Wait, for a limited time, until the recorder is ready. Raises TracetapError if it refuses."""
         await self.supervisor.started()
 
     async def close(self) -> None:
@@ -71,11 +70,6 @@ class RecorderLink:
         """Count a request as seen, and return its arrival order."""
         self.ledger.seen += 1
         return self.ledger.seen - 1
-
-    def submit(self, exchange: Exchange, reserved_bytes: int) -> None:
-        """Queue a finished capture. Its reservation is released once the recorder has it."""
-        if not self.outbox.put(exchange, reserved_bytes):
-            self.lose("buffer_full")
 
     def lose(self, reason: str) -> None:
         self.ledger.count("lost", reason)
@@ -108,16 +102,3 @@ def _watchable(config: Path | None) -> Path | None:
     """A pipe, or a name for one of this process's descriptors, would read as empty in the recorder."""
     is_own = str(config).startswith(("/dev/stdin", "/dev/fd/", "/proc/self/"))
     return config if config and config.is_file() and not is_own else None
-
-
-def _check_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return  # A full disk is counted and passes. It must not keep the traffic from flowing.
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise TracetapError(
-            f"Cannot write to the folder {folder} ({cause}). Name another with --out."
-        ) from None

@@ -31,7 +31,7 @@ class Tracetap:
             flags = {"upstream": _upstream()}
             settings = load_settings(config, **flags)
             link = RecorderLink(settings, config, flags)
-            self.addons.append(Tap(settings, link))
+            self.addons.append(Tap(link))
             await link.start()
             self._link = link
             await link.started()
@@ -39,7 +39,7 @@ class Tracetap:
             print(f"tracetap: {error}", file=sys.stderr)
             logging.error("tracetap did not start.")  # An error logged now makes mitmdump exit.
         else:
-            link.requests_in_flight = lambda: len(self.addons[0].passages)
+            link.requests_in_flight = lambda: len(self.addons[0].captured)
             link.ready = True
 
     async def done(self) -> None:

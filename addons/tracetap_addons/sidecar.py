@@ -43,7 +43,7 @@ async def _serve(settings: Settings, link: RecorderLink, drain: Drain) -> None:
     from tracetap_addons.routing import Routing
     from tracetap_addons.tap import Tap
 
-    server = ProxyServer(settings, [Tap(settings, link), Routing(settings.upstream), drain])
+    server = ProxyServer(settings, [Tap(link), Routing(settings.upstream), drain])
     link.requests_in_flight = server.requests_in_flight
     listener = await server.listen()
     await link.started()

@@ -1,51 +1,51 @@
 """The mitmproxy addon: it gives each request a trace id, and hands captured exchanges to the recorder.
 
-It uses mitmproxy's public hooks only, so it also works in a user's own mitmdump.
+It needs only mitmproxy's public hooks, so it also works in a user's own mitmdump. `tracetap run` adds one
+hook, `request_grew`.
 """
 
 import functools
 from collections.abc import Callable
+from typing import Concatenate
 
 from mitmproxy import http
 
 from tracetap_addons.capture import Capture
-from tracetap_addons.captured_flow import CapturedFlow
+from tracetap_addons.captured_flow import CapturedFlow, StartStreaming
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
 from tracetap_addons.usage import can_ask
 from tracetap_capture.exchange import Ending, Exchange
 from tracetap_capture.logs import complain
-from tracetap_capture.settings import Settings
 from tracetap_record.errors import describe_bug
 from tracetap_record.routes import is_captured
 
 # The key in `flow.metadata` for an `Ending` that the proxy itself caused.
 CUT_BY = "tracetap.cut_by"
 
-type Hook = Callable[["Tap", http.HTTPFlow], None]
+type Hook[**P] = Callable[Concatenate["Tap", http.HTTPFlow, P], None]
 
 
-def _catch_errors(hook: Hook) -> Hook:
+def _catch_errors[**P](hook: Hook[P]) -> Hook[P]:
     """A bug in a hook costs that request's capture, and nothing else."""
 
     @functools.wraps(hook)
-    def guarded(tap: "Tap", flow: http.HTTPFlow) -> None:
+    def guarded(tap: "Tap", flow: http.HTTPFlow, /, *args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            hook(tap, flow)
+            hook(tap, flow, *args, **kwargs)
         except Exception as error:
             tap.report_bug(hook.__name__, error)
-            if passage := tap.passages.get(flow.id):
-                passage.capture.lose("bug")
+            if captured := tap.captured.get(flow.id):
+                captured.capture.lose("bug")
 
     return guarded
 
 
 class Tap:
-    def __init__(self, settings: Settings, link: RecorderLink) -> None:
-        self.passages: dict[str, CapturedFlow] = {}  # by flow id
-        self._settings = settings
+    def __init__(self, link: RecorderLink) -> None:
+        self.captured: dict[str, CapturedFlow] = {}  # by flow id
         self._link = link
-        self._ask_usage = settings.ask_usage
+        self._engine_compresses = False
 
     @_catch_errors
     def requestheaders(self, flow: http.HTTPFlow) -> None:
@@ -56,7 +56,7 @@ class Tap:
         path, _, query = request.data.path.decode(errors="replace").partition("?")
         if flow.error or not is_captured(request.method, path):
             request.stream = True
-        elif self._link.capturing:
+        elif self._link.settings.capture:
             self._begin(flow, path, query, trace)
         else:
             request.stream = True
@@ -64,9 +64,15 @@ class Tap:
             self._link.leave_out("capture_off")
 
     @_catch_errors
+    def request_grew(self, flow: http.HTTPFlow, size: int, start_streaming: StartStreaming) -> None:
+        """mitmproxy has gathered `size` bytes of a request that has not ended."""
+        if captured := self.captured.get(flow.id):
+            captured.request_grew(size, start_streaming)
+
+    @_catch_errors
     def request(self, flow: http.HTTPFlow) -> None:
-        if passage := self.passages.get(flow.id):
-            passage.request_ended(flow.request)
+        if captured := self.captured.get(flow.id):
+            captured.request_ended(flow.request)
 
     @_catch_errors
     def responseheaders(self, flow: http.HTTPFlow) -> None:
@@ -74,54 +80,56 @@ class Tap:
         flow.response.stream = True
         if trace_id := flow.request.headers.get(TRACE_HEADER):
             flow.response.headers[TRACE_HEADER] = trace_id
-        if passage := self.passages.get(flow.id):
-            passage.reply_began(flow.request, flow.response)
-            if passage.usage_leaked:
-                self._ask_usage = False
+        if captured := self.captured.get(flow.id):
+            captured.reply_began(flow.request, flow.response)
+            if captured.usage_leaked:
+                self._engine_compresses = True
                 complain("The upstream compresses event streams: no longer asking it for usage.")
 
     def response(self, flow: http.HTTPFlow) -> None:
         self._end(flow)
-        self.passages.pop(flow.id, None)
+        self.captured.pop(flow.id, None)
 
     error = response  # Exactly one of the two fires.
 
     def end_all(self) -> None:
         """Record what is still in flight as cut by the shutdown."""
-        while self.passages:
-            self.passages.popitem()[1].capture.submit("shutdown")
+        while self.captured:
+            self.captured.popitem()[1].capture.submit("shutdown")
 
     def report_bug(self, place: str, error: Exception) -> None:
         self._link.count_bug(place)
         complain(f"A bug in {place}, which traffic survived: {describe_bug(error)}")
 
     def _begin(self, flow: http.HTTPFlow, path: str, query: str, trace: Trace) -> None:
-        request, limit_bytes = flow.request, self._settings.max_body_bytes
+        request, settings = flow.request, self._link.settings
         exchange = Exchange(
             arrived_at=request.timestamp_start,
             trace_id=trace.trace_id,
             otel_trace_id=trace.otel_trace_id,
             parent_span_id=trace.parent_span_id,
-            span_id=new_span_id() if self._settings.otlp_listen else None,
+            span_id=new_span_id() if settings.otlp_listen else None,
             path=path,
             query=query,
             arrival_order=self._link.begin(),
         )
-        may_ask = self._ask_usage and self._link.ask_usage and can_ask(path)
-        passage = CapturedFlow(Capture(exchange, self._link, limit_bytes), may_ask, self.report_bug)
-        self.passages[flow.id] = passage
-        passage.request_began(request, limit_bytes)
+        may_ask = (
+            settings.ask_usage and self._link.ask_usage and not self._engine_compresses and can_ask(path)
+        )
+        captured = CapturedFlow(Capture(exchange, self._link), may_ask, self.report_bug)
+        self.captured[flow.id] = captured
+        captured.request_began(request)
         if exchange.span_id:
             request.headers["traceparent"] = trace.traceparent(exchange.span_id)
 
     @_catch_errors
     def _end(self, flow: http.HTTPFlow) -> None:
-        if passage := self.passages.get(flow.id):
+        if captured := self.captured.get(flow.id):
             # A finished flow waits for the cycle collector, and must not keep the text that long.
             flow.request.stream = True
             if flow.response:
                 flow.response.stream = True
-            passage.end(flow, _ending(flow))
+            captured.end(flow, _ending(flow))
 
 
 def _ending(flow: http.HTTPFlow) -> Ending:

@@ -73,8 +73,14 @@ class UsageHider:
 
     def __init__(self) -> None:
         self.held = b""  # the start of an unfinished event
+        self._is_json: bool | None = None  # Known at the first byte. JSON is not a stream of events.
 
     def feed(self, data: bytes) -> bytes:
+        if self._is_json is not False:
+            if self._is_json is None:
+                self._is_json = data.startswith((b"{", b"["))
+            if self._is_json:
+                return data
         # On bytes, `in` takes five times as long as `rfind`.
         may_be_usage = data.rfind(b'"usage"') >= 0 and _NO_CHOICES.search(data)
         if not (self.held or may_be_usage) and data.endswith(b"\n\n"):

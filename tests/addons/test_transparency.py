@@ -133,6 +133,13 @@ def test_usage_is_hidden_behind_a_gateway_that_buffers(engine, client):
     assert client.ask(engine.expect()).read() == answer()
 
 
+@pytest.mark.parametrize("declared", [b"", b"Content-Type: application/json\r\n"], ids=["missing", "wrong"])
+def test_usage_is_hidden_whatever_the_content_type(engine, client, declared):
+    head = STREAM_HEAD.replace(b"Content-Type: text/event-stream\r\n", declared)
+    call = engine.expect(head + chunk(STOP) + chunk(USAGE) + chunk(DONE) + LAST_CHUNK)
+    assert client.ask(call, chat(stream=True)).read() == STOP + DONE
+
+
 def test_a_compressed_reply_passes_as_it_is_and_is_recorded(engine, proxy, client):
     packed = gzip.compress(answer("unpacked"))
     call = engine.expect(
@@ -257,7 +264,7 @@ def test_the_span_receiver_brings_a_sampled_traceparent_in_the_clients_trace(eng
 
 
 def test_a_reply_past_the_capture_limit_reaches_the_client_whole(engine, tuned):
-    events = [event("word ")] * 500
+    events = [event("word " * 5)] * 500
     call = engine.expect(stream(*events))
     with Client(tuned.url) as client:
         assert client.ask(call).read() == b"".join(events)
@@ -265,17 +272,3 @@ def test_a_reply_past_the_capture_limit_reaches_the_client_whole(engine, tuned):
     assert any("large" in flag for flag in record["flags"])
     assert not record["completion"].get("content")
     wait_for(lambda: tuned.metric("tracetap_buffer_bytes") == 0, "the budget to be returned")
-
-
-def test_past_the_byte_budget_traffic_passes_unedited_and_the_loss_is_counted(engine, tmp_path):
-    body, events = chat("a" * 2 * 2**20, stream=True), [event("a" * 2**16)] * 32
-    flags = ["--engine", "vllm", "--buffer-bytes", "1MiB"]
-    with sidecar(tmp_path, engine.url, *flags) as proxy, Client(proxy.url) as client:
-        for sent in (body, iter([body])):
-            call = engine.expect()
-            assert client.ask(call, sent).read() == answer()
-            assert call.body == body
-        call = engine.expect(stream(*events, USAGE))
-        assert client.ask(call, chat(stream=True)).read() == b"".join(events)
-        assert proxy.metric("tracetap_requests_lost_total", reason="buffer_full") == 3
-        assert proxy.metric("tracetap_buffer_bytes") == 0

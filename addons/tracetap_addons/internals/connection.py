@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 from mitmproxy import connection as mitmproxy_connection
 from mitmproxy import flow, http
 from mitmproxy.connection import Server
-from mitmproxy.proxy import commands, server_hooks
+from mitmproxy.proxy import commands, events, server_hooks
 from mitmproxy.proxy.server import LiveConnectionHandler
 
 from tracetap_addons.captured_flow import CLIENT_STALL
@@ -45,6 +45,8 @@ class Connection(LiveConnectionHandler):
         self._socket = None if server.client_tls else plain_socket(self._tcp)
         self._connect_timer: asyncio.TimerHandle | None = None
         self._unchecked_bytes = 0
+        self._connecting: asyncio.Event | None = None
+        self._soon: asyncio.Task[None] | None = None
 
     async def serve(self) -> None:
         if self._server.client_tls:
@@ -65,6 +67,8 @@ class Connection(LiveConnectionHandler):
 
     def dismantle(self) -> None:
         """Break the reference cycles of a connection that has ended, so that it is freed at once."""
+        if self._soon:
+            self._soon.cancel()
         self.layer.dismantle()
         self.gates.clear()
         del self.timeout_watchdog.callback
@@ -100,6 +104,9 @@ class Connection(LiveConnectionHandler):
     def forget(self, server: Server) -> None:
         self.gates.pop(server, None)
         self.transports.pop(server, None)
+
+    def handle_soon(self, event: events.Event) -> None:
+        self._soon = asyncio.create_task(self.server_event(event))
 
     def relay(self, data: bytes) -> bool:
         """Write to the client past mitmproxy. Returns whether the client keeps up."""
@@ -138,6 +145,8 @@ class Connection(LiveConnectionHandler):
 
     async def drain_writers(self) -> None:
         """mitmproxy's own gives up on an engine that has closed, along with the reply's unread end."""
+        if self._connecting and not self.layer.front.request_done:
+            await self._connecting.wait()  # mitmproxy would queue the whole upload meanwhile.
         if self._tcp.get_write_buffer_size() > CLIENT_BUFFER_BYTES:
             await self.caught_up()
         for io in list(self.transports.values()):
@@ -151,6 +160,7 @@ class Connection(LiveConnectionHandler):
     async def handle_hook(self, hook: commands.StartHook) -> None:
         """Only the hooks about connections come this way, each in the task of its connection."""
         if isinstance(hook, server_hooks.ServerConnectHook):
+            self._connecting = asyncio.Event()
             self._time_connect(cast(asyncio.Task[None], asyncio.current_task()), CONNECT_TIMER_STEPS)
         elif isinstance(hook, server_hooks.ServerConnectErrorHook | server_hooks.ServerConnectedHook):
             assert self._connect_timer
@@ -159,6 +169,9 @@ class Connection(LiveConnectionHandler):
                 await self._prepare(hook.data.server)
             elif self.client.connected:
                 complain(f"Cannot connect to {self.settings.upstream}: {error}")
+            assert self._connecting
+            self._connecting.set()
+            self._connecting = None
 
     def _time_connect(self, task: asyncio.Task[None], steps_left: int) -> None:
         """In steps, so that a loop which is itself slow, under overload, does not blame the engine."""

@@ -13,12 +13,13 @@ from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http as core
 from mitmproxy.proxy.layers.http import _events, _http1
 
-from tracetap_addons.internals.relay import MAX_HEAD_BYTES
+from tracetap_addons.internals.relay import MAX_HEAD_BYTES, StreamCallback
 from tracetap_addons.trace_ids import TRACE_HEADER
 
 if TYPE_CHECKING:
     from tracetap_addons.internals.connection import Connection
 
+SMALL_BODY_BYTES = 64 * 2**10  # Gathering this much needs no room in the budget.
 MAX_PIPELINED_BYTES = 8 * 2**20
 BAD_GATEWAY = {
     "message": "tracetap got no reply from the inference server.",
@@ -26,6 +27,10 @@ BAD_GATEWAY = {
     "param": None,
     "code": "engine_unreachable",
 }
+
+
+class StopGathering(events.Event):
+    """Look again at a request whose client may be silent: an addon wants it forwarded now."""
 
 
 class Front(_http1.Http1Server):
@@ -63,6 +68,7 @@ class Stream(core.HttpStream):
     def __init__(self, context: Context, stream_id: int, connection: "Connection") -> None:
         super().__init__(context, stream_id)
         self._connection = connection
+        self._must_stream = False
 
     def make_server_connection(self) -> CommandGenerator[bool]:
         connected = yield from super().make_server_connection()
@@ -71,8 +77,31 @@ class Stream(core.HttpStream):
         return connected
 
     def state_consume_request_body(self, event: events.Event) -> CommandGenerator[None]:
+        if self._must_stream:
+            yield from self.stop_gathering()
+            yield from self.client_state(event)
+            return
         yield from super().state_consume_request_body(event)
-        self.flow.request.raw_content = None  # Once sent it would be a second copy, outside the byte budget.
+        self.flow.request.raw_content = None  # Once it is sent, only the capture may keep it.
+        if (size := len(self.request_body_buf)) > SMALL_BODY_BYTES:
+            self._connection.run_hook("request_grew", self.flow, size, self._start_streaming)
+
+    def stop_gathering(self) -> CommandGenerator[None]:
+        yield from self.start_request_stream()
+        gathered = _events.RequestData(self.stream_id, bytes(self.request_body_buf))
+        self.request_body_buf.clear()
+        yield from self.client_state(gathered)
+
+    def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        if not isinstance(event, StopGathering):
+            return super()._handle_event(event)
+        is_gathering = self._must_stream and self.client_state == self.state_consume_request_body
+        return self.stop_gathering() if is_gathering else self.state_errored(event)
+
+    def _start_streaming(self, callback: StreamCallback) -> None:
+        if not self._must_stream and self.flow.live:
+            self.flow.request.stream, self._must_stream = callback, True
+            self._connection.handle_soon(StopGathering())
 
     def state_wait_for_response_headers(self, event: _events.ResponseHeaders) -> CommandGenerator[None]:
         gate = self._connection.gates[self.context.server]
@@ -114,7 +143,7 @@ class Layer(core.HttpLayer):
         pending = deque([event])
         while pending:
             hooks: list[Any] = []
-            for command in super()._handle_event(pending.popleft()):
+            for command in self._route(pending.popleft()):
                 if isinstance(command, commands.StartHook):
                     hooks.append(command)
                 else:
@@ -128,6 +157,12 @@ class Layer(core.HttpLayer):
             self._stream = None
         while self._finished:
             _dismantle(self._finished.pop())
+
+    def _route(self, event: events.Event) -> CommandGenerator[None]:
+        if not isinstance(event, StopGathering):
+            yield from super()._handle_event(event)
+        elif self._stream and self.streams:
+            yield from self.event_to_child(self._stream, event)
 
     def dismantle(self) -> None:
         for part in (*self.streams.values(), *self.connections.values(), self):

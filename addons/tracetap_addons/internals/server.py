@@ -70,10 +70,10 @@ class ProxyServer:
     def requests_in_flight(self) -> int:
         return sum(connection.in_flight() for connection in list(self.connections))
 
-    def run_hook(self, name: str, flow: http.HTTPFlow) -> None:
+    def run_hook(self, name: str, flow: http.HTTPFlow, *args: object) -> None:
         for addon in self._addons:
             if hook := getattr(addon, name, None):
-                hook(flow)
+                hook(flow, *args)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection = Connection(self, reader, writer)

@@ -1,21 +1,21 @@
 """The metrics that the proxy process keeps itself, so that they are there when the recorder is not."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tracetap_capture.recorder.ledger import LEFT_OUT_REASONS, LOSS_REASONS, by_reason, settled
-
-if TYPE_CHECKING:
-    from tracetap_addons.link import RecorderLink
+from tracetap_addons.supervision.outbox import Outbox
+from tracetap_addons.supervision.supervisor import Supervisor
+from tracetap_capture.recorder.ledger import LEFT_OUT_REASONS, LOSS_REASONS, ProxyLedger, by_reason, settled
 
 
 class HealthMetrics(Collector):
-    def __init__(self, link: "RecorderLink") -> None:
-        self._link = link
+    def __init__(
+        self, ledger: ProxyLedger, outbox: Outbox, supervisor: Supervisor, in_flight: Callable[[], int]
+    ) -> None:
+        self._ledger, self._outbox, self._supervisor, self._in_flight = ledger, outbox, supervisor, in_flight
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(namespace="tracetap_proxy", registry=self._registry)
@@ -24,10 +24,15 @@ class HealthMetrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        link, recorder = self._link, self._link.supervisor
-        seen, totals = link.ledger.seen, link.ledger.totals
+        ledger, budget, recorder = self._ledger, self._outbox.budget, self._supervisor
+        seen, totals = ledger.seen, ledger.totals
         yield CounterMetricFamily("tracetap_requests_seen", "Requests on the captured routes.", seen)
         yield CounterMetricFamily("tracetap_records_written", "Records on disk.", totals["written", ""])
+        yield CounterMetricFamily(
+            "tracetap_records_text_dropped",
+            "Records that kept only their numbers, because memory was short or the recorder restarted.",
+            totals["text_dropped", ""],
+        )
         yield _counters(
             "requests_left_out",
             "Left out on purpose.",
@@ -50,15 +55,18 @@ class HealthMetrics(Collector):
         yield _counters(
             "recorder_restarts", "Restarts of the recorder.", "cause", recorder.restarts, ["died", "hung"]
         )
-        yield CounterMetricFamily("tracetap_segments_sealed", "Segments sealed.", link.ledger.segments_sealed)
+        yield CounterMetricFamily("tracetap_segments_sealed", "Segments sealed.", ledger.segments_sealed)
         gauges = {
-            "requests_in_flight": ("Open requests, on every route.", link.requests_in_flight()),
+            "requests_in_flight": ("Open requests, on every route.", self._in_flight()),
             "requests_pending": ("Requests in flight or on their way to the disk.", seen - settled(totals)),
-            "channel_depth": ("Captures waiting for the recorder.", len(link.outbox)),
-            "buffer_bytes": ("Bytes of captures in flight or waiting.", link.outbox.reserved_bytes),
-            "buffer_limit_bytes": ("Past this, captures are lost.", link.outbox.limit_bytes),
+            "channel_depth": ("Captures waiting for the recorder.", self._outbox.exchanges),
+            "buffer_bytes": ("Bytes of captures in flight or waiting.", budget.reserved_bytes),
+            "buffer_limit_bytes": (
+                "Near this, text is dropped. At it, records are lost.",
+                budget.limit_bytes,
+            ),
             "recorder_up": ("1 while the recorder takes captures.", recorder.is_up),
-            "capturing": ("0 while the off switch is thrown.", link.capturing),
+            "capturing": ("0 under capture: false.", recorder.settings.capture),
             "storing_text": ("0 under content: none.", recorder.settings.content != "none"),
             "sample_rate": ("The share of conversations kept.", recorder.settings.sample_rate),
         }

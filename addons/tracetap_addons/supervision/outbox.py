@@ -1,85 +1,98 @@
-"""The one byte budget, and the finished captures that wait for the recorder within it."""
+"""The queue of captures that wait in the proxy until the recorder takes them."""
 
 import asyncio
 from collections import deque
 
+from tracetap_addons.budget import NUMBERS_SHARE, REPLY_TEXT_SHARE, Budget
 from tracetap_addons.supervision.process import RecorderProcess
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.recorder.channel import Chunks, Stop, slices
+from tracetap_capture.recorder.channel import LongExchange, Order, ReplyLost, ReplyPiece, Stop
 from tracetap_capture.recorder.ledger import Counted, ProxyLedger
 
-# Sending waits this long for company. The reply's last bytes leave first, and both processes wake less often.
+# Wait 10 ms so that captures are sent in batches, and only after the reply's last bytes have left.
 GATHER_S = 0.01
-# An exchange's headers and Python objects, beside what its sender reserved. It bounds a queue of tiny ones.
-OVERHEAD_BYTES = 2048
+BATCH_BYTES = 256 * 2**10  # About this much is encoded in one turn of the loop.
+PIECE_OVERHEAD_BYTES = 256
+# The recorder counts as behind once this share of the budget waits for it.
+BEHIND_SHARE = 0.25
 
 
 class Outbox:
-    def __init__(self, ledger: ProxyLedger, limit_bytes: int) -> None:
-        self.limit_bytes, self.reserved_bytes = limit_bytes, 0
-        self._ledger = ledger
-        self._waiting: deque[tuple[Exchange, int]] = deque()
-        self._news = asyncio.Event()
+    """Each order's bytes stay reserved in the budget until the recorder has it."""
+
+    def __init__(self, ledger: ProxyLedger, budget: Budget) -> None:
+        self.exchanges = 0  # how many wait
+        self._ledger, self.budget = ledger, budget
+        self._waiting: deque[tuple[Order, int]] = deque()
+        self._waiting_bytes = 0
+        self._has_news = asyncio.Event()
         self._closing = False
 
-    def __len__(self) -> int:
-        return len(self._waiting)
-
-    def reserve(self, size: int) -> bool:
-        if self.reserved_bytes + size > self.limit_bytes:
+    def put_exchange(self, order: Exchange | LongExchange, size: int, reserved_bytes: int) -> bool:
+        """Reserve `size` more bytes and take over `reserved_bytes`, or return False and do neither."""
+        if not self.budget.reserve(size, NUMBERS_SHARE):
             return False
-        self.reserved_bytes += size
+        self.exchanges += 1
+        self._put(order, size + reserved_bytes)
         return True
 
-    def release(self, size: int) -> None:
-        self.reserved_bytes -= size
+    def put_piece(self, piece: ReplyPiece) -> bool:
+        size = len(piece.packed) + PIECE_OVERHEAD_BYTES
+        if has_room := self.budget.reserve(size, REPLY_TEXT_SHARE):
+            self._put(piece, size)
+        return has_room
 
-    def put(self, exchange: Exchange, reserved_bytes: int) -> bool:
-        """Take over the reservation. Returns False if there is no room to wait in."""
-        if self._waiting and self.reserved_bytes + OVERHEAD_BYTES > self.limit_bytes:
-            self.release(reserved_bytes)
-            return False
-        self.reserved_bytes += OVERHEAD_BYTES
-        self._waiting.append((exchange, reserved_bytes + OVERHEAD_BYTES))
-        self._news.set()
-        return True
+    def put_notice(self, notice: ReplyLost) -> None:
+        self._put(notice, 0)
 
     def wake(self) -> None:
         """The ledger has new counts."""
-        self._news.set()
+        self._has_news.set()
 
     def close(self) -> None:
         self._closing = True
-        self._news.set()
+        self._has_news.set()
 
     def abandon(self) -> None:
-        """No recorder is coming soon: count what waits as lost."""
-        while self._waiting:
-            self.release(self._waiting.popleft()[1])
-            self._ledger.count("lost", "recorder_down")
+        """No recorder is coming soon, so count the waiting exchanges as lost."""
+        if self.exchanges:
+            self._ledger.count("lost", "recorder_down", self.exchanges)
+        self.budget.release(self._waiting_bytes)
+        self._waiting.clear()
+        self.exchanges = self._waiting_bytes = 0
 
     async def deliver(self, recorder: RecorderProcess) -> None:
-        """Send captures and counts as they come, and Stop after the last. ConnectionError if it dies."""
+        """Send captures and counts as they come, then Stop. Raises ConnectionError if the recorder dies."""
         while True:
-            self._news.clear()
+            self._has_news.clear()
             while self._waiting or self._ledger.has_unsent:
-                if self._ledger.has_unsent:
-                    await recorder.send(Counted(self._ledger.take_unsent()))
-                if self._waiting:
-                    await self._send_next(recorder)
+                await self._send_batch(recorder)
+                await asyncio.sleep(0)  # Streams get a turn between batches.
             if self._closing:
-                await recorder.send(Stop())
+                await recorder.send([Stop()])
                 return
-            await self._news.wait()
+            await self._has_news.wait()
             await asyncio.sleep(GATHER_S)
 
-    async def _send_next(self, recorder: RecorderProcess) -> None:
-        exchange, size = self._waiting.popleft()
-        self._ledger.handed_over()
+    def _put(self, order: Order, size: int) -> None:
+        self._waiting.append((order, size))
+        self._waiting_bytes += size
+        self._has_news.set()
+
+    async def _send_batch(self, recorder: RecorderProcess) -> None:
+        batch: list[Order] = [Counted(self._ledger.take_unsent())] if self._ledger.has_unsent else []
+        is_behind = self.budget.is_short and self._waiting_bytes > BEHIND_SHARE * self.budget.limit_bytes
+        batch_bytes = 0
+        while self._waiting and batch_bytes < BATCH_BYTES:
+            order, size = self._waiting.popleft()
+            if isinstance(exchange := order.exchange if isinstance(order, LongExchange) else order, Exchange):
+                exchange.skip_text = is_behind
+                self.exchanges -= 1
+                self._ledger.handed_over()
+            batch.append(order)
+            batch_bytes += size
+        self._waiting_bytes -= batch_bytes
         try:
-            for order in slices(exchange, size):
-                await recorder.send(order)
-                if isinstance(order, Chunks):
-                    await asyncio.sleep(0)
+            await recorder.send(batch)
         finally:
-            self.release(size)
+            self.budget.release(batch_bytes)

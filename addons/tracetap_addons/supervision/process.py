@@ -12,7 +12,7 @@ from tracetap_capture.recorder.channel import METRICS_REQUEST, Order, Report, en
 MODULE = "tracetap_exporters.recorder_main"
 # A terminal and systemd signal every process of the sidecar, but the recorder must outlast the last stream.
 PARENTS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
-JOIN_BELOW_BYTES = 128 * 2**10  # An order below this size goes out in one write.
+JOIN_BELOW_BYTES = 384 * 2**10  # A batch below this size goes out in one write.
 SOCKET_BUFFER_BYTES = 2**20  # What one turn of a busy loop can send, where the system allows that much.
 METRICS_TIMEOUT_S = 0.8
 REAP_POLL_S, REAP_POLLS = 0.01, 100
@@ -40,9 +40,9 @@ class RecorderProcess:
         self._report_reader, self._report_writer = await asyncio.open_unix_connection(sock=self._reports)
         self._order_writer.transport.set_write_buffer_limits(0)  # Sent means that the proxy holds none of it.
 
-    async def send(self, order: Order) -> None:
+    async def send(self, orders: list[Order]) -> None:
         """Raises ConnectionError once the recorder has gone."""
-        pieces = encode(order)
+        pieces = encode(orders)
         for piece in [b"".join(pieces)] if sum(map(len, pieces)) < JOIN_BELOW_BYTES else pieces:
             self._order_writer.write(memoryview(piece))
             await self._order_writer.drain()

@@ -19,6 +19,7 @@ from tracetap_record.errors import TracetapError
 log = logging.getLogger(__name__)
 
 START_S = 300.0  # Generous, because a tokenizer may have to be downloaded.
+READY_WITHOUT_RECORDER_S = 30.0
 DISK_S = 1.0
 RETRY_S = 1.0  # After a recorder that did not even start. One that did is replaced at once.
 
@@ -43,6 +44,7 @@ class Supervisor:
         self._first_answer = asyncio.Event()
         self._refusal: str | None = None
         self._ever_up = self._closing = self._hung = self._finished = False
+        self._keep_trying = False  # Until then, a recorder that cannot start stops the sidecar's start.
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -52,8 +54,12 @@ class Supervisor:
             raise TracetapError(f"Cannot start the recorder: {error.strerror}.") from None
 
     async def started(self) -> None:
-        await self._first_answer.wait()
-        if not self._ever_up:
+        try:
+            await asyncio.wait_for(self._first_answer.wait(), READY_WITHOUT_RECORDER_S)
+        except TimeoutError:  # A hung disk or a long download must not keep traffic out.
+            log.warning("The recorder has not started yet. Serving anyway; captures wait for it in memory.")
+            self._keep_trying = True
+        if not self._keep_trying:
             raise TracetapError(self._refusal or "The recorder ended as it started. See its message above.")
 
     async def close(self) -> None:
@@ -81,7 +87,7 @@ class Supervisor:
             self._first_answer.set()
             if not was_up:
                 self._outbox.abandon()
-            if not self._ever_up or (self._closing and self._finished):
+            if not self._keep_trying or (self._closing and (self._finished or not self._ever_up)):
                 return
             if was_closing:  # Failing during the shutdown earns one successor, to seal the segment, not two.
                 log.error("The recorder failed during the shutdown. The next start will seal its segment.")
@@ -121,9 +127,10 @@ class Supervisor:
                     watchdog.heard(report.busy_s)
                 case Configured():
                     self.settings = report.settings
+                    self._outbox.budget.limit_bytes = report.settings.buffer_bytes
                     if not self.is_up:
                         watchdog.calibrate()
-                    self.is_up = self._ever_up = True
+                    self.is_up = self._ever_up = self._keep_trying = True
                     ready.set()
                     self._first_answer.set()
                 case Stop():
@@ -142,15 +149,13 @@ class Supervisor:
         # Each recorder may leave one segment open, whose number its successor must not use again.
         first_segment = self._ledger.segments_sealed + self.restarts.total()
         with suppress(ConnectionError):
+            is_first = not self._ever_up
             await process.send(
-                Start(
-                    self.settings,
-                    self._config_path,
-                    self._flags,
-                    self._instance,
-                    first_segment,
-                    not self._ever_up,
-                )
+                [
+                    Start(
+                        self.settings, self._config_path, self._flags, self._instance, first_segment, is_first
+                    )
+                ]
             )
             await ready.wait()
             await self._outbox.deliver(process)

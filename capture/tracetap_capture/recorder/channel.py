@@ -1,7 +1,8 @@
 """The messages between the proxy and its recorder, and their bytes.
 
-Both ends are ours and are joined by socket pairs that have no name, so pickle is safe here. It also
-passes a large body on without copying it, which keeps a 30 MB prompt from stalling the proxy's loop.
+The proxy sends orders, in batches, and the recorder sends reports. Both ends are ours and are joined by
+unnamed socket pairs, so pickle is safe here. It also passes a large body on without copying it, which keeps
+a 30 MB prompt from stalling the proxy's loop.
 """
 
 import asyncio
@@ -9,20 +10,24 @@ import pickle
 import socket
 import struct
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import zstandard
 
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.ledger import Counted, Entry
 from tracetap_capture.settings import Settings
 
-SLICE_BYTES = 2**20  # What the proxy encodes in one turn of its loop.
 MAX_HEAD_BYTES = 16 * 2**10  # Of a request to the admin port, which travels with its connection.
 METRICS_REQUEST = b"metrics"  # In place of such a head: write the recorder's metrics here, and close.
 _LENGTH = struct.Struct("!Q")
+# Events repeat each other, so even this fast level shrinks a queued stream to a few bytes for each event.
+_COMPRESSOR, _DECOMPRESSOR = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,11 +41,40 @@ class Start:
 
 
 @dataclass(frozen=True, repr=False)
-class Chunks:
-    """A slice of a long reply, sent ahead of its exchange."""
+class ReplyHead:
+    path: str
+    status: int | None
+    headers: dict[str, str]
 
-    chunks: list[bytes]
-    times_s: list[float]
+
+@dataclass(frozen=True, repr=False)
+class ReplyPiece:
+    """Part of a long reply that is still arriving. Only piece number 0 has the head."""
+
+    arrival_order: int
+    number: int
+    packed: bytes  # from `pack_chunks`
+    head: ReplyHead | None
+
+
+@dataclass(frozen=True, repr=False)
+class LongExchange:
+    """An exchange whose reply was sent ahead in pieces. Its own chunks are those after the last piece.
+
+    The first and the last piece come again, for a recorder that has not had them all.
+    """
+
+    exchange: Exchange
+    piece_count: int
+    first_piece: bytes
+    last_piece: bytes
+
+
+@dataclass(frozen=True)
+class ReplyLost:
+    """No exchange will follow this reply's pieces."""
+
+    arrival_order: int
 
 
 @dataclass(frozen=True)
@@ -64,39 +98,42 @@ class Configured:
 
 @dataclass(frozen=True)
 class Beat:
-    """The recorder's loop is turning, and may need `busy_s` more than usual before it says so again."""
+    """The recorder's heartbeat. The next one may come `busy_s` later than usual."""
 
     ask_usage: bool
     busy_s: float = 0.0
 
 
-type Order = Start | Exchange | Chunks | Counted | Stop
+type Order = Start | Exchange | LongExchange | ReplyPiece | ReplyLost | Counted | Stop
 type Report = Refused | Configured | Beat | Entry | Stop
 
 
-class _Pieces(list[bytes]):
+class _Writes(list[bytes]):
     write = list.append
 
 
-def encode(order: Order) -> list[bytes]:
+def encode(orders: list[Order]) -> list[bytes]:
     """The bytes to send. A large body is among them as the very same object."""
-    pieces = _Pieces()
-    pickler = pickle.Pickler(pieces, pickle.HIGHEST_PROTOCOL)
-    pickler.fast = isinstance(order, Exchange | Chunks)  # They hold no cycles, and the memo triples the cost.
-    pickler.dump(order)
-    return [_LENGTH.pack(sum(map(len, pieces))), *pieces]
+    writes = _pickled(orders)
+    return [_LENGTH.pack(sum(map(len, writes))), *writes]
 
 
-def slices(exchange: Exchange, size: int) -> Iterator[Chunks | Exchange]:
-    """Cut an exchange of about `size` bytes into orders that are each quick to encode."""
-    count = len(exchange.chunks)
-    step = max(1, count * SLICE_BYTES // max(size, 1))
-    if count <= step:
-        yield exchange
-        return
-    for at in range(0, count, step):
-        yield Chunks(exchange.chunks[at : at + step], exchange.chunk_times_s[at : at + step])
-    yield replace(exchange, chunks=[], chunk_times_s=[])
+def pack_chunks(chunks: list[bytes], times_s: list[float]) -> bytes:
+    # The compressor's result is as large in memory as its input. A copy has the right size.
+    return bytes(memoryview(_COMPRESSOR.compress(b"".join(_pickled((chunks, times_s))))))
+
+
+def unpack_chunks(packed: bytes) -> tuple[list[bytes], list[float]]:
+    chunks, times_s = pickle.loads(_DECOMPRESSOR.decompress(packed))
+    return chunks, times_s
+
+
+def _pickled(value: object) -> list[bytes]:
+    writes = _Writes()
+    pickler = pickle.Pickler(writes, pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # Orders hold no cycles, and the memo that allows them triples the cost.
+    pickler.dump(value)
+    return writes
 
 
 async def read_report(reader: asyncio.StreamReader) -> Report | None:
@@ -115,7 +152,7 @@ class RecorderEnd:
     def __init__(self, orders: socket.socket, reports: socket.socket) -> None:
         self._orders, self._reports = orders, reports
         self._sending = threading.Lock()
-        self._ahead = Chunks([], [])
+        self._received: deque[Order] = deque()
         self._expect(_LENGTH.size, has_length=False)
 
     def receive(self, timeout_s: float | None = None) -> Order | None:
@@ -123,6 +160,8 @@ class RecorderEnd:
 
         A busy proxy may take seconds over a large order, and the recorder must not fall silent meanwhile.
         """
+        if self._received:
+            return self._received.popleft()
         self._orders.settimeout(timeout_s)
         if not self._has_length:
             if not self._fill():
@@ -130,16 +169,9 @@ class RecorderEnd:
             self._expect(_LENGTH.unpack(self._buffer)[0], has_length=True)
         if not self._fill():
             return None
-        order: Order = pickle.loads(self._buffer)
+        self._received.extend(pickle.loads(self._buffer))
         self._expect(_LENGTH.size, has_length=False)
-        if isinstance(order, Chunks):
-            self._ahead.chunks.extend(order.chunks)
-            self._ahead.times_s.extend(order.times_s)
-            return None
-        if isinstance(order, Exchange) and self._ahead.chunks:
-            order.chunks, order.chunk_times_s = self._ahead.chunks, self._ahead.times_s
-            self._ahead = Chunks([], [])
-        return order
+        return self._received.popleft()
 
     def send(self, report: Report) -> None:
         data = pickle.dumps(report)

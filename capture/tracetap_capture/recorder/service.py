@@ -10,10 +10,20 @@ import orjson
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.recorder.channel import Beat, Configured, RecorderEnd, Stop
+from tracetap_capture.recorder.channel import (
+    Beat,
+    Configured,
+    LongExchange,
+    Order,
+    RecorderEnd,
+    ReplyLost,
+    ReplyPiece,
+    Stop,
+)
 from tracetap_capture.recorder.exporter import Exporter
 from tracetap_capture.recorder.ledger import Counted, RecorderLedger
 from tracetap_capture.recorder.observer import EngineObserver
+from tracetap_capture.recorder.open_replies import OpenReplies
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.recorder.reload import ConfigWatcher
 from tracetap_capture.scrub import drop_text
@@ -52,7 +62,8 @@ class Recorder:
         self._joining: dict[str, bool] = {}  # Of each record with the observer: whether it holds text.
         self._next_beat, self._is_warm = 0.0, False
         self._no_text_before = 0.0  # A request that came under `content: none` keeps that promise.
-        self._bugs = QuietLog(log)
+        self._open_replies = OpenReplies()
+        self._quiet_log = QuietLog(log)
 
     def run(self) -> bool:
         """Record until the proxy ends. Return whether it stopped in good order, with every count sent."""
@@ -83,24 +94,43 @@ class Recorder:
             self._engine = self._observer.engine
             self._on_change(self._settings, self._engine)
             self._beat()
-        if isinstance(order, Exchange):
-            self._record(order)
-        elif isinstance(order, Counted):
-            self._ledger.carry(order.tally)
+        if order:
+            self._handle(order)
         with self._guard("observer"):
             self._export(self._observer.ready())
         if time.monotonic() >= self._next_beat:
             self._beat()
         return not isinstance(order, Stop)
 
-    def _record(self, exchange: Exchange) -> None:
+    def _handle(self, order: Order) -> None:
+        match order:
+            case ReplyPiece():
+                with self._guard("reply_parser"):  # After a bug, the record is made from the reply's ends.
+                    self._add_piece(order)
+            case Exchange():
+                self._record(order)
+            case LongExchange():
+                self._record(order.exchange, order)
+                self._open_replies.forget(order.exchange.arrival_order)
+            case ReplyLost():
+                self._open_replies.forget(order.arrival_order)
+            case Counted():
+                self._ledger.carry(order.tally)
+
+    def _add_piece(self, piece: ReplyPiece) -> None:
+        if (size := self._open_replies.work_bytes(piece, self._settings)) > LARGE_BYTES:
+            self._beat(busy_s=size * BUSY_S_PER_BYTE)
+        self._open_replies.add(piece, self._settings)
+
+    def _record(self, exchange: Exchange, long: LongExchange | None = None) -> None:
         if not self._settings.capture:
             self._ledger.count("left_out", "capture_off")
             return
         if (size := self._work_bytes(exchange)) > LARGE_BYTES or not self._is_warm:
             self._beat(busy_s=size * BUSY_S_PER_BYTE + (0 if self._is_warm else SET_UP_S))
         try:
-            built = self._builder.build(exchange, self._engine)
+            reply = self._open_replies.finish(long, self._settings) if long else None
+            built = self._builder.build(exchange, self._engine, reply)
         except Exception as error:
             self._note_bug("builder", error)
             self._ledger.count("lost", "bug")
@@ -111,6 +141,9 @@ class Recorder:
                 self._ledger.count("noise", built.rule)
             return
         self._is_warm = True
+        if "text_dropped" in (built.get("flags") or ()):
+            self._ledger.count("text_dropped")
+            self._quiet_log.error("text", "Storing records without their text. See tracetap_buffer_bytes.")
         if exchange.arrived_at < self._no_text_before:
             drop_text(built)
         self._joining[built["request_id"]] = self._settings.content != "none"
@@ -123,7 +156,8 @@ class Recorder:
     def _work_bytes(self, exchange: Exchange) -> int:
         if "content-encoding" in exchange.request_headers or "content-encoding" in exchange.reply_headers:
             return self._settings.max_body_bytes  # It may inflate to that.
-        return len(exchange.request_body) + sum(map(len, exchange.chunks))
+        parsed_bytes = self._open_replies.size_of(exchange.arrival_order)
+        return len(exchange.request_body) + sum(map(len, exchange.chunks)) + parsed_bytes
 
     def _export(self, records: list[Record]) -> None:
         for record in records:
@@ -167,7 +201,7 @@ class Recorder:
     def _beat(self, busy_s: float = 0.0) -> None:
         self._ledger.report()
         self._channel.send(Beat(bool(self._engine and self._engine.ask_usage), busy_s))
-        # A plea for time is taken back as soon as the work is done.
+        # Send a heartbeat right after the slow step, to restore the normal timeout.
         self._next_beat = 0.0 if busy_s else time.monotonic() + BEAT_S
 
     @contextmanager
@@ -179,4 +213,4 @@ class Recorder:
 
     def _note_bug(self, place: str, error: Exception) -> None:
         self._ledger.count("bug", place)
-        self._bugs.error(place, "A bug in the %s: %s.", place, describe_bug(error))
+        self._quiet_log.error(place, "A bug in the %s: %s.", place, describe_bug(error))

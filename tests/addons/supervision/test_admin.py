@@ -64,9 +64,7 @@ def test_a_start_that_cannot_work_is_refused_in_one_line(tmp_path, tap, engine):
         ports = ["--listen", f"127.0.0.1:{free_port()}", "--admin", f"127.0.0.1:{free_port()}"]
         return refusal("run", "--upstream", engine, *ports, "--out", tmp_path / "out", *flags, env=env)
 
-    (tmp_path / "file").touch()
     busy = tap.admin.removeprefix("http://")
-    assert f"folder {tmp_path}/file/sub" in why("--out", tmp_path / "file/sub")
     assert f"admin port {busy}" in why("--admin", busy)
     assert "should be a URL" in why(env={"OTEL_EXPORTER_OTLP_ENDPOINT": "127.0.0.1:4318"})
     assert "--s3-url" in why("--out", "s3://bucket/captures")

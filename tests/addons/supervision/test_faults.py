@@ -73,12 +73,12 @@ def test_a_recorder_that_dies_or_hangs_is_replaced_and_the_loss_counted(tmp_path
         import time
         from tracetap_capture.builder import RecordBuilder
         build = RecordBuilder.build
-        def hanging(self, exchange, engine):
+        def hanging(self, exchange, *rest):
             while b"spin" in exchange.request_body:
                 pass
             if b"sleep" in exchange.request_body:
                 time.sleep(1000)
-            return build(self, exchange, engine)
+            return build(self, exchange, *rest)
         RecordBuilder.build = hanging
     """
     faults = [
@@ -196,17 +196,17 @@ def test_a_stalled_disk_costs_records_but_neither_memory_nor_the_recorder(tmp_pa
     assert manifest_totals(tap.out)["disk_slow"] == counts["lost"]
 
 
-def test_a_recorder_that_cannot_keep_up_stays_within_the_budget(tmp_path, engine):
+def test_a_recorder_that_cannot_keep_up_costs_text_before_it_costs_records(tmp_path, engine):
     crawl = tmp_path / "crawl"
     crawl.touch()
     crawls = f"""
         import os, time
         from tracetap_capture.builder import RecordBuilder
         build = RecordBuilder.build
-        def slow(self, exchange, engine):
+        def slow(self, exchange, *rest):
             while os.path.exists({str(crawl)!r}):
                 time.sleep(0.02)
-            return build(self, exchange, engine)
+            return build(self, exchange, *rest)
         RecordBuilder.build = slow
     """
     with sidecar(tmp_path, engine, "--buffer-bytes", "20MB", env=sabotage(tmp_path, crawls)) as tap:
@@ -215,10 +215,13 @@ def test_a_recorder_that_cannot_keep_up_stays_within_the_budget(tmp_path, engine
             assert tap.metric("tracetap_buffer_bytes") <= 20_000_000
         assert tap.metric("tracetap_channel_depth") > 0
         crawl.unlink()
-        counts = at_rest(tap, 8)
-        assert counts["lost"] == lost(tap, "buffer_full") >= 4
-        assert len(tap.stop()) == counts["written"] >= 3
-    assert manifest_totals(tap.out)["buffer_full"] == counts["lost"]
+        assert at_rest(tap, 8)["written"] == 8
+        without_text = tap.metric("tracetap_records_text_dropped_total")
+        records = tap.stop()
+    flagged = [record for record in records if "text_dropped" in record["flags"]]
+    assert 4 <= len(flagged) == without_text < 8
+    assert not any(record["completion"]["content"] or "Hello" in str(record) for record in flagged)
+    assert all(record["completion"]["usage"]["completion_tokens"] == 3 for record in records)
 
 
 def test_a_bug_is_counted_and_logged_without_text(tmp_path, engine):

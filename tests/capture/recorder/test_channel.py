@@ -1,13 +1,13 @@
 import socket
 import threading
 from collections import Counter
-from itertools import islice
-from unittest import mock
+from itertools import batched, islice
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.wire_engine import event
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder import channel
 from tracetap_capture.recorder.ledger import ProxyLedger, RecorderLedger, settled
@@ -27,11 +27,9 @@ def exchange_of(body, chunks):
 
 
 @given(st.lists(st.tuples(st.binary(), st.lists(st.binary(), max_size=20)), max_size=4), st.integers(1, 99))
-def test_exchanges_arrive_whole_however_they_are_sliced_and_cut(contents, cut):
+def test_exchanges_arrive_whole_however_they_are_batched_and_cut(contents, cut):
     sent = [exchange_of(*content) for content in contents]
-    with mock.patch.object(channel, "SLICE_BYTES", 20):
-        orders = [order for one in sent for order in channel.slices(one, sum(map(len, one.chunks)))]
-    wire = b"".join(piece for order in orders for piece in channel.encode(order))
+    wire = b"".join(piece for batch in batched(sent, 1 + cut % 3) for piece in channel.encode(list(batch)))
     ours, theirs = socket.socketpair()
 
     def send():
@@ -49,7 +47,7 @@ def test_exchanges_arrive_whole_however_they_are_sliced_and_cut(contents, cut):
 
 def test_an_order_that_trickles_in_does_not_hold_the_recorder():
     sent = exchange_of(b"prompt", [b"reply"])
-    wire = b"".join(channel.encode(sent))
+    wire = b"".join(channel.encode([sent]))
     ours, theirs = socket.socketpair()
     with ours, theirs:
         end = channel.RecorderEnd(theirs, theirs)
@@ -59,11 +57,18 @@ def test_an_order_that_trickles_in_does_not_hold_the_recorder():
         assert end.receive() == sent
 
 
-def test_the_proxy_never_copies_much_at_once():
-    large = exchange_of(bytes(30 * 2**20), [bytes(200)] * 150_000)
-    for order in channel.slices(large, 150_000 * 200):
-        copies = [piece for piece in channel.encode(order) if piece is not large.request_body]
-        assert sum(map(len, copies)) < 2 * channel.SLICE_BYTES
+def test_a_large_body_is_sent_without_a_copy():
+    large = exchange_of(bytes(30 * 2**20), [b"reply"])
+    copies = [piece for piece in channel.encode([large]) if piece is not large.request_body]
+    assert sum(map(len, copies)) < 1000
+
+
+def test_a_packed_piece_of_a_stream_takes_a_fraction_of_its_memory():
+    chunks = [event(f" word{number}") + b":" * 150 + b"\n\n" for number in range(128)]
+    times_s = [number / 31 for number in range(128)]
+    packed = channel.pack_chunks(chunks, times_s)
+    assert channel.unpack_chunks(packed) == (chunks, times_s)
+    assert len(packed) < sum(map(len, chunks)) / 8
 
 
 @given(st.lists(st.sampled_from(["lose", "send", "tell", "write", "skip", "report", "seal", "crash"])))
