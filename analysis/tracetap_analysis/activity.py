@@ -1,37 +1,30 @@
-"""What the last minute of records adds up to, and what the sources say they lost."""
+"""What `top` shows: the requests that ended in the last minute, summed up."""
 
-import heapq
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from tracetap_analysis.stats import distribution, ratio
-from tracetap_record import fields
+from tracetap_analysis.aggregates import CACHE_HIT_RATIO, distribution_sql, latency_sql, unpack_distribution
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
+from tracetap_record.selection import Period, Selection
 from tracetap_record.times import format_timestamp
+from tracetap_record.units import with_scheme
+from tracetap_store.missing import Missing
+from tracetap_store.reader import Reader, Requests
+from tracetap_store.rows_sql import without_text
 from tracetap_store.sidecar_client import SidecarClient, is_sidecar
-from tracetap_store.store import open_store
+from tracetap_store.table import MemoryTable, Table, UnknownColumn
 
-MAX_RECORDS = 50_000  # Past this the window shrinks.
-SLOWEST = 20
+SLOWEST, MAX_GROUPS, HISTORY_BARS = 20, 100, 60
 LOSS_POLL_S = 2
-
-_LATENCIES: dict[str, Callable[[Record], float | None]] = {
-    "ttft_ms": fields.ttft_ms,
-    "queue_delay_ms": lambda record: fields.server_metrics(record).get("queue_delay_ms"),
-    "prefill_dur_ms": lambda record: fields.server_metrics(record).get("prefill_dur_ms"),
-    "decode_dur_ms": lambda record: fields.server_metrics(record).get("decode_dur_ms"),
-    "itl_p50_ms": lambda record: fields.timing(record).get("itl_p50_ms"),
-    "e2e_ms": lambda record: fields.timing(record).get("e2e_ms"),
-}
-_KEPT = ("request_id", "timestamp", "trace_id", "instance", "model", "engine", "status", "timing", "flags")
-_LOAD = ("running", "waiting", "kv_cache_usage", "gpu_util")
+# Manifests give only arrivals. A request that took longer than this can be missed at the window's start.
+LONGEST_REQUEST_S = 3600
+_LATENCIES = ("ttft_ms", "queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "itl_p50_ms", "e2e_ms")
 
 
 @dataclass(slots=True)
@@ -46,109 +39,109 @@ class Summary:
     output_tokens_per_s: float
     cache_hit_ratio: float | None
     latencies: dict[str, dict[str, float]]
-    engines: list[dict[str, Any]]
-    slowest: list[Record]
+    engines: list[dict[str, Any]]  # each replica's load as its latest request found it
+    slowest: list[Record]  # without their text
     history: list[int]  # requests that ended in each sixtieth of the window
+    by: str | None
+    groups: list[dict[str, Any]]
 
 
-class Activity:
-    def __init__(self, window_s: float) -> None:
-        self._window_s = window_s
-        self._ended: deque[tuple[float, Record]] = deque(maxlen=MAX_RECORDS)
+def stored_summary(
+    reader: Reader, selection: Selection, window_s: float | None, by: str | None
+) -> tuple[Summary, Requests]:
+    """The last window of the selected records, or all of them. Older segments are read only if needed."""
+    end_s = min(filter(None, (reader.newest_s, selection.period(reader.clock).until_s)), default=None)
+    if window_s and end_s:
+        requests = reader.select(selection, Period(end_s - window_s - 2 * LONGEST_REQUEST_S))
+        if (requests.value("SELECT max(ended_s) FROM requests") or 0) >= end_s - LONGEST_REQUEST_S:
+            return summarise(requests, window_s, by), requests
+    requests = reader.select(selection)
+    return summarise(requests, window_s, by), requests
+
+
+def summarise(table: Table, window_s: float | None, by: str | None, now_s: float = 0) -> Summary:
+    """The window that ends with the newest request, or at `now_s` if that is later."""
+    [known] = table.query("SELECT min(arrival_s) AS first_s, max(ended_s) AS last_s FROM requests")
+    until_s = max(now_s, known["last_s"] or 0)
+    # Rates count from the first known arrival, so that a fresh start does not dilute them.
+    span_s = max(until_s - (until_s if known["first_s"] is None else known["first_s"]), 1)
+    in_window = f"ended_s > {until_s - window_s!r}::DOUBLE" if window_s else "true"
+    window_s = window_s or span_s
+    span_s = min(window_s, span_s)
+    totals_sql = (
+        "count(*) AS requests, count(*) FILTER (flagged) AS flagged, count(*) FILTER (failed) AS failed,"
+        f" count(*) / {span_s}::DOUBLE AS requests_per_s,"
+        f" coalesce(sum(prompt_tokens), 0) / {span_s}::DOUBLE AS prompt_tokens_per_s,"
+        f" coalesce(sum(completion_tokens), 0) / {span_s}::DOUBLE AS output_tokens_per_s,"
+        f" {CACHE_HIT_RATIO} AS cache_hit_ratio"
+    )
+    latencies = ", ".join(f"{distribution_sql(latency_sql(name))} AS {name}" for name in _LATENCIES)
+    age = f"floor(({until_s!r}::DOUBLE - ended_s) * {HISTORY_BARS} / {window_s})::INTEGER"
+    [totals] = table.query(
+        f"SELECT {totals_sql}, {latencies}, histogram(least({age}, {HISTORY_BARS - 1})) AS ages"
+        f" FROM requests WHERE {in_window}"
+    )
+    spreads = {name: unpack_distribution(totals.pop(name)) for name in _LATENCIES}
+    ages = totals.pop("ages") or {}
+    groups = by and table.query(
+        f"SELECT {table.column(by)}::VARCHAR AS name, {totals_sql},"
+        f" quantile_cont({latency_sql('ttft_ms')}, 0.99) AS ttft_p99_ms"
+        f" FROM requests WHERE {in_window} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {MAX_GROUPS}"
+    )
+    return Summary(
+        window_s=window_s,
+        until=None if known["last_s"] is None else format_timestamp(known["last_s"]),
+        **totals,
+        latencies={
+            name: {key: spread[key] for key in ("p50", "p90", "p95", "p99", "max") if spread["count"]}
+            for name, spread in spreads.items()
+        },
+        engines=table.query(
+            "SELECT DISTINCT ON (1) coalesce(replica, instance, '-') AS replica, engine_name AS engine,"
+            " running, waiting, kv_cache_usage, gpu_util"
+            f" FROM all_records WHERE {in_window} ORDER BY 1, timestamp DESC"
+        ),
+        slowest=table.records_without_text(in_window, "e2e_ms DESC NULLS LAST, timestamp", SLOWEST),
+        history=[ages.get(age, 0) for age in reversed(range(HISTORY_BARS))],
+        by=by,
+        groups=groups or [],
+    )
+
+
+class LiveActivity:
+    def __init__(self, window_s: float, by: str | None) -> None:
+        self._window_s, self._by = window_s, by
+        self._table, self._new = MemoryTable(), list[Record]()
 
     def add(self, record: Record) -> None:
-        """Keep the record's figures, and none of its text."""
-        slim = {key: record.get(key) for key in (*_KEPT, "server_metrics", "recount")}
-        slim["completion"] = {"finish_reason": fields.finish_reason(record), "usage": fields.usage(record)}
-        ended_s = fields.ended_s(record)
-        self._ended.append((ended_s, cast(Record, slim)))
-        while self._ended[0][0] < ended_s - 2 * self._window_s:
-            self._ended.popleft()
+        self._new.append(cast(Record, without_text(record)))
 
-    def summary(self, now_s: float | None = None) -> Summary:
-        """The window up to `now_s`, or else up to the newest record."""
-        newest_s = max((ended_s for ended_s, _ in self._ended), default=None)
-        until_s = max(now_s or 0, newest_s or 0)
-        recent = [(ended_s, record) for ended_s, record in self._ended if ended_s > until_s - self._window_s]
-        records = [record for _, record in recent]
-        good = [record for record in records if not fields.is_flagged(record)]
-        # Rates count from the first arrival that is known of, so that a fresh start does not dilute them.
-        first_s = min((fields.arrival_s(record) for _, record in self._ended), default=until_s)
-        span_s = min(self._window_s, max(until_s - first_s, 1))
-        ticks = Counter(int((until_s - ended_s) * 60 / self._window_s) for ended_s, _ in recent)
-        return Summary(
-            window_s=self._window_s,
-            until=None if newest_s is None else format_timestamp(newest_s),
-            requests=len(records),
-            flagged=len(records) - len(good),
-            failed=sum(map(fields.is_failure, records)),
-            requests_per_s=len(records) / span_s,
-            prompt_tokens_per_s=sum(fields.prompt_tokens(record) or 0 for record in records) / span_s,
-            output_tokens_per_s=sum(fields.completion_tokens(record) or 0 for record in records) / span_s,
-            cache_hit_ratio=_cache_hit_ratio(records),
-            latencies={name: _percentiles([read(r) for r in good]) for name, read in _LATENCIES.items()},
-            engines=_engines(records),
-            slowest=heapq.nlargest(SLOWEST, records, key=lambda record: _LATENCIES["e2e_ms"](record) or 0),
-            history=[ticks[age] for age in reversed(range(60))],
-        )
+    def summary(self, now_s: float) -> Summary:
+        self._table.add(self._new)
+        self._new.clear()
+        self._table.remove(f"ended_s < (SELECT max(ended_s) FROM all_records) - {2 * self._window_s}")
+        try:
+            return summarise(self._table, self._window_s, self._by, now_s)
+        except UnknownColumn:  # The label may come with a later record.
+            return summarise(self._table, self._window_s, None, now_s)
 
 
-def _percentiles(values: list[float | None]) -> dict[str, float]:
-    spread = distribution(value for value in values if value is not None)
-    return {name: spread[name] for name in ("p50", "p90", "p95", "p99", "max") if spread["count"]}
+class LiveLosses:
+    """Asks the sources in the background what they lack: a sidecar since its start, a folder in all."""
+
+    def __init__(self, sources: Sequence[str], hub: Path) -> None:
+        self.missing, self.switched_off = Missing(), list[str]()
+        threading.Thread(target=self._poll, args=(sources, hub), daemon=True).start()
+
+    def _poll(self, sources: Sequence[str], hub: Path) -> None:
+        while True:
+            began_s = time.monotonic()
+            with suppress(TracetapError, OSError):  # Whoever follows the source reports its faults.
+                self.missing, self.switched_off = Reader(sources, hub).missing(), switched_off(sources)
+            time.sleep(max(LOSS_POLL_S, 20 * (time.monotonic() - began_s)))
 
 
-def _cache_hit_ratio(records: list[Record]) -> float | None:
-    usages = [usage for usage in map(fields.usage, records) if usage.get("cached_tokens") is not None]
-    prompt = sum(usage.get("prompt_tokens") or 0 for usage in usages)
-    return ratio(sum(usage["cached_tokens"] or 0 for usage in usages), prompt)
-
-
-def _engines(records: list[Record]) -> list[dict[str, Any]]:
-    """Each replica's load as its latest arrival found it."""
-    latest: dict[str, dict[str, Any]] = {}
-    for record in sorted(records, key=lambda record: record["timestamp"]):
-        replica = fields.lookup(record, "engine.replica") or record.get("instance") or "-"
-        load = {name: fields.lookup(record, f"server_metrics.{name}") for name in _LOAD}
-        latest[replica] = {"replica": replica, "engine": fields.lookup(record, "engine.name"), **load}
-    return [latest[replica] for replica in sorted(latest)]
-
-
-class Losses:
-    """Lost captures by reason: a sidecar's since its start, and a store's by its sealed manifests."""
-
-    def __init__(self, sources: Sequence[str]) -> None:
-        self._sources = sources
-        self._known: dict[str, dict[str, int]] = {}
-        self._is_off: dict[str, bool] = {}
-
-    def totals(self) -> dict[str, int]:
-        return dict(sum(map(Counter, list(self._known.values())), Counter[str]()))
-
-    def switched_off(self) -> list[str]:
-        """The sidecars that capture nothing, on purpose."""
-        return [source for source in self._sources if self._is_off.get(source)]
-
-    def refresh(self) -> None:
-        for source in self._sources:
-            if is_sidecar(source):
-                if health := SidecarClient(source).health():
-                    self._known[source], self._is_off[source] = health
-            elif not Path(source).is_file():
-                with suppress(TracetapError, OSError):  # Whoever follows the source reports its faults.
-                    self._read_manifests(source)
-
-    def keep_fresh(self) -> None:
-        def loop() -> None:
-            while True:
-                self.refresh()
-                time.sleep(LOSS_POLL_S)
-
-        threading.Thread(target=loop, daemon=True).start()
-
-    def _read_manifests(self, source: str) -> None:
-        store = open_store(source)
-        for segment in store.segments():
-            if not segment.is_open and segment.stem not in self._known:
-                manifest = store.manifest(segment)
-                self._known[segment.stem] = manifest.counts.lost if manifest else {}
+def switched_off(sources: Sequence[str]) -> list[str]:
+    """The sidecars that capture nothing, on purpose."""
+    sidecars = (SidecarClient(address) for address in map(with_scheme, sources) if is_sidecar(address))
+    return [client.address for client in sidecars if (health := client.health()) and health.is_switched_off]

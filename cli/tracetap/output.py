@@ -1,10 +1,11 @@
 """Terminal output: data on stdout, remarks on stderr, and users' text only ever as text."""
 
+import csv
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
@@ -14,6 +15,12 @@ from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from tracetap_record.values import spreadsheet_safe
+
+if TYPE_CHECKING:
+    from tracetap_store.reader import Requests
+
+CsvFlag = Annotated[bool, typer.Option("--csv", help="Print CSV instead of a table.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 stdout = Console(markup=False, emoji=False, highlight=False)
@@ -33,11 +40,47 @@ def remark(text: str, style: str | None = None) -> None:
     stderr.print(printable(text), style=style, soft_wrap=True)
 
 
+def warn_of_missing(requests: "Requests") -> None:
+    """Say on stderr how the selection was understood, and what the sources lack."""
+    for text in requests.remarks:
+        remark(text, "dim")
+    for sentence in requests.missing.sentences():
+        remark(f"Warning: {sentence}", "yellow")
+
+
 def print_json(value: Any, *, indent: bool = True) -> None:
-    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
-    data = orjson.dumps(value, default=str, option=options | (orjson.OPT_INDENT_2 if indent else 0))
-    sys.stdout.buffer.write(_UNSAFE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data))
+    sys.stdout.buffer.write(_json(value, orjson.OPT_INDENT_2 if indent else 0) + b"\n")
     sys.stdout.buffer.flush()
+
+
+def print_json_rows(rows: Iterable[dict[str, Any]], **others: Any) -> None:
+    """One object with the list `rows`, written a row at a time."""
+    write = sys.stdout.buffer.write
+    write(_json(others | {"rows": []}).removesuffix(b"]}"))
+    for number, row in enumerate(rows):
+        write((b",\n" if number else b"\n") + _json(row))
+    write(b"\n]}\n")
+    sys.stdout.buffer.flush()
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def field(value: object) -> object:
+        if isinstance(value, list | dict | bool):
+            return _json(value).decode()
+        return printable(spreadsheet_safe(value)) if isinstance(value, str) else value
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(field, columns))
+    writer.writerows(map(field, row) for row in rows)
+
+
+def _json(value: Any, options: int = 0) -> bytes:
+    data = orjson.dumps(
+        value, default=str, option=options | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+    )
+    return _UNSAFE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
 
 
 def cell(value: object) -> str:
@@ -52,7 +95,12 @@ def cell(value: object) -> str:
     return printable(str(value))
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+def table(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    title: str | None = None,
+    show: Callable[[object], str] = cell,
+) -> Table:
     body = list(rows)
     result = Table(
         title=title and Text(printable(title), "bold"),
@@ -64,14 +112,21 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str |
         numeric = any(isinstance(row[index], int | float) for row in body)
         result.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold")
     for row in body:
-        result.add_row(*(Text(cell(value)) for value in row))
+        result.add_row(*(Text(show(value)) for value in row))
     return result
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+def print_table(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    title: str | None = None,
+    show: Callable[[object], str] = cell,
+) -> None:
     # A pipe has no width, so nothing is folded there.
-    console = stdout if stdout.is_terminal else Console(width=400, markup=False, emoji=False, highlight=False)
-    console.print(table(columns, rows, title))
+    console = (
+        stdout if stdout.is_terminal else Console(width=10_000, markup=False, emoji=False, highlight=False)
+    )
+    console.print(table(columns, rows, title, show))
 
 
 @contextmanager

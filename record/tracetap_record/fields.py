@@ -1,5 +1,6 @@
 """Reading a record: any part may be absent or null, and these functions treat both alike."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -99,8 +100,8 @@ def cached_tokens(record: Record) -> int | None:
     """The engine's count, else what its hit ratio implies."""
     if (count := usage(record).get("cached_tokens")) is not None:
         return count
-    ratio = server_metrics(record).get("kv_cache_hit_ratio")
-    return None if ratio is None else round(ratio * (prompt_tokens(record) or 0))
+    ratio, prompt = server_metrics(record).get("kv_cache_hit_ratio"), prompt_tokens(record)
+    return None if ratio is None or prompt is None else math.floor(ratio * prompt + 0.5)
 
 
 def ttft_ms(record: Record) -> float | None:
@@ -110,11 +111,30 @@ def ttft_ms(record: Record) -> float | None:
 
 
 def e2e_ms(record: Record) -> float | None:
-    """The proxy's figure, else the engine's."""
+    """The proxy's figure, else the engine's time to the first token plus decode, else its three phases."""
     if (seen := timing(record).get("e2e_ms")) is not None:
         return seen
-    first, decode = server_metrics(record).get("ttft_ms"), server_metrics(record).get("decode_dur_ms")
+    engine = server_metrics(record)
+    first, decode = engine.get("ttft_ms"), engine.get("decode_dur_ms")
+    queue, prefill = engine.get("queue_delay_ms"), engine.get("prefill_dur_ms")
+    if first is None and queue is not None and prefill is not None:
+        first = queue + prefill
     return None if first is None or decode is None else first + decode
+
+
+def tpot_ms(record: Record) -> float | None:
+    """The mean time for each output token after the first: by the proxy's clock, else the engine's."""
+    first, last = timing(record).get("ttft_ms"), timing(record).get("e2e_ms")
+    decode = server_metrics(record).get("decode_dur_ms") if first is None or last is None else last - first
+    tokens = completion_tokens(record) or 0
+    return decode / (tokens - 1) if decode is not None and tokens > 1 else None
+
+
+def client(record: Record) -> str | None:
+    """Who sent the request: the API key's hash, else the user's hash, else the SDK."""
+    known = record.get("client") or {}
+    names = (known.get("api_key_hash"), known.get("user_hash"), known.get("sdk_version"))
+    return next((name for name in names if name is not None), None)
 
 
 def texts(message: Message | Choice) -> Iterator[str]:
@@ -132,13 +152,30 @@ def add_flag(record: Record, flag: str) -> None:
         record["flags"] = [*flags, flag]
 
 
+def has_error(record: Record) -> bool:
+    return record.get("error") is not None
+
+
 def is_failure(record: Record) -> bool:
     """Whether the request ended in an error or was given up, which counts as an SLO miss."""
     return (
-        finish_reason(record) in ("error", "abort")
-        or bool(record.get("error"))
-        or (record.get("status") or 0) >= 400
+        finish_reason(record) in ("error", "abort") or has_error(record) or (record.get("status") or 0) >= 400
     )
+
+
+def failure(record: Record) -> str | None:
+    """How the request failed, such as `http_503` or `abort`. None if it did not."""
+    if not is_failure(record):
+        return None
+    kind, status = (record.get("error") or {}).get("kind"), record.get("status") or 0
+    if status >= 400 and kind in (None, "http_error"):
+        return f"http_{status}"
+    return kind if kind is not None else finish_reason(record) or "error"
+
+
+def is_abandoned(record: Record) -> bool:
+    """Whether the client gave up before any output, so that the total time is how long it waited."""
+    return finish_reason(record) == "abort" and ttft_ms(record) is None and e2e_ms(record) is not None
 
 
 def is_prefill_half(record: Record) -> bool:

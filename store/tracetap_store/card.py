@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tracetap_store.documents import read_document
 from tracetap_store.hub_folder import CARD_FILE
+from tracetap_store.missing import Missing
 from tracetap_store.provenance import Source
 
 CARD_VERSION = 1
@@ -73,6 +74,7 @@ class Card(_Part):
     cleaning: dict[str, int] = {}
     engine_settings: dict[str, Any] = {}
     sample_rate: float = 1
+    missing_requests: Missing | None = None  # what its captures lacked
     tier: str | None = None  # in a publication
     statistics: Statistics | None = None
     notes: list[str] = []

@@ -12,11 +12,13 @@ import zstandard
 
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
-from tracetap_store.history import segment_lines, segment_name
-from tracetap_store.jsonl import decoded, parse_valid_record
+from tracetap_store.history import segment_name
+from tracetap_store.inputs import SegmentPart
+from tracetap_store.jsonl import MAX_LINE_BYTES, decoded, parse_valid_record, past_limits
 from tracetap_store.sidecar_client import SidecarClient, UnreachableError, is_sidecar
 from tracetap_store.store import FolderStore, Segment, Store, open_store
 
+FOLLOWING = "Following"  # starts the notice that a source is being followed
 POLL_S = 0.03
 BUCKET_POLL_S = 5
 RECONNECT_S = 0.5
@@ -30,6 +32,7 @@ class Notice:
 
     text: str
     missed: int = 0
+    is_warning: bool = False
 
 
 type Item = Record | Notice
@@ -71,7 +74,7 @@ def _follow_one(source: str, from_start: bool) -> Iterator[Item]:
 
 
 def _following(source: str) -> Notice:
-    return Notice(f"Following {source}")
+    return Notice(f"{FOLLOWING} {source}")
 
 
 def _follow_sidecar(client: SidecarClient, from_start: bool) -> Iterator[Item]:
@@ -107,7 +110,9 @@ def _notices(address: str, status: dict[str, str], stream: str | None, connected
     elif not connected:
         yield Notice(f"Reconnected to {address}")
     if missed := int(status.get("missed") or 0):
-        yield Notice(f"Missed {missed} records of {address}; they are in its segments", missed)
+        yield Notice(
+            f"Missed {missed} records of {address}; they are in its segments", missed, is_warning=True
+        )
 
 
 class _GrowingFile:
@@ -126,8 +131,13 @@ class _GrowingFile:
 
     def _read(self, *, skip: bool) -> Iterator[Item]:
         try:
-            while not self._damaged and (data := self._lines.readline()):
+            while not self._damaged and (data := self._lines.readline(MAX_LINE_BYTES - len(self._partial))):
                 line, self._partial = self._partial + data, b""
+                if problem := past_limits(line):
+                    self._damaged = True
+                    where = f"{self.name}, line {self._number + 1}"
+                    yield Notice(f"{where}: {problem}; the rest of the file is missed", is_warning=True)
+                    return
                 if not line.endswith(b"\n"):
                     self._partial = line
                     return
@@ -136,14 +146,16 @@ class _GrowingFile:
                     yield _parsed(line, self.name, self._number)
         except zstandard.ZstdError:
             self._damaged = True
-            yield Notice(f"{self.name} is damaged after line {self._number}; the rest of it is missed")
+            yield Notice(
+                f"{self.name} is damaged after line {self._number}; the rest of it is missed", is_warning=True
+            )
 
 
 def _parsed(line: bytes, name: str, number: int) -> Item:
     try:
         return parse_valid_record(line, name, number)
     except TracetapError as error:
-        return Notice(str(error), missed=1)
+        return Notice(str(error), missed=1, is_warning=True)
 
 
 def _follow_file(path: str, from_start: bool) -> Iterator[Item]:
@@ -195,9 +207,9 @@ class _StoreFollower:
                 self._growing[segment.stem] = _GrowingFile(self._store.open(segment), name, skip=skip)
                 yield from self._growing[segment.stem].read()
             elif not skip:
-                for number, line in segment_lines(self._store, segment):
+                for number, line in SegmentPart.of(self._store, segment).lines():
                     yield _parsed(line, name, number)
         except FileNotFoundError:
             yield Notice(f"{name} was removed before it could be read")
         except TracetapError as error:
-            yield Notice(str(error))
+            yield Notice(str(error), is_warning=True)

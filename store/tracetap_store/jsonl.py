@@ -38,8 +38,8 @@ class Inflater(io.RawIOBase):
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         while not self._ready:
-            # Small reads bound what one call can inflate to.
-            data, self._unread = self._unread or self._source.read(4096), b""
+            # A small read bounds what one call can inflate to, at 32 MiB.
+            data, self._unread = self._unread or self._source.read(1024), b""
             if not data:
                 if self._frame and not self._may_be_open:
                     raise zstandard.ZstdError("the file is cut short")

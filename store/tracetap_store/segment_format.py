@@ -21,7 +21,6 @@ HOLD = ".hold"  # From `erase`: seal this segment now, and do not upload it yet.
 # Each turn of a conversation repeats the turns before it, far back in the file, so a segment is one
 # frame with a long window. It costs the writer and each reader up to 32 MiB; decoders accept 128 by default.
 WINDOW_LOG = 25
-END_OF_FRAME = b"\x01\x00\x00"
 
 _START_FORMAT = "%Y%m%dT%H%M%SZ"
 _NAME = re.compile(r"(?:^|/)(\d{8}T\d{6}Z)-([^/]+)-\d+\.jsonl\.zst(?:\.open)?$")

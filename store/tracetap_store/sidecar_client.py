@@ -1,18 +1,18 @@
 """The viewer's side of a sidecar's admin port. `live.py` describes /tail."""
 
 import os
-import ssl
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import httpx
 import orjson
-from prometheus_client.parser import text_string_to_metric_families
 
 from tracetap_record.errors import TracetapError
+from tracetap_store.missing import Missing
+
+if TYPE_CHECKING:
+    import httpx  # It is slow to import, and most commands read no sidecar.
 
 HEARTBEAT_S = 5  # How often a sidecar sends a line on a quiet /tail.
-_TIMEOUT = httpx.Timeout(connect=3, read=6 * HEARTBEAT_S, write=3, pool=3)
 
 
 class UnreachableError(TracetapError):
@@ -20,7 +20,7 @@ class UnreachableError(TracetapError):
 
 
 class Health(NamedTuple):
-    lost: dict[str, int]  # by reason, since the sidecar started
+    missing: Missing  # since the sidecar started
     is_switched_off: bool
 
 
@@ -36,6 +36,8 @@ class SidecarClient:
 
     def tail(self, **query: str | float | None) -> Iterator[dict[str, Any]]:
         """Records and status lines, until the sidecar ends the answer."""
+        import httpx
+
         given = {name: value for name, value in query.items() if value is not None}
         url = f"{self.address}/tail"
         try:
@@ -59,22 +61,46 @@ class SidecarClient:
         except (httpx.InvalidURL, orjson.JSONDecodeError):
             raise TracetapError(f"{self.address} is not a sidecar's admin address.") from None
 
+    def history(self, since_s: float | None, until_s: float | None) -> Iterator[dict[str, Any]]:
+        """The records that its folder holds of a period, and perhaps some more."""
+        for item in self.tail(from_start=1, follow=0, since=since_s, until=until_s):
+            if "tail" not in item:
+                yield item
+            elif fault := item["tail"].get("fault"):
+                raise TracetapError(f"{self.address}: {fault}")
+            else:  # The status line that follows the history.
+                return
+        raise UnreachableError(f"{self.address} stopped in the middle of its history. Try again.")
+
     def health(self) -> Health | None:
         """None if it does not answer."""
+        import httpx
+        from prometheus_client.parser import text_string_to_metric_families
+
         try:
             with self._client() as client:
                 text = client.get(f"{self.address}/metrics", timeout=3).raise_for_status().text
             samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         except (httpx.HTTPError, ValueError):
             return None
-        lost = {s.labels["reason"]: int(s.value) for s in samples if s.name == "tracetap_requests_lost_total"}
-        return Health(lost, any(s.name == "tracetap_capturing" and not s.value for s in samples))
+        lost, left_out = (
+            {s.labels["reason"]: int(s.value) for s in samples if s.name == name and s.value}
+            for name in ("tracetap_requests_lost_total", "tracetap_requests_left_out_total")
+        )
+        written = sum(int(s.value) for s in samples if s.name == "tracetap_records_written_total")
+        missing = Missing(lost, left_out, written=written)
+        return Health(missing, any(s.name == "tracetap_capturing" and not s.value for s in samples))
 
-    def _client(self) -> httpx.Client:
+    def _client(self) -> "httpx.Client":
         """Proxy variables are ignored, or records and the token would pass through a proxy in the clear."""
-        return httpx.Client(timeout=_TIMEOUT, trust_env=False, verify=ssl.create_default_context())
+        import ssl
 
-    def _check(self, answer: httpx.Response) -> None:
+        import httpx
+
+        timeout = httpx.Timeout(connect=3, read=6 * HEARTBEAT_S, write=3, pool=3)
+        return httpx.Client(timeout=timeout, trust_env=False, verify=ssl.create_default_context())
+
+    def _check(self, answer: "httpx.Response") -> None:
         if answer.status_code in (401, 403, 503):
             reason = next(answer.iter_text(), "").strip()[:200]
             kind = UnreachableError if answer.status_code == 503 else TracetapError

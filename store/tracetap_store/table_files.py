@@ -19,6 +19,7 @@ from tracetap_record.times import DAY_S
 
 # A sidecar's retention cannot reach another machine's cache, so tables there expire by themselves.
 CACHE_LIFETIME_S = 7 * DAY_S
+OUTLINE = ".outline"
 _TABLE = re.compile(r"\.(?P<segment>.+)\.[0-9a-f]{16}\.table(\.\w+)?")
 
 
@@ -28,21 +29,22 @@ def find_table(address: str, key: str) -> Path | None:
 
 
 def keep_table(address: str, key: str, table: Path) -> Path | None:
-    """Copy a table to the first place that can be written, readable by this user alone."""
+    """Copy a table and its outline to the first place that can be written, readable by this user alone."""
     for path in _paths(address, key):
         with suppress(OSError):
-            if path.exists():  # It belongs to another user.
+            if path.exists() and not os.access(path, os.R_OK):  # It belongs to another user.
                 continue
             if path.is_relative_to(_cache()):
                 _cache().mkdir(parents=True, exist_ok=True, mode=0o700)
                 path.parent.mkdir(parents=True, exist_ok=True)
-            _remove(path.parent, address)
-            with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.") as draft:
-                with table.open("rb") as source:
-                    shutil.copyfileobj(source, draft)
-                draft.flush()
-                os.fsync(draft.fileno())
-                Path(draft.name).replace(path)
+            _remove(path.parent, address, except_key=key)
+            for suffix in (OUTLINE, ""):
+                with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.") as draft:
+                    with Path(f"{table}{suffix}").open("rb") as source:
+                        shutil.copyfileobj(source, draft)
+                    draft.flush()
+                    os.fsync(draft.fileno())
+                    Path(draft.name).replace(f"{path}{suffix}")
             return path
     return None
 
@@ -87,6 +89,7 @@ def _paths(address: str, key: str) -> list[Path]:
     return [folder / f".{Path(address).name}.{key}.table" for folder in _folders(address)]
 
 
-def _remove(folder: Path, address: str) -> None:
+def _remove(folder: Path, address: str, except_key: str = "") -> None:
     for path in folder.glob(f".{glob.escape(Path(address).name)}.*.table*"):
-        path.unlink(missing_ok=True)
+        if f".{except_key}.table" not in path.name:
+            path.unlink(missing_ok=True)

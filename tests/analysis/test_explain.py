@@ -4,7 +4,6 @@ import json
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 
 import httpx
 import pytest
@@ -16,11 +15,15 @@ from tests.support.records import START_S, make_record
 from tests.support.s3 import s3_server
 from tests.support.segments import write_segment
 from tests.support.servers import sidecar, simulated_engine
-from tracetap_analysis.explain.case import gather
-from tracetap_analysis.explain.search import HINT_MARGIN_S, hinted_period
+from tracetap_analysis.explain.case import case_of, gather
+from tracetap_analysis.explain.search import HINT_MARGIN_S, around
 from tracetap_analysis.explain.summary import summarise
 from tracetap_record.errors import TracetapError
+from tracetap_record.row import Row
+from tracetap_record.selection import Selection
+from tracetap_record.times import Clock
 from tracetap_store.jsonl import write_records
+from tracetap_store.reader import open_requests
 
 # A connection that has read quickly keeps a large receive buffer, so none is used twice.
 client = httpx.Client(timeout=200, limits=httpx.Limits(max_keepalive_connections=0))
@@ -122,7 +125,7 @@ ELSEWHERE = {"instance": "llm-1-bbbbbb", "engine": {"replica": "llm-1"}}
 
 def summary_of(tmp_path, *records, wanted=WANTED):
     write_records(tmp_path / "records.jsonl", records)
-    return summarise(gather(wanted, [str(tmp_path / "records.jsonl")] * 2))
+    return summarise(gather(wanted, open_requests([tmp_path / "records.jsonl", tmp_path])))
 
 
 def turn(number, at_s, opening, **fields):
@@ -200,11 +203,10 @@ def test_a_time_hint_leaves_other_segments_unread(tmp_path):
     write_segment(tmp_path, [timed(50, 9 * 3600)])
     next(tmp_path.rglob("*.zst")).write_bytes(b"This one cannot be read.")
     write_segment(tmp_path, [*USUAL, *(timed(n, n) for n in range(21, 40)), timed(0, 100, queue=900)])
-    assert "damaged" in refusal("explain", WANTED, tmp_path)
-    assert (
-        "A backlog"
-        in tracetap("explain", WANTED, tmp_path, "--around", "2026-03-02 9:50").stdout.splitlines()[-1]
-    )
+    assert "Records missing: 1 of 1" in tracetap("explain", WANTED, tmp_path).stderr
+    shown = tracetap("explain", WANTED, tmp_path, "--around", "2026-03-02 9:50")
+    assert "A backlog" in shown.stdout.splitlines()[-1]
+    assert "missing" not in shown.stderr
     assert "Leave out --around" in refusal("explain", WANTED, tmp_path, "--around", "2026-03-01")
 
 
@@ -218,7 +220,9 @@ def test_from_s3_with_a_clients_text_kept_out_of_the_terminals_control(tmp_path)
     assert shown.splitlines()[-1].startswith("A backlog")
 
 
-NOW = datetime.fromtimestamp(START_S + 3593, UTC)  # 10:41:00
+def hinted_period(hint):
+    clock = Clock(START_S + 3593)  # 10:41:00
+    return around(Selection(), hint, clock).period(clock)
 
 
 @pytest.mark.parametrize(
@@ -234,13 +238,13 @@ NOW = datetime.fromtimestamp(START_S + 3593, UTC)  # 10:41:00
     ],
 )
 def test_time_hints(hint):
-    assert hinted_period(hint, NOW) == (START_S - 7 - HINT_MARGIN_S, START_S - 7 + HINT_MARGIN_S)
+    assert hinted_period(hint) == (START_S - 7 - HINT_MARGIN_S, START_S - 7 + HINT_MARGIN_S)
 
 
 def test_a_time_of_day_that_is_still_to_come_means_yesterday_and_an_ambiguous_date_is_refused():
-    assert hinted_period("23:41", NOW)[0] == START_S - 7 - 10 * 3600 - HINT_MARGIN_S
-    with pytest.raises(TracetapError, match="Write it like"):
-        hinted_period("03/02/2026", NOW)
+    assert hinted_period("23:41")[0] == START_S - 7 - 10 * 3600 - HINT_MARGIN_S
+    with pytest.raises(TracetapError, match="could be swapped"):
+        hinted_period("03/02/2026")
 
 
 MILLIS = st.none() | st.sampled_from([0, 1, 400, 90_000])
@@ -260,8 +264,10 @@ def sparse_records(draw):
 
 
 @given(records=sparse_records())
-def test_any_records_end_in_one_sentence(tmp_path_factory, records):
-    sentence = summary_of(tmp_path_factory.getbasetemp(), *records)["cause"]["sentence"]
+def test_any_records_end_in_one_sentence(records):
+    first, *others = map(Row.of, records)
+    case = case_of(records[0], [first], records[-1] if others else None, others)
+    sentence = summarise(case)["cause"]["sentence"]
     assert sentence.endswith(".")
     assert ". " not in sentence
     assert "None" not in sentence

@@ -23,8 +23,8 @@ import psutil
 
 from tests.support.exchanges import answer, assistant, user
 from tests.support.servers import llama_tokenizer, sidecar
+from tracetap_store.data import read
 from tracetap_store.follow import Notice, follow
-from tracetap_store.sources import read_source
 
 TURNS = 20
 CHARS_PER_TOKEN = 3.7
@@ -89,7 +89,7 @@ def measure(folder, upstream, content, options):
         lost = tap.metric("tracetap_requests_lost_total")
         tap.process.terminate()
         tap.process.wait()
-    lengths = [record["recount"]["prompt_tokens"] for record in read_source(str(tap.out))]
+    lengths = [record["recount"]["prompt_tokens"] for record in read(str(tap.out))]
     disk = sum(path.stat().st_size for path in tap.out.rglob("*.zst"))
     each, last_turn = disk / len(ended), statistics.mean(lengths[-options.sessions :])
     print(f"content {content}: {len(ended)} sent in {seconds:.0f} s, {len(lengths)} written, {lost:.0f} lost")

@@ -53,7 +53,7 @@ def test_a_line_a_request_with_a_filter(capture):
         "tail", capture, "--no-follow", "--where", 'ttft_ms > 850 and model == "x"'
     ).stdout.splitlines()
     assert [line.split()[2:] for line in lines] == [
-        ["x", "100", "20", "-", ttft, "1.00s", "░░▓▓▓█████", "stop"] for ttft in ("900ms", "1.00s")
+        ["x", "100", "20", "25%", ttft, "1.00s", "░░▓▓▓█████", "stop"] for ttft in ("900ms", "1.00s")
     ]
 
 
@@ -78,8 +78,8 @@ def test_top_adds_up_the_window(capture):
 
 def test_mistakes_are_one_line(capture):
     assert "position 1: no field 'tft_ms'" in refusal("tail", capture, "--where", "tft_ms > 1")
-    assert "No folder" in refusal("tail", capture / "absent")
-    assert "http://HOST:PORT" in refusal("tail", "127.0.0.1:8801")
+    assert "No file, folder or dataset" in refusal("tail", capture / "absent")
+    assert "Cannot reach http://" in refusal("tail", f"127.0.0.1:{free_port()}")
     assert "Cannot reach" in refusal("tail", f"http://127.0.0.1:{free_port()}")
 
 

@@ -14,10 +14,12 @@ from tests.support.segments import write_segment
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters import live
 from tracetap_record.errors import TracetapError
+from tracetap_record.selection import Selection
+from tracetap_store.data import read
 from tracetap_store.follow import Notice, follow
 from tracetap_store.jsonl import encode_record
+from tracetap_store.reader import open_requests
 from tracetap_store.segment_format import instance_of
-from tracetap_store.sources import read_source
 
 
 class Admin:
@@ -87,11 +89,9 @@ def test_history_joins_the_disk_and_the_ring_without_gap_or_double(tmp_path):
     write_segment(tmp_path, [make_record(order) for order in range(4)])
     with admin_port(tmp_path, instance_of(next(tmp_path.rglob("*.zst")).name)) as admin:
         admin.export(2, 3, 4)
-        assert [record["arrival_order"] for record in read_source(admin.url)] == [0, 1, 2, 3, 4]
-        assert [record["arrival_order"] for record in read_source(admin.url, START_S + 1, START_S + 2)] == [
-            1,
-            2,
-        ]
+        assert [record["arrival_order"] for record in read(admin.url)] == [0, 1, 2, 3, 4]
+        period = Selection(since=str(START_S + 1), until=str(START_S + 3))
+        assert [record["arrival_order"] for record in open_requests(admin.url, period).records()] == [1, 2]
 
 
 def test_a_viewer_that_reads_nothing_holds_nothing_up(tmp_path):
@@ -134,7 +134,7 @@ def test_the_token_comes_from_the_environment(tmp_path, monkeypatch):
         with pytest.raises(TracetapError, match="TRACETAP_TAIL_TOKEN"):
             next(follow([admin.url], from_start=True, idle_s=60))
         monkeypatch.setenv("TRACETAP_TAIL_TOKEN", "t0ken")
-        assert len(list(read_source(admin.url))) == 1
+        assert len(list(read(admin.url))) == 1
 
 
 @pytest.mark.bad_records
@@ -154,4 +154,4 @@ def test_a_viewer_ignores_proxy_variables(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     with admin_port(tmp_path) as admin:
         admin.export(0)
-        assert len(list(read_source(admin.url))) == 1
+        assert len(list(read(admin.url))) == 1

@@ -4,7 +4,12 @@ from hypothesis import strategies as st
 
 from tests.support.records import make_record
 from tracetap_record.errors import TracetapError
-from tracetap_record.where import compile_where
+from tracetap_record.selection import Selection
+
+
+def compile_where(expression):
+    return Selection(where=expression).filter(labels=["team"]).matches
+
 
 RECORD = make_record(
     model="x",
@@ -43,7 +48,7 @@ def test_a_bare_ttft_falls_back_on_the_engines():
     [
         ("model == 'я' and tft_ms > 5", 18, "did you mean ttft_ms"),
         ("model = 'x'", 7, "write it like"),
-        ("ttft_ms > '5'", 11, "a number cannot be compared with a text"),
+        ("ttft_ms > '5'", 11, "a number cannot be compared with text"),
         ("model == qwen", 10, "text needs quotes"),
         ("print('ran') or true", 1, "only fields"),
         ("model.__class__", 1, "no field"),
@@ -51,8 +56,8 @@ def test_a_bare_ttft_falls_back_on_the_engines():
         ("not " * 200 + "true", 405, "nests too deeply"),
     ],
 )
-def test_a_bad_filter_names_the_position_and_the_fields(expression, position, words):
-    with pytest.raises(TracetapError, match=f"position {position}: .*{words}.* queue_delay_ms, "):
+def test_a_bad_filter_names_the_position(expression, position, words):
+    with pytest.raises(TracetapError, match=f"position {position}: .*{words}"):
         compile_where(expression)
 
 

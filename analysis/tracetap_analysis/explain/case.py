@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracetap_analysis.explain import evidence, search
-from tracetap_analysis.explain.request import Request
 from tracetap_record.fields import timing
 from tracetap_record.record import Record
+from tracetap_record.row import Row
+from tracetap_store.reader import Requests
 
 
 @dataclass(frozen=True)
 class Case:
     record: Record
-    request: Request
-    trace: list[Request]  # every request with its trace id
+    request: Row
+    trace: list[Row]  # every request with its trace id
     usual: evidence.Usual
     previous: evidence.PreviousTurn | None
     long_prefills: list[evidence.LongPrefill]
@@ -24,12 +25,15 @@ class Case:
         return timing(self.record).get("client_stall_ms") or 0
 
 
-def gather(trace_id: str, sources: Sequence[str], period: search.Period = (None, None)) -> Case:
-    record, trace = search.find_trace(trace_id, sources, period)
-    request = Request.of(record)
-    earlier = search.find_previous_turn(record, sources)
+def gather(trace_id: str, requests: Requests) -> Case:
+    """The request must be among `requests`. Its neighbours come from the same sources, selected or not."""
+    record, trace = search.find_trace(trace_id, requests)
+    return case_of(record, trace, *search.find_context(Row.of(record), requests.reader))
+
+
+def case_of(record: Record, trace: list[Row], earlier: Record | None, neighbours: Sequence[Row]) -> Case:
+    request = Row.of(record)
     previous = evidence.compare_turns(record, earlier) if earlier else None
-    neighbours = search.find_neighbours(request, sources)
     return Case(
         record,
         request,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracetap_analysis.explain.case import Case
-from tracetap_analysis.explain.request import overlap_s
+from tracetap_analysis.explain.evidence import overlap_s
 from tracetap_record.fields import finish_reason, is_failure, lookup, server_metrics, timing, ttft_ms
 
 # A cost matters from this size and this share of the total. One that delays the first token also matters
@@ -35,19 +35,19 @@ def likeliest_cause(case: Case) -> Cause:
 
 
 def _matters(cause: Cause, case: Case) -> bool:
-    needed_ms = MIN_SHARE_OF_TOTAL * (case.request.total_ms or 0)
+    needed_ms = MIN_SHARE_OF_TOTAL * (case.request.e2e_ms or 0)
     if cause.delays_first_token and (first_ms := ttft_ms(case.record)):
         needed_ms = min(needed_ms, first_ms / 2)
     return (cause.cost_ms or 0) >= max(MIN_COST_MS, needed_ms)
 
 
 def _backlog(case: Case) -> Cause | None:
-    queue_ms, usual_ms = case.request.queue_ms, case.usual.queue_ms
+    queue_ms, usual_ms = case.request.queue_delay_ms, case.usual.queue_ms
     if not queue_ms:
         return None
     waited = f"{duration(queue_ms)}{_usually(usual_ms)}"
     # Under a lasting overload a long queue is usual, and is the cause all the same.
-    cost_ms = queue_ms if queue_ms > (case.request.total_ms or 0) / 2 else queue_ms - (usual_ms or 0)
+    cost_ms = queue_ms if queue_ms > (case.request.e2e_ms or 0) / 2 else queue_ms - (usual_ms or 0)
     metrics = server_metrics(case.record)
     ahead = max(case.in_flight, (metrics.get("running") or 0) + (metrics.get("waiting") or 0))
     if not ahead and (metrics.get("source") or {}).get("queue_delay_ms") == "derived":
@@ -64,9 +64,9 @@ def _backlog(case: Case) -> Cause | None:
 
 def _cache_miss(case: Case) -> Cause | None:
     request, previous = case.request, case.previous
-    if not (previous and previous.missed_tokens and request.prefill_ms and request.computed_tokens):
+    if not (previous and previous.missed_tokens and request.prefill_dur_ms and request.computed_tokens):
         return None
-    cost_ms = request.prefill_ms * previous.missed_tokens / request.computed_tokens
+    cost_ms = request.prefill_dur_ms * previous.missed_tokens / request.computed_tokens
     if previous.shared_tokens is not None and previous.shared_tokens < previous.missed_tokens / 2:
         why = "its prompt opens differently from the previous turn's"
     elif previous.request.replica != request.replica:
@@ -89,11 +89,11 @@ def _slow_client(case: Case) -> Cause:
 def _slow_prefill(case: Case) -> Cause | None:
     if case.previous and case.previous.missed_tokens:
         return None
-    return _slow_phase(case, "prefill", case.request.prefill_ms, case.usual.prefill_ms)
+    return _slow_phase(case, "prefill", case.request.prefill_dur_ms, case.usual.prefill_ms)
 
 
 def _slow_decode(case: Case) -> Cause | None:
-    return _slow_phase(case, "decode", case.request.decode_ms, case.usual.decode_ms)
+    return _slow_phase(case, "decode", case.request.decode_dur_ms, case.usual.decode_ms)
 
 
 def _slow_phase(case: Case, phase: str, took_ms: float | None, usual_ms: float | None) -> Cause | None:
@@ -124,7 +124,7 @@ def _outside(case: Case) -> Cause | None:
     if outside_ms is None or case.stall_ms >= MIN_SHARE_OF_TOTAL * outside_ms:
         return None
     if (first_ms := timing(case.record).get("ttft_ms")) is not None:
-        lag_ms = (request.total_ms or 0) - first_ms - (request.decode_ms or 0)
+        lag_ms = (request.e2e_ms or 0) - first_ms - (request.decode_dur_ms or 0)
         if lag_ms > outside_ms / 2:
             sentence = f"A slow client or network: the reply took {duration(lag_ms)} longer than its decode."
             return Cause("slow_client", sentence, lag_ms)
@@ -148,7 +148,7 @@ _SUSPECTS: tuple[Callable[[Case], Cause | None], ...] = (
 def _failure(case: Case) -> Cause | None:
     if not is_failure(case.record):
         return None
-    after = f" after {duration(case.request.total_ms)}" if case.request.total_ms is not None else ""
+    after = f" after {duration(case.request.e2e_ms)}" if case.request.e2e_ms is not None else ""
     if finish_reason(case.record) == "abort":
         waiting = server_metrics(case.record).get("waiting")
         load = f", though {waiting} were waiting when it arrived" if waiting else ""
@@ -159,9 +159,9 @@ def _failure(case: Case) -> Cause | None:
 
 def _missing_data(case: Case) -> Cause | None:
     request, usual = case.request, case.usual
-    if None in (request.queue_ms, request.prefill_ms, request.decode_ms):
+    if None in (request.queue_delay_ms, request.prefill_dur_ms, request.decode_dur_ms):
         lack = "this record lacks the engine's timings (tracetap doctor shows how to get them)"
-    elif usual.total_ms is None or (usual.decode_ms is None and (request.output_tokens or 0) > 1):
+    elif usual.total_ms is None or (usual.decode_ms is None and (request.completion_tokens or 0) > 1):
         lack = "there are too few other requests to say what is usual"
     else:
         return None
@@ -171,13 +171,13 @@ def _missing_data(case: Case) -> Cause | None:
 def _size(case: Case) -> Cause:
     """Nothing went wrong, as far as the data shows."""
     request, usual = case.request, case.usual
-    if (request.total_ms or 0) < LARGER * (usual.total_ms or 0):
+    if (request.e2e_ms or 0) < LARGER * (usual.total_ms or 0):
         sentence = "It was not slow at the sidecar: if it felt slow, look at the client and its network."
         return Cause("not_slow", sentence)
-    prefill_ms, decode_ms = request.prefill_ms or 0, request.decode_ms or 0
+    prefill_ms, decode_ms = request.prefill_dur_ms or 0, request.decode_dur_ms or 0
     is_prompt = prefill_ms > decode_ms
     part, phase, took_ms = ("prompt", "prefill", prefill_ms) if is_prompt else ("answer", "decode", decode_ms)
-    tokens = request.prompt_tokens if is_prompt else request.output_tokens
+    tokens = request.prompt_tokens if is_prompt else request.completion_tokens
     median = usual.prompt_tokens if is_prompt else usual.output_tokens
     if not (tokens and median and tokens >= SLOWER * median):
         return Cause("unknown", "The data cannot tell: it was slower than most, but no one phase stands out.")

@@ -5,8 +5,8 @@ from typing import Any
 from tracetap_analysis.explain.case import Case
 from tracetap_analysis.explain.cause import likeliest_cause
 from tracetap_analysis.explain.evidence import PreviousTurn
-from tracetap_analysis.explain.request import Request
 from tracetap_record import fields
+from tracetap_record.row import Row
 from tracetap_record.times import format_timestamp
 
 MAX_LISTED = 5
@@ -16,7 +16,7 @@ _LOAD = ("running", "waiting", "kv_cache_usage", "gpu_util")
 def summarise(case: Case) -> dict[str, Any]:
     metrics, cause = fields.server_metrics(case.record), likeliest_cause(case)
     others = [other for other in case.trace if other.request_id != case.request.request_id]
-    others.sort(key=lambda other: -(other.total_ms or 0))
+    others.sort(key=lambda other: -(other.e2e_ms or 0))
     return {
         **_outline(case.request),
         "model": case.request.model,
@@ -33,7 +33,7 @@ def summarise(case: Case) -> dict[str, Any]:
         "long_prefill_count": len(case.long_prefills),
         "long_prefills": [
             _outline(long.request)
-            | {"prefill_ms": long.request.prefill_ms, "overlap_ms": round(long.overlap_ms, 1)}
+            | {"prefill_ms": long.request.prefill_dur_ms, "overlap_ms": round(long.overlap_ms, 1)}
             for long in case.long_prefills[:MAX_LISTED]
         ],
         "requests_in_trace": len(case.trace),
@@ -42,16 +42,16 @@ def summarise(case: Case) -> dict[str, Any]:
     }
 
 
-def _outline(request: Request) -> dict[str, Any]:
+def _outline(request: Row) -> dict[str, Any]:
     return {
         "trace_id": request.trace_id,
         "request_id": request.request_id,
-        "timestamp": format_timestamp(request.arrived_s),
+        "timestamp": format_timestamp(request.arrival_s),
         "replica": request.replica,
-        "e2e_ms": request.total_ms,
+        "e2e_ms": request.e2e_ms,
         "prompt_tokens": request.prompt_tokens,
         "cached_tokens": request.cached_tokens,
-        "completion_tokens": request.output_tokens,
+        "completion_tokens": request.completion_tokens,
     }
 
 
@@ -59,9 +59,9 @@ def _timeline(case: Case) -> list[dict[str, Any]]:
     request, usual = case.request, case.usual
     sources = fields.server_metrics(case.record).get("source") or {}
     rows = (
-        ("queue", request.queue_ms, usual.queue_ms, sources.get("queue_delay_ms")),
-        ("prefill", request.prefill_ms, usual.prefill_ms, sources.get("prefill_dur_ms")),
-        ("decode", request.decode_ms, usual.decode_ms, sources.get("decode_dur_ms")),
+        ("queue", request.queue_delay_ms, usual.queue_ms, sources.get("queue_delay_ms")),
+        ("prefill", request.prefill_dur_ms, usual.prefill_ms, sources.get("prefill_dur_ms")),
+        ("decode", request.decode_dur_ms, usual.decode_ms, sources.get("decode_dur_ms")),
         ("other", request.outside_ms, usual.outside_ms, None if request.outside_ms is None else "derived"),
     )
     return [

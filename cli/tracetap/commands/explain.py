@@ -1,25 +1,24 @@
 """`tracetap explain`"""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
 
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
+from tracetap.flags.selection import Selection, with_selection
 from tracetap.flags.sources import SourcesArgument
-from tracetap.output import JsonFlag, cell, print_json, print_table, printable
-from tracetap_analysis.explain.case import gather
-from tracetap_analysis.explain.cause import duration
-from tracetap_analysis.explain.search import hinted_period
-from tracetap_analysis.explain.summary import summarise
+from tracetap.output import JsonFlag, cell, print_json, print_table, printable, progress, warn_of_missing
 
 BAR_CELLS = 30
 
 
+@with_selection
 def explain(
     trace_id: Annotated[
         str, typer.Argument(metavar="TRACE_ID", help="The x-trace-id or its start, or a request id.")
     ],
     sources: SourcesArgument,
+    selection: Selection,
     around: Annotated[
         str | None,
         typer.Option(
@@ -28,14 +27,23 @@ def explain(
             "20m (ago), or a date.",
         ),
     ] = None,
+    hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
     """Say why one request was slow.
 
     Example: tracetap explain 7d1c0e5a9b3f4c2d8e6a1b0f3c5d7e92 captures --around 09:41
     """
-    period = hinted_period(around, datetime.now(UTC)) if around else (None, None)
-    summary = summarise(gather(trace_id, sources, period))
+    from tracetap_analysis.explain import search
+    from tracetap_analysis.explain.case import gather
+    from tracetap_analysis.explain.summary import summarise
+    from tracetap_store.reader import Reader
+
+    with progress() as update:
+        reader = Reader(sources, hub, update)
+        requests = reader.select(search.around(selection, around, reader.clock) if around else selection)
+        summary = summarise(gather(trace_id, requests))
+    warn_of_missing(requests)
     if json:
         print_json(summary)
         return
@@ -52,6 +60,8 @@ def _say(text: str) -> None:
 
 
 def _time(ms: float | None) -> str:
+    from tracetap_analysis.explain.cause import duration
+
     return "-" if ms is None else duration(ms)
 
 

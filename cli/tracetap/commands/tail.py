@@ -1,34 +1,50 @@
+"""`tracetap tail`"""
+
 from typing import Annotated
 
 import typer
 
-from tracetap.flags.sources import SourcesArgument, WhereFlag
-from tracetap.output import remark
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
+from tracetap.flags.selection import Selection, with_selection
+from tracetap.flags.sources import SourcesArgument
+from tracetap.output import progress, remark, warn_of_missing
 
 
+@with_selection
 def tail(
     sources: SourcesArgument,
+    selection: Selection,
     json: Annotated[bool, typer.Option("--json", help="Print whole records, one a line.")] = False,
-    where: WhereFlag = None,
     text: Annotated[bool, typer.Option("--text", help="Also show the last message and the answer.")] = False,
-    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with what is there.")] = False,
-    no_follow: Annotated[bool, typer.Option("--no-follow", help="Print what is there, and end.")] = False,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Print the stored records first. --since does so too.")
+    ] = False,
+    no_follow: Annotated[
+        bool, typer.Option("--no-follow", help="Print the stored records and exit. --until does so too.")
+    ] = False,
+    hub: HubFlag = DEFAULT_HUB,
 ) -> None:
-    """Follow captures, one line a request.
+    """Print a line for each request as it is recorded. Times are in UTC.
 
-    A sidecar that asks for a token gets the one in TRACETAP_TAIL_TOKEN.
+    If a sidecar asks for a token, set TRACETAP_TAIL_TOKEN.
     """
     from tracetap.views.stream import RecordPrinter
-    from tracetap_record.where import compile_where
-    from tracetap_store.follow import Notice, follow
-    from tracetap_store.sources import read_source
+    from tracetap_store.follow import Notice
+    from tracetap_store.follow_selection import can_grow, follow_selection
+    from tracetap_store.reader import open_requests
 
-    matches, printer = compile_where(where or "true"), RecordPrinter(json=json, text=text)
-    stored = (record for source in sources for record in read_source(source))
-    for item in stored if no_follow else follow(sources, from_start=from_start):
+    printer = RecordPrinter(json=json, text=text)
+    if no_follow or selection.until is not None or not any(can_grow(source, hub) for source in sources):
+        with progress() as update:
+            requests = open_requests(sources, selection, hub, update)
+        warn_of_missing(requests)
+        for record in requests.records(halves=True):
+            printer.show(record)
+        if not printer.shown:
+            remark("No record matches." if selection else "No records yet.", "dim")
+        return
+    for item in follow_selection(sources, selection, hub, from_start=from_start or bool(selection.since)):
         if isinstance(item, Notice):
-            remark(item.text, "yellow" if item.missed else "dim")
-        elif item is not None and matches(item):
+            remark(item.text, "yellow" if item.is_warning else "dim")
+        elif item is not None:
             printer.show(item)
-    if not printer.shown:
-        remark("No record matches." if where else "No records yet.", "dim")

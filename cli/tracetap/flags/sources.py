@@ -1,4 +1,4 @@
-"""The arguments of the commands that read a SOURCE."""
+"""The SOURCE arguments of the commands that read records."""
 
 from typing import Annotated
 
@@ -7,10 +7,8 @@ import typer
 SourcesArgument = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE...", help="A capture folder, s3://BUCKET/PREFIX, or a sidecar's admin address."
+        metavar="SOURCE...",
+        help="A capture folder, a file of records, a public trace, s3://BUCKET/PREFIX, a sidecar's admin "
+        "address, or a dataset's name in the hub.",
     ),
-]
-WhereFlag = Annotated[
-    str | None,
-    typer.Option("--where", metavar="EXPR", help="Only records like 'ttft_ms > 500 and model == \"x\"'."),
 ]

@@ -6,7 +6,8 @@ from rich.text import Text
 
 from tracetap.output import cell, printable
 from tracetap.views.line import duration, heading, percent, request_line
-from tracetap_analysis.activity import Losses, Summary
+from tracetap_analysis.activity import Summary
+from tracetap_store.missing import Missing
 
 _SPARKS = " ▁▂▃▄▅▆▇█"
 _CUTS = ("p50", "p90", "p99", "max")
@@ -18,18 +19,18 @@ _LABELS = {
     "itl_p50_ms": "inter-token",
     "e2e_ms": "total",
 }
-_MAX_REPLICAS = 8
+_MAX_REPLICAS = _MAX_GROUPS = 8
 
 
-def dashboard(summary: Summary, losses: Losses, notice: str, height: int) -> Text:
+def dashboard(summary: Summary, missing: Missing, switched_off: list[str], notice: str, height: int) -> Text:
     peak = max(summary.history) or 1
     sparks = Text("".join(_SPARKS[-(-count * 8 // peak)] for count in summary.history), "cyan")
     title = Text.assemble(
-        ("tracetap top", "bold"), (f"  last {summary.window_s:g} s  {printable(notice)}", "dim")
+        ("tracetap top", "bold"), (f"  last {summary.window_s:,.0f} s  {printable(notice)}", "dim")
     )
-    lines = [title, Text("requests ", "dim") + sparks, _rates(summary), _losses(losses.totals())]
-    lines += [Text(printable(f"capture is off on {off}"), "bold yellow") for off in losses.switched_off()]
-    lines += [Text(), *_latencies(summary), Text(), *_engines(summary), Text()]
+    lines = [title, *_missing(missing), Text("requests ", "dim") + sparks, _rates(summary)]
+    lines += [Text(printable(f"capture is off on {off}"), "bold yellow") for off in switched_off]
+    lines += [Text(), *_latencies(summary), Text(), *_engines(summary), Text(), *_groups(summary)]
     lines += [Text("slowest requests", "bold"), heading()]
     lines += map(request_line, summary.slowest[: max(0, height - len(lines))])
     return Text("\n", no_wrap=True, overflow="crop").join(lines)
@@ -67,8 +68,16 @@ def _rates(summary: Summary) -> Text:
     return line.append(f"   {summary.failed:,} failed", "bold red" if summary.failed else None)
 
 
-def _losses(losses: dict[str, int]) -> Text:
-    if not losses:
-        return Text("no lost captures reported", "green")
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(losses.items()))
-    return Text(printable(f"lost captures: {reasons}"), "bold red")
+def _groups(summary: Summary) -> Iterator[Text]:
+    if summary.by:
+        yield _row(summary.by, ("requests", "failed", "in/s", "out/s", "p99 ttft"), "bold")
+        for one in summary.groups[:_MAX_GROUPS]:
+            load = (one["requests"], one["failed"], one["prompt_tokens_per_s"], one["output_tokens_per_s"])
+            yield _row(one["name"] or "-", (*load, duration(one["ttft_p99_ms"])))
+        yield Text("and more" * (len(summary.groups) > _MAX_GROUPS), "dim")
+
+
+def _missing(missing: Missing) -> list[Text]:
+    style = "bold red" if missing.lost or missing.damage else "yellow"
+    lines = [Text(printable(sentence), style) for sentence in missing.sentences()]
+    return lines or [Text("no lost captures reported", "green")]

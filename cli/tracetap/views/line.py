@@ -3,7 +3,6 @@
 from rich.text import Text
 
 from tracetap.output import printable, stdout
-from tracetap_capture.scrub import PLACEHOLDER
 from tracetap_record import fields
 from tracetap_record.record import Record
 from tracetap_record.transcript import turn_text
@@ -49,11 +48,12 @@ def heading() -> Text:
 def request_line(record: Record) -> Text:
     names = (record["timestamp"][11:23], record.get("trace_id"), record.get("model"))
     counts = (fields.prompt_tokens(record), fields.completion_tokens(record))
+    cached = fields.cached_tokens(record)
     figures = _FIGURES.format(
         *("-" if count is None else count for count in counts),
-        percent(fields.server_metrics(record).get("kv_cache_hit_ratio")),
+        percent(cached / counts[0] if cached is not None and counts[0] else None),
         duration(fields.ttft_ms(record)),
-        duration(fields.timing(record).get("e2e_ms")),
+        duration(fields.e2e_ms(record)),
     )
     return (
         _names(*(printable(name or "-") for name in names)) + figures + _bar(record) + " " + _outcome(record)
@@ -84,6 +84,8 @@ def _outcome(record: Record) -> Text:
 
 def text_lines(record: Record) -> list[Text]:
     """The last message and the answer, with placeholders picked out."""
+    from tracetap_capture.scrub import PLACEHOLDER  # The scrubber is slow to import.
+
     asked = [turn_text(message) for message in (record.get("messages") or [])[-1:]]
     answered = (record.get("error") or {}).get("message") or turn_text(record.get("completion") or {})
     lines = []

@@ -18,7 +18,7 @@ from tracetap_record.keys import load_keys
 from tracetap_record.progress import Progress, no_progress, tracked
 from tracetap_record.record import Record
 from tracetap_store.card import Card, read_card
-from tracetap_store.data import describe_parts
+from tracetap_store.data_info import describe_parts
 from tracetap_store.hub_folder import CARD_FILE, HubFolder, checked_name
 from tracetap_store.importers import RECORDS
 from tracetap_store.inputs import is_dataset, locate, parts_of

@@ -7,7 +7,7 @@ from tracetap_capture.scrub import RULES_VERSION
 from tracetap_hub.adding.options import AddOptions
 from tracetap_record.errors import TracetapError
 from tracetap_store.card import Card
-from tracetap_store.data import DataInfo, agreed
+from tracetap_store.data_info import DataInfo, agreed
 from tracetap_store.provenance import CLOSED_LICENCES, OWN, Source, spell_licence
 
 _STEPS = (

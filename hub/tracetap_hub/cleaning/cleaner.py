@@ -20,7 +20,7 @@ from tracetap_record import fields, lengths
 from tracetap_record.keys import Keys
 from tracetap_record.record import Record
 from tracetap_record.schema import first_fault
-from tracetap_record.where import compile_where
+from tracetap_record.selection import Selection
 from tracetap_store.importers.cells import MAX_COUNT, BadRow, NoRequest
 from tracetap_store.inputs import Line, parse_line, sort_key
 
@@ -67,7 +67,7 @@ class Cleaner:
         self._hasher = PrefixHasher(job.keys, self._tokenizer)
         self._logs = EngineLogs(job.logs) if job.logs else None
         self._scrubber = Scrubber(job.keys, settings)
-        self._is_wanted = compile_where(job.where) if job.where else None
+        self._is_wanted = Selection(where=job.where).filter().matches if job.where else None
         self.tokenizer_name = self._tokenizer.name if self._tokenizer else None
 
     def clean(self, file: str, line: Line) -> bytes:

@@ -1,0 +1,31 @@
+"""SQL for the figures that sum up many requests, defined once for every command."""
+
+from typing import Any
+
+from tracetap_analysis.stats import PERCENTILES
+
+# Of the requests whose engine reported how many tokens were cached.
+CACHE_HIT_RATIO = "sum(cached_tokens) / nullif(sum(prompt_tokens) FILTER (cached_tokens IS NOT NULL), 0)"
+
+
+def latency_sql(column: str) -> str:
+    """A latency as statistics count it. Flagged records are left out.
+
+    The exception is a request that was abandoned before any output. Its first token and its end would have
+    come after that wait at the soonest, so it counts with its wait.
+    """
+    wait = " WHEN abandoned THEN e2e_ms" if column in ("ttft_ms", "e2e_ms") else ""
+    return f"CASE{wait} WHEN NOT flagged THEN {column} END"
+
+
+def distribution_sql(value: str) -> str:
+    """An aggregate for `unpack_distribution`. Percentiles are exact, and interpolated as NumPy's are."""
+    ranks = [rank / 100 for rank in PERCENTILES]
+    return f"(count({value}), avg({value}), quantile_cont({value}, {ranks}), max({value})::DOUBLE)"
+
+
+def unpack_distribution(packed: tuple[Any, ...]) -> dict[str, Any]:
+    """`count`, `mean`, `p50`, `p90`, `p95`, `p99` and `max`. All but the count are None without values."""
+    count, mean, cuts, largest = packed
+    named = zip(PERCENTILES, cuts or [None] * len(PERCENTILES), strict=True)
+    return {"count": count, "mean": mean, **{f"p{rank}": cut for rank, cut in named}, "max": largest}

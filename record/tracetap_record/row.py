@@ -1,0 +1,78 @@
+"""The flat row, as Python code sees it."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from tracetap_record.columns import FIGURES, stored_fields
+from tracetap_record.record import Record
+
+PHASES = ("queue", "prefill", "decode")
+
+
+class Row(NamedTuple):
+    """The columns of one request that Python code needs. Any other column can be added by its name."""
+
+    request_id: str
+    trace_id: str | None
+    session_id: str | None
+    instance: str | None
+    replica: str | None
+    model: str | None
+    client: str | None
+    labels: dict[str, str] | None
+    arrival_s: float
+    ended_s: float
+    status: int | None
+    finish_reason: str | None
+    flags: list[str] | None
+    failure: str | None
+    flagged: bool
+    abandoned: bool
+    prefill_half: bool
+    prompt_tokens: int | None
+    cached_tokens: int | None
+    completion_tokens: int | None
+    ttft_ms: float | None
+    tpot_ms: float | None
+    e2e_ms: float | None
+    queue_delay_ms: float | None
+    prefill_dur_ms: float | None
+    decode_dur_ms: float | None
+
+    @classmethod
+    def of(cls, record: Record) -> "Row":
+        return cls._make([read(record) for read in _readers()])
+
+    @property
+    def computed_tokens(self) -> int | None:
+        """The part of the prompt that was prefilled. All of it, where cached tokens are not reported."""
+        return None if self.prompt_tokens is None else max(0, self.prompt_tokens - (self.cached_tokens or 0))
+
+    @property
+    def outside_ms(self) -> float | None:
+        """What the engine's phases leave of the total: the network, tokenising and the client."""
+        phases = [
+            ms for ms in (self.queue_delay_ms, self.prefill_dur_ms, self.decode_dur_ms) if ms is not None
+        ]
+        return None if self.e2e_ms is None or len(phases) < len(PHASES) else max(0, self.e2e_ms - sum(phases))
+
+    def interval_s(self, phase: str) -> tuple[float, float]:
+        """When one of the `PHASES` ran, taking them to follow each other from the arrival."""
+        durations_s = [
+            (ms or 0) / 1000 for ms in (self.queue_delay_ms, self.prefill_dur_ms, self.decode_dur_ms)
+        ]
+        index = PHASES.index(phase)
+        start_s = self.arrival_s + sum(durations_s[:index])
+        return start_s, start_s + durations_s[index]
+
+    def shares_engine(self, other: "Row") -> bool:
+        """The replica's name alone is not enough, since several engines on one host share it."""
+        return self.instance == other.instance and self.replica == other.replica
+
+
+@cache
+def _readers() -> list[Callable[[Record], Any]]:
+    readers = {field.name: field.read for field in stored_fields()}
+    readers |= {name: figure.read for name, figure in FIGURES.items()}
+    return [readers[name] for name in Row._fields]

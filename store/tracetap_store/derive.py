@@ -1,0 +1,175 @@
+"""Derived tables: for each part of a source, a Parquet file of its rows that holds no conversation text.
+
+DuckDB reads a segment by itself if the segment matches its manifest, which means that a sidecar wrote it.
+Everything else goes through Python first, which checks each line and can name a bad one.
+
+Beside each table is an outline. It answers what every command asks first, without a scan of all tables.
+"""
+
+import hashlib
+import tempfile
+import threading
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from glob import escape
+from pathlib import Path
+
+import duckdb
+import orjson
+
+from tracetap_record.columns import sql_text
+from tracetap_store.inputs import Part, SegmentPart, valid_records
+from tracetap_store.integrity import matches_manifest
+from tracetap_store.rows_sql import no_rows, rows_from_json, without_text
+from tracetap_store.table import OFFLINE
+from tracetap_store.table_files import OUTLINE, find_table, forget_tables, keep_table
+
+IDENTITY = "request_id, timestamp, instance"  # Rows that agree in these are copies of one record.
+_FORMAT_VERSION = 1
+_MAX_COMPARED_TABLES = 8
+_in_python = threading.Lock()  # Threads would not be faster there, and each can hold a huge line.
+
+
+@dataclass(frozen=True, slots=True)
+class DerivedTable:
+    path: Path
+    rows: int
+    first_ms: int
+    last_ms: int
+    labels: list[str]
+    key_ids: list[str | None]
+    instances: list[str | None]
+    has_copies: bool
+    damage: list[str]  # with {} in place of the segment's name, which depends on the working directory
+
+    @classmethod
+    def load(cls, path: Path) -> "DerivedTable":
+        with Path(f"{path}{OUTLINE}").open("rb") as file:
+            return cls(path, *orjson.loads(file.readline()))
+
+    def identities(self, first_ms: int, last_ms: int) -> Sequence[int]:
+        """A hash of each record that arrived in this span."""
+        with Path(f"{self.path}{OUTLINE}").open("rb") as file:
+            file.readline()
+            numbers = array("q", file.read())
+        start = bisect_left(numbers, first_ms, 0, self.rows)
+        end = bisect_right(numbers, last_ms, 0, self.rows)
+        return numbers[self.rows + start : self.rows + end]
+
+
+def kept_table(part: Part) -> DerivedTable | None:
+    """The table that an earlier command left, if the part has not changed since."""
+    with suppress(OSError, ValueError, TypeError):
+        if (key := _key(part)) and (path := find_table(part.name, key)):
+            return DerivedTable.load(path)
+    return None
+
+
+def derive_table(part: Part, scratch: Path) -> DerivedTable:
+    """Make the table, and keep it for later commands if `erase` can reach it. Else it stays in `scratch`."""
+    key, path = _key(part), Path(tempfile.mkdtemp(dir=scratch), "table")
+    damage: list[str] = []
+    with duckdb.connect(config=OFFLINE | {"threads": 1, "temp_directory": str(path.parent)}) as db:
+        if not (isinstance(part, SegmentPart) and _copy_intact_segment(db, part, path)):
+            with _in_python, tempfile.TemporaryFile() as lines:
+                lines.writelines(
+                    orjson.dumps(without_text(record), option=orjson.OPT_APPEND_NEWLINE)
+                    if record
+                    else b"{}\n"
+                    for record in valid_records(part, damage)
+                )
+                lines.seek(0)
+                rows = rows_from_json(f"/dev/fd/{lines.fileno()}", is_validated=True)
+                _write(db, f"FROM ({rows}) WHERE request_id IS NOT NULL", path)
+        _write_outline(db, path, [sentence.replace(part.name, "{}") for sentence in damage])
+    if key and (kept := keep_table(part.name, key, path)):
+        if not part.has_changed():
+            return DerivedTable.load(kept)
+        forget_tables(part.name)  # It was erased or deleted while the table was being made.
+    return DerivedTable.load(path)
+
+
+def may_hold_copies(tables: Sequence[DerivedTable]) -> list[int]:
+    """The indexes of the tables that may repeat a record. Copies share their arrival time and sidecar."""
+    suspects = {index for index, table in enumerate(tables) if table.has_copies}
+    by_instance = defaultdict(list)
+    for index, table in sorted(enumerate(tables), key=lambda item: item[1].first_ms):
+        for instance in table.instances:
+            by_instance[instance].append(index)
+    for indexes in by_instance.values():
+        earlier: list[int] = []
+        for index in indexes:
+            earlier = [other for other in earlier if tables[other].last_ms >= tables[index].first_ms]
+            if len(earlier) > _MAX_COMPARED_TABLES:
+                suspects.update(indexes)
+                break
+            for other in earlier:
+                if not {index, other} <= suspects and _share_a_record(tables[other], tables[index]):
+                    suspects |= {index, other}
+            earlier.append(index)
+    return sorted(suspects)
+
+
+def read_tables(paths: Sequence[Path]) -> str:
+    """SQL for the rows of these tables. `file` is the index of a row's table."""
+    if not paths:
+        return f"(SELECT *, 0 AS file FROM ({no_rows()}))"
+    names = ", ".join(sql_text(escape(str(path))) for path in paths)
+    return f"(SELECT *, file_index::INTEGER AS file FROM read_parquet([{names}], hive_partitioning = false))"
+
+
+def _share_a_record(one: DerivedTable, other: DerivedTable) -> bool:
+    span = max(one.first_ms, other.first_ms), min(one.last_ms, other.last_ms)
+    return not set(one.identities(*span)).isdisjoint(other.identities(*span))
+
+
+def _key(part: Part) -> str | None:
+    return part.version and hashlib.sha256(f"{_layout()} {part.version}".encode()).hexdigest()[:16]
+
+
+@cache
+def _layout() -> str:
+    """Changes with the columns and their definitions, and with DuckDB, whose hashes the outlines hold."""
+    return hashlib.sha256(f"{_FORMAT_VERSION} {duckdb.__version__} {no_rows()}".encode()).hexdigest()
+
+
+def _copy_intact_segment(db: duckdb.DuckDBPyConnection, part: SegmentPart, path: Path) -> bool:
+    if part.manifest is None:
+        return False
+    with suppress(duckdb.Error, FileNotFoundError), part.open() as file:
+        if matches_manifest(file, part.manifest):
+            rows = rows_from_json(f"/dev/fd/{file.fileno()}", is_zstd=True)
+            complete = f"FROM ({rows}) WHERE request_id IS NOT NULL AND timestamp IS NOT NULL"
+            return _write(db, complete, path) == part.manifest.records
+    return False
+
+
+def _write(db: duckdb.DuckDBPyConnection, rows: str, path: Path) -> int:
+    options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768"
+    [(count,)] = db.execute(f"COPY ({rows}) TO {sql_text(str(path))} ({options})").fetchall()
+    return int(count)
+
+
+def _write_outline(db: duckdb.DuckDBPyConnection, path: Path, damage: list[str]) -> None:
+    """A line of JSON, then the arrival times in order, then the hash of each of those records."""
+    db.execute(
+        f"CREATE TABLE brief AS SELECT epoch_ms(timestamp) AS ms,"
+        f" (hash({IDENTITY}) >> 1)::BIGINT AS identity,"
+        f" map_keys(labels) AS labels, key_id, instance FROM {read_tables([path])} ORDER BY ms"
+    )
+    [facts] = db.execute(
+        "SELECT count(*), coalesce(min(ms), 0), coalesce(max(ms), 0),"
+        " coalesce(list_distinct(flatten(list(DISTINCT labels))), []), coalesce(list(DISTINCT key_id), []),"
+        " coalesce(list(DISTINCT instance), []), count(DISTINCT identity) < count(*) FROM brief"
+    ).fetchall()
+    with Path(f"{path}{OUTLINE}").open("wb") as file:
+        file.write(orjson.dumps([*facts, damage], option=orjson.OPT_APPEND_NEWLINE))
+        for column in ("ms", "identity"):
+            db.execute(f"SELECT {column} FROM brief")
+            while batch := db.fetchmany(65_536):
+                array("q", [number for (number,) in batch]).tofile(file)
