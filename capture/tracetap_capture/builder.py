@@ -13,6 +13,7 @@ from tracetap_capture.dialects.loose import string
 from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID
 from tracetap_capture.echoes import without_echoes
 from tracetap_capture.engines import EngineInfo, apply_reply
+from tracetap_capture.engines.table import adapter_for
 from tracetap_capture.estimates import add_estimate
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.labels import Labeler
@@ -81,13 +82,15 @@ class RecordBuilder:
             session = self._set_session(record, exchange, request, reply)
             record["scenario"] = self._scenario(record, exchange)
             left_out = None if self._keep_all else self._selection.left_out(record, exchange, session.root_id)
-        apply_reply(record, exchange, reply.extras, engine, self._settings)
+        declared = self._settings.declared(self._settings.upstream)
+        apply_reply(record, exchange, reply.extras, engine, declared, request.extras, self._keys)
         if left_out:
             add_estimate(record, exchange, reply.output.events)
             return replace(left_out, summary=self._summary(record, labels))
         record["server_metrics"] = _UNKNOWN_METRICS | (record.get("server_metrics") or {})
         try:
-            self._hasher.annotate(record, request.cache_salt, request.token_ids)
+            keeps_line = adapter_for((record["engine"] or {}).get("name")).keeps_billing_line
+            self._hasher.annotate(record, request.cache_salt, request.token_ids, keep_billing_line=keeps_line)
         except Exception as error:  # A tokenizer or its template may raise anything. Keep the record.
             log.warning("No prefix hashes for a record: %s", describe_bug(error))
             add_flag(record, "prefix_failed")

@@ -1,9 +1,9 @@
 """OpenAI's chat completions."""
 
+from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader, is_thinking, joined_text
 from tracetap_capture.dialects.loose import (
     Object,
-    count,
     first_of,
     items,
     json_object,
@@ -15,6 +15,7 @@ from tracetap_capture.dialects.reply import BatchReader, Call
 from tracetap_capture.dialects.request import Request, read_common, role
 from tracetap_capture.dialects.tools import tool_call
 from tracetap_capture.dialects.usage import read_usage, updated
+from tracetap_capture.engines.table import REPLY_FIELDS
 from tracetap_record.record import Message, ToolCall
 
 _MAX_NAME_CHARS = 1024
@@ -108,7 +109,7 @@ class ChatReader(BatchReader):
             return False
         if choice.get("finish_reason") or choice.get("usage") or event.get("usage") or not self.extras:
             return False
-        if "timings" in event or "error" in event or "nvext" in event:
+        if "error" in event or not REPLY_FIELDS.isdisjoint(event):
             return False
         self.answers[index].content.append(text)
         return True

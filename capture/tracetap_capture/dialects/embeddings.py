@@ -1,8 +1,9 @@
 """Embeddings, in OpenAI's, Ollama's and llama.cpp's forms. The vectors are never stored."""
 
+from tracetap_capture.counts import count
 from tracetap_capture.dialects import chat
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, count, first_of, mapping
+from tracetap_capture.dialects.loose import Object, first_of, mapping
 from tracetap_capture.dialects.reply import BatchReader
 from tracetap_capture.dialects.request import Request, read_prompts
 from tracetap_capture.dialects.usage import read_usage

@@ -1,8 +1,9 @@
 """SGLang's own /generate. TGI and vLLM each have a route of that name too, with other field names."""
 
+from tracetap_capture.counts import count
 from tracetap_capture.dialects.completions import CompletionsReader
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, count, first_of, items, mapping, objects, string
+from tracetap_capture.dialects.loose import Object, first_of, items, mapping, objects, string
 from tracetap_capture.dialects.request import Request, read_prompts
 from tracetap_capture.dialects.usage import read_usage
 

@@ -1,7 +1,8 @@
 """llama.cpp's own /completion and /infill."""
 
+from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, count, items, mapping, objects, string
+from tracetap_capture.dialects.loose import Object, items, mapping, objects, string
 from tracetap_capture.dialects.reply import BatchReader
 from tracetap_capture.dialects.request import Request, read_prompts
 from tracetap_record.record import Message

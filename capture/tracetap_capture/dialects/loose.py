@@ -125,11 +125,6 @@ def integer(value: Any) -> int | None:
     return int(value) if type(value) in (int, float) and value % 1 == 0 and abs(value) < _INT64 else None
 
 
-def count(value: Any) -> int | None:
-    whole = integer(value)
-    return whole if whole is not None and 0 <= whole < 2**40 else None
-
-
 def first_of(fields: Object, *names: str) -> Any:
     """The value of the first of these fields that is not null."""
     return next((fields[name] for name in names if fields.get(name) is not None), None)

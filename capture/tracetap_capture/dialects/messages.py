@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, count, mapping, objects, string
+from tracetap_capture.dialects.loose import Object, mapping, objects, string
 from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID, Call, Reader
 from tracetap_capture.dialects.request import Request, read_common, role
 from tracetap_capture.dialects.tools import tool_call

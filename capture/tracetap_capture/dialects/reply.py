@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracetap_capture.counts import count
 from tracetap_capture.dialects.loose import (
     MAX_ITEMS,
     Object,
     TooLargeError,
-    count,
     json_text,
     mapping,
     objects,
@@ -19,6 +19,7 @@ from tracetap_capture.dialects.loose import (
 )
 from tracetap_capture.dialects.tools import tool_call
 from tracetap_capture.dialects.usage import updated
+from tracetap_capture.engines.table import REPLY_FIELDS
 from tracetap_record.record import Choice, FinishReason, ToolCall
 
 _FINISH_REASONS: dict[str, FinishReason] = {
@@ -39,11 +40,8 @@ _FINISH_REASONS: dict[str, FinishReason] = {
     "cancelled": "abort",
 }
 # Top-level fields that engines add to a reply. The engine adapters read them; none is stored as it is.
-_EXTRAS = frozenset(
-    {"timings", "metrics", "sglext", "usage", "system_fingerprint", "model", "id", "total_duration"}
-    | {"load_duration", "prompt_eval_count", "prompt_eval_duration", "eval_count", "eval_duration"}
-    | {"nvext", "kv_transfer_params"}
-)
+_EXTRAS = REPLY_FIELDS | {"usage", "system_fingerprint", "model", "id"}
+_MAX_MERGED_KEYS = 64
 # Two more keys of `Reader.extras`, which dialects set so that a later request can be tied to this one.
 REPLY_ID = "reply_id"  # What that request will name in order to continue from this reply.
 COMPACTED = "compacted"  # What it will send in place of the history that this reply condensed.
@@ -187,7 +185,12 @@ class Reader(ABC):
 
     def note(self, body: Object) -> None:
         """Keep what any dialect may find at the top level: an error, and the engine's own fields."""
-        self.extras |= {key: body[key] for key in _EXTRAS & body.keys() if body[key] is not None}
+        for key in _EXTRAS & body.keys():
+            earlier, value = self.extras.get(key), body[key]
+            if isinstance(earlier, dict) and isinstance(value, dict) and len(earlier) < _MAX_MERGED_KEYS:
+                self.extras[key] = earlier | value  # An engine may spread one object over several events.
+            elif value is not None:
+                self.extras[key] = value
         if body.get("error") or "error" in (body.get("type"), body.get("object")):
             self.error = error_message(body)
 

@@ -8,12 +8,12 @@ from tracetap_capture.dialects.content import ContentReader
 from tracetap_capture.dialects.loose import Object, items, json_text, mapping, string
 from tracetap_capture.dialects.sampling import read_sampling
 from tracetap_capture.dialects.tools import read_tools
+from tracetap_capture.engines.table import REQUEST_FIELDS
 from tracetap_record.record import Batch, Message, Part, Sampling
 from tracetap_record.transcript import content_text
 
 # A role is stored even when text is not, so it must be one of these.
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function", "ipython", "observation"})
-_ENGINE_FIELDS = ("kv_transfer_params", "bootstrap_room", "disaggregated_params")
 
 
 @dataclass(slots=True, repr=False)
@@ -52,7 +52,7 @@ def read_common(body: Object, messages: list[Message]) -> Request:
         user=json_text(body.get("user") or body.get("safety_identifier") or metadata.get("user_id")) or None,
         metadata=metadata,
         client_metadata=mapping(body.get("client_metadata")),
-        extras={name: body[name] for name in _ENGINE_FIELDS if name in body},
+        extras={name: body[name] for name in REQUEST_FIELDS if name in body},
         cache_salt=string(body.get("cache_salt")),
     )
 

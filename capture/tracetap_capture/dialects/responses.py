@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader, joined_text
-from tracetap_capture.dialects.loose import Object, count, first_of, json_text, mapping, objects, string
+from tracetap_capture.dialects.loose import Object, first_of, json_text, mapping, objects, string
 from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID, Answer, Call, Reader
 from tracetap_capture.dialects.request import Request, read_common, role
 from tracetap_capture.dialects.tools import read_tools, tool_call

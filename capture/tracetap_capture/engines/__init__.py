@@ -1,4 +1,4 @@
-"""Engine adapters: from each engine's replies, spans and metrics to our definitions. No I/O here."""
+"""Engine adapters, which turn each engine's replies, spans and metrics into record fields. They do no I/O."""
 
 from tracetap_capture.engines.adapter import EngineInfo
 from tracetap_capture.engines.reply import apply_reply

@@ -1,18 +1,17 @@
-"""Which of the engine's fields a record got, and what would add the rest."""
+"""Which of the engine's fields a record has, and how to get the missing ones."""
 
 from dataclasses import dataclass
 
-from tracetap_capture.engines.adapter import Adapter
-from tracetap_capture.engines.series import GAUGES, PHASES
+from tracetap_capture.engines.adapter import TIMINGS, Adapter
+from tracetap_capture.engines.figures import role_of, timings_of
+from tracetap_capture.engines.series import GAUGES
 from tracetap_capture.engines.table import adapter_for
-from tracetap_capture.settings.engine import EngineSettings
 from tracetap_record.fields import lookup, server_metrics, usage
 from tracetap_record.record import Record
 
-TIMINGS = (*PHASES, "ttft_ms")
 COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 USUAL_OTLP_ADDRESS = "127.0.0.1:4318"
-_UNRECOGNISED = "The engine was not recognised. If it is one that tracetap knows, name it with --engine."
+UNRECOGNISED = "The engine was not recognised. If it is one that tracetap knows, name it with --engine."
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,30 +24,31 @@ class FieldCheck:
 
 
 @dataclass(frozen=True, slots=True)
-class Troubles:
-    """Why the sidecar's own readings fail, each as a cause and a fix."""
+class Problems:
+    """Why the sidecar's own readings fail. Each message gives the cause and the fix."""
 
     scrape: str | None = None
     gpu: str | None = None
-    lacks_series: bool = False  # The engine answers, but not with its metrics.
 
 
-def check_fields(record: Record, settings: EngineSettings, troubles: Troubles) -> list[FieldCheck]:
-    """The record should be of a plain chat request that succeeded."""
-    adapter = adapter_for(lookup(record, "engine.name"))
+def check_fields(
+    record: Record, problems: Problems, otlp_listen: str | None, declared_version: str | None
+) -> list[FieldCheck]:
+    """Check the record of a plain chat request that succeeded."""
+    adapter, role = adapter_for(lookup(record, "engine.name")), role_of(record)
     metrics = server_metrics(record)
     sources = dict.fromkeys(COUNTS, adapter.source) | (metrics.get("source") or {})
-    declared = record.get("model_version") == settings.model_version
-    sources["model_version"] = "declared" if declared else "discovered"
+    sources["model_version"] = "declared" if record.get("model_version") == declared_version else "discovered"
     values = {**usage(record), **metrics, "model_version": record.get("model_version")}
-    load_advice = adapter.fix_hints.get("load", troubles.scrape) if troubles.lacks_series else troubles.scrape
+    possible = set(adapter.timings) & set(timings_of(role))
+    cached_hint = None if role == "decode" else adapter.fix_hints.get("cached_tokens")
     fix_hints = {
-        **dict.fromkeys(TIMINGS, _timings_hint(adapter, settings)),
+        **{name: _timings_hint(adapter, otlp_listen) if name in possible else None for name in TIMINGS},
         **dict.fromkeys(COUNTS, None),
-        **dict.fromkeys(("cached_tokens", "kv_cache_hit_ratio"), adapter.fix_hints.get("cached_tokens")),
-        **{name: load_advice if _is_scraped(name, adapter) else None for name in (*GAUGES, "window")},
-        "gpu_util": troubles.gpu,
-        "scheduler": "Declare the engine's policy with tracetap's --scheduler.",
+        **dict.fromkeys(("cached_tokens", "kv_cache_hit_ratio"), cached_hint),
+        **{name: _load_hint(name, adapter, problems) for name in (*GAUGES, "window")},
+        "gpu_util": problems.gpu,
+        "scheduler": "Declare the engine's scheduling policy with tracetap's --scheduler.",
         "model_version": "Declare the model's snapshot with tracetap's --model-version.",
     }
     return [
@@ -59,18 +59,21 @@ def check_fields(record: Record, settings: EngineSettings, troubles: Troubles) -
     ]
 
 
-def _is_scraped(name: str, adapter: Adapter) -> bool:
-    role = "queue_delay_ms" if name == "window" else name
-    return role in adapter.series.roles if adapter.series else adapter.name == Adapter.name
+def _load_hint(name: str, adapter: Adapter, problems: Problems) -> str | None:
+    if not adapter.series:
+        return problems.scrape if adapter.name == Adapter.name else adapter.fix_hints.get("load")
+    if ("queue_delay_ms" if name == "window" else name) not in adapter.series.names:
+        return None
+    return problems.scrape
 
 
-def _timings_hint(adapter: Adapter, settings: EngineSettings) -> str | None:
+def _timings_hint(adapter: Adapter, otlp_listen: str | None) -> str | None:
     if adapter.name == Adapter.name:
-        return _UNRECOGNISED
+        return UNRECOGNISED
     in_reply, spans = adapter.fix_hints.get("timings"), adapter.fix_hints.get("spans")
     if not spans:
         return in_reply
-    address = settings.otlp_listen or USUAL_OTLP_ADDRESS
+    address = otlp_listen or USUAL_OTLP_ADDRESS
     spans = spans.format(otlp=address if address[0] != ":" else f"127.0.0.1{address}")
-    spans += "." if settings.otlp_listen else f", and tracetap with --otlp-listen {address}."
+    spans += "." if otlp_listen else f", and tracetap with --otlp-listen {address}."
     return f"{in_reply} Or {spans}" if in_reply else spans[0].upper() + spans[1:]

@@ -2,14 +2,14 @@
 
 from typing import Any, cast
 
-from tracetap_capture.engines.adapter import Figures
+from tracetap_capture.engines.adapter import PHASES_OF_ROLE, Figures
 from tracetap_capture.engines.series import PHASES
 from tracetap_record.fields import api, server_metrics, usage
 from tracetap_record.record import Record, ServerMetrics
 
 
 def put(record: Record, source: str, **values: Any) -> None:
-    """Fill fields of `server_metrics`. A value that is there already stays."""
+    """Fill fields of `server_metrics`. A field that already has a value keeps it."""
     metrics = cast(dict[str, Any], server_metrics(record))
     for name, value in values.items():
         if value is not None and metrics.get(name) is None:
@@ -18,22 +18,42 @@ def put(record: Record, source: str, **values: Any) -> None:
             record["server_metrics"] = cast(ServerMetrics, metrics)
 
 
+def role_of(record: Record) -> str | None:
+    return (record.get("engine") or {}).get("role")
+
+
+def phases_of(role: str | None) -> tuple[str, ...]:
+    return PHASES_OF_ROLE.get(role, PHASES)
+
+
+def timings_of(role: str | None) -> tuple[str, ...]:
+    """The timings that a worker can know. A decode worker's time to first token may omit the prefill."""
+    return phases_of(role) if role == "decode" else (*phases_of(role), "ttft_ms")
+
+
 def lacks_timings(record: Record) -> bool:
-    return any(server_metrics(record).get(phase) is None for phase in PHASES)
+    return any(server_metrics(record).get(phase) is None for phase in phases_of(role_of(record)))
+
+
+def has_all_phases(figures: Figures, record: Record) -> bool:
+    phases = phases_of(role_of(record) or figures.role)
+    return not figures.is_partial and all(getattr(figures, phase) is not None for phase in phases)
 
 
 def has_several_sequences(record: Record) -> bool:
-    """An engine's figures are about one sequence, so they do not describe such a request."""
-    several_inputs = api(record) == "embeddings" and len(record.get("messages") or ()) > 1
+    """Engines report timings for one sequence, so they would not describe such a request."""
     return (
-        several_inputs
+        bool(record.get("batch"))
+        or (api(record) == "embeddings" and len(record.get("messages") or ()) > 1)  # older records
         or bool((record.get("completion") or {}).get("other_choices"))
         or ((record.get("sampling") or {}).get("n") or 1) > 1
     )
 
 
 def apply_figures(record: Record, figures: Figures, source: str) -> None:
-    for name in (*PHASES, "ttft_ms"):
+    if figures.role and not role_of(record):
+        record["engine"] = {**(record.get("engine") or {}), "role": figures.role}
+    for name in (*timings_of(role_of(record)), "kv_transfer_ms", "frontend_wait_ms"):
         put(record, "derived" if name in figures.derived else source, **{name: getattr(figures, name)})
     metrics = server_metrics(record)
     queue_ms, prefill_ms = metrics.get("queue_delay_ms"), metrics.get("prefill_dur_ms")

@@ -1,6 +1,6 @@
 """Recent scrapes and GPU readings, and what they say about one request's lifetime.
 
-One thread adds and another asks, so the lists are only ever appended to or replaced whole.
+One thread writes and another reads, so the lists are only appended to or replaced, never edited.
 """
 
 from bisect import bisect_left, bisect_right
@@ -9,14 +9,14 @@ from itertools import pairwise
 from operator import attrgetter
 from statistics import fmean
 
-from tracetap_capture.engines.figures import put
+from tracetap_capture.engines.figures import phases_of, put, role_of
 from tracetap_capture.engines.series import PHASES, Reading, Values
 from tracetap_record.fields import arrival_s, ended_s
 from tracetap_record.record import Record, Window
 
 HISTORY_S = 900
 MAX_LOAD_AGE_S = 3.5  # An older scrape says little about the load at arrival.
-MISSED_BEATS = 5  # A source that has been regular is stale once it misses this many readings.
+STALE_AFTER_READINGS = 5  # A source with a steady interval is stale once it misses this many readings.
 SETTLE_S = 0.05  # An engine counts a request a moment after it has answered.
 _at_s = attrgetter("at_s")
 
@@ -35,13 +35,13 @@ class GpuSample:
 
 
 def _trimmed[T: (Scrape, GpuSample)](items: list[T]) -> list[T]:
-    """Old items go a minute's worth at a time, since each trim copies the list."""
+    """Drop old items a minute's worth at a time, because each trim copies the list."""
     oldest_s = items[-1].at_s - HISTORY_S
     return items[bisect_left(items, oldest_s, key=_at_s) :] if items[0].at_s < oldest_s - 60 else items
 
 
 class LoadHistory:
-    """Scrapes of one run of one engine, so that any two of them can be subtracted."""
+    """Scrapes of a single engine process, so that the counters of any two can be subtracted."""
 
     def __init__(self) -> None:
         self._scrapes: list[Scrape] = []
@@ -51,7 +51,7 @@ class LoadHistory:
         self._scrapes = _trimmed(self._scrapes)
 
     def awaits_scrape(self, record: Record) -> bool:
-        """Whether the record's window lacks the scrape that closes it."""
+        """Whether the scrape that ends the record's window is still to come."""
         if not self._scrapes:
             return False
         last = self._scrapes[-1]
@@ -71,25 +71,31 @@ class LoadHistory:
         if is_fresh and first.at_s <= arrived_s:
             usage = before.get("kv_cache_usage", 2)
             counts = {name: round(before[name]) for name in ("running", "waiting") if name in before}
-            put(record, "scrape", **counts, kv_cache_usage=round(usage, 6) if usage <= 1 else None)
+            put(
+                record, first.reading.source, **counts, kv_cache_usage=round(usage, 6) if usage <= 1 else None
+            )
         if is_fresh and first.at_s <= ended_s(record):
-            put(record, "scrape", window=_window(before, last.reading.of(model)))
+            put(record, first.reading.source, window=_window(before, last.reading.of(model), role_of(record)))
 
 
-def _window(before: Values, after: Values) -> Window | None:
-    grown = {role: value - before[role] for role, value in after.items() if role in before}
-    window: Window = {"requests": round(grown.get("queue_delay_ms:count", 0))}
-    if not window["requests"]:
+def _window(before: Values, after: Values, role: str | None) -> Window | None:
+    grown = {quantity: value - before[quantity] for quantity, value in after.items() if quantity in before}
+    if "finished" in after:  # This counter is absent until the first request finishes.
+        finished = after["finished"] - before.get("finished", 0)
+    else:
+        finished = grown.get("queue_delay_ms:count", 0)
+    if round(finished) < 1:
         return None
+    window: Window = {"requests": round(finished)}
     for phase in PHASES:
         count, total_s = grown.get(f"{phase}:count", 0), grown.get(f"{phase}:sum")
         mean_ms = round(1000 * total_s / count, 3) if count >= 1 and total_s is not None else None
-        window[phase] = mean_ms  # type: ignore[literal-required]
-    cached, asked = grown.get("cached_tokens"), grown.get("prompt_tokens")
-    is_ratio = cached is not None and asked and cached <= asked
-    window["kv_cache_hit_ratio"] = (
-        round(grown["cached_tokens"] / grown["prompt_tokens"], 6) if is_ratio else None
-    )
+        window[phase] = mean_ms if phase in phases_of(role) else None  # type: ignore[literal-required]
+    cached, prompt = grown.get("cached_tokens"), grown.get("prompt_tokens")
+    window["kv_cache_hit_ratio"] = None
+    # A decode worker's counters take transferred tokens for cache hits.
+    if role != "decode" and cached is not None and prompt and cached <= prompt:
+        window["kv_cache_hit_ratio"] = round(cached / prompt, 6)
     return window
 
 
@@ -107,7 +113,7 @@ class GpuHistory:
         samples, end_s = self._samples, ended_s(record)
         stop = bisect_right(samples, end_s, key=_at_s)
         start = min(bisect_left(samples, arrival_s(record), key=_at_s), stop - 1)
-        recent = samples[max(0, stop - MISSED_BEATS) : stop]
+        recent = samples[max(0, stop - STALE_AFTER_READINGS) : stop]
         if recent and (age_s := end_s - recent[-1].at_s) <= self._fresh_for_s(recent):
             put(
                 record,
@@ -118,7 +124,7 @@ class GpuHistory:
             )
 
     def _fresh_for_s(self, recent: list[GpuSample]) -> float:
-        if len(recent) < MISSED_BEATS:
+        if len(recent) < STALE_AFTER_READINGS:
             return self._max_age_s
-        beat_s = max(later.at_s - earlier.at_s for earlier, later in pairwise(recent))
-        return min(self._max_age_s, MISSED_BEATS * beat_s)
+        interval_s = max(later.at_s - earlier.at_s for earlier, later in pairwise(recent))
+        return min(self._max_age_s, STALE_AFTER_READINGS * interval_s)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tracetap_capture.dialects.loose import count
+from tracetap_capture.counts import count
 from tracetap_capture.engines.abilities import OPENAI_APIS, WIDER_SAMPLING, Abilities, Post, count_by_usage
-from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
+from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get
 from tracetap_capture.engines.series import Series
 from tracetap_record.record import Message
 from tracetap_record.values import dig, known, label, millis
@@ -22,7 +22,10 @@ def _count_by_template(post: Post, model: str, messages: list[Message]) -> Any:
 
 class LlamaCpp(Adapter):
     name = "llama.cpp"
-    # No ask_usage: its timings come anyway, and would move onto the event that we hide.
+    aliases = ("llamacpp", "llama-cpp", "llama_cpp")
+    owner = "llamacpp"
+    reply_fields = ("timings",)
+    # Usage is not asked for: `timings` come anyway, and would move to the event that the proxy hides.
     abilities = Abilities(
         apis=OPENAI_APIS | {"responses", "messages"},
         # Never with a grammar, and so not with tools either: the server aborts when `ignore_eos` makes it
@@ -39,23 +42,24 @@ class LlamaCpp(Adapter):
         {
             "running": ["llamacpp:requests_processing"],
             "waiting": ["llamacpp:requests_deferred"],
-            # It counts no requests, so it has no window. This counter serves to notice restarts.
+            # It has no request counter, so records get no window. This counter is read to detect restarts.
             "output_tokens": ["llamacpp:tokens_predicted_total"],
-        }
+        },
+        start_time_header="process-start-time-unix",
     )
     fix_hints: ClassVar[Mapping[str, str]] = {"load": "Start llama-server with --metrics."}
 
     def probe(self, get: Get) -> EngineInfo | None:
-        if not (models := served_models(get, "llamacpp")):
+        if not (models := self.served_models(get)):
             return None
         props = get("/props")
         file_name = label(re.split(r"[/\\]", str(dig(props, "model_path") or ""))[-1])
+        slots = count(dig(props, "total_slots"))
+        context = count(dig(props, "default_generation_settings", "n_ctx"))
         return self.info(
             label(dig(props, "build_info")),
-            settings=known(
-                slots=count(dig(props, "total_slots")),
-                context_tokens=count(dig(props, "default_generation_settings", "n_ctx")),
-            ),
+            # With several slots, /props does not say whether they share this context or each have their own.
+            settings=known(slots=slots, context_tokens=context, kv_tokens=context if slots == 1 else None),
             # A router lists several models, and its /props describes none of them.
             models={model["id"]: file_name if len(models) == 1 else None for model in models},
         )
@@ -63,16 +67,17 @@ class LlamaCpp(Adapter):
     def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
         return self.info(fingerprint) if _BUILD.fullmatch(fingerprint) else None
 
-    def matches_reply(self, answer: Answer) -> bool:
-        return dig(answer.extras, "timings", "prompt_ms") is not None
+    def matches_reply(self, reply: EngineReply) -> bool:
+        has_timings = dig(reply.extras, "timings", "prompt_ms") is not None
+        return has_timings or reply.exchange.reply_headers.get("server") == "llama.cpp"
 
-    def read_reply(self, answer: Answer) -> Figures:
-        timings = answer.extras.get("timings")
+    def read_reply(self, reply: EngineReply) -> Figures:
+        timings = reply.extras.get("timings")
         prefill_ms, decode_ms = millis(dig(timings, "prompt_ms")), millis(dig(timings, "predicted_ms"))
         cached, computed = count(dig(timings, "cache_n")), count(dig(timings, "prompt_n"))
-        total_ms = answer.exchange.ended_s * 1000 - answer.sent_ms
+        total_ms = reply.exchange.ended_s * 1000 - reply.sent_ms
         return Figures(
-            queue_delay_ms=answer.wait_ms(prefill_ms, decode_ms, total_ms),
+            queue_delay_ms=reply.wait_ms(prefill_ms, decode_ms, total_ms),
             prefill_dur_ms=prefill_ms,
             decode_dur_ms=decode_ms,
             derived=("queue_delay_ms",),

@@ -1,19 +1,15 @@
-"""What a reply tells of the engine that wrote it."""
+"""Filling a record with what a reply says about the engine that wrote it."""
 
-import socket
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from tracetap_capture.engines.adapter import Answer, EngineInfo, Figures
+from tracetap_capture.engines.adapter import Adapter, Declared, EngineInfo, EngineReply, Figures, Split
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences, put
-from tracetap_capture.engines.simulated import Simulated
 from tracetap_capture.engines.table import ADAPTERS, adapter_for, from_fingerprint
 from tracetap_capture.exchange import Exchange
-from tracetap_capture.settings import Settings
-from tracetap_capture.settings.section import is_local
 from tracetap_record.fields import add_flag, timing, usage
+from tracetap_record.keys import Keys
 from tracetap_record.record import Record
 from tracetap_record.values import label
 
@@ -23,68 +19,86 @@ def apply_reply(
     exchange: Exchange,
     extras: Mapping[str, Any],
     engine: EngineInfo | None,
-    settings: Settings | None = None,
+    declared: Declared,
+    request_fields: Mapping[str, Any],
+    keys: Keys,
 ) -> None:
-    """Fill `engine`, `model_version`, `server_metrics` and the counts that only engines' own fields give.
+    """Fill `engine`, `model_version`, `server_metrics` and token counts from the engine's own fields.
 
-    `engine` is what discovery found. The reply outranks it: the engine may have been replaced since, and
-    a gateway may lead to several. The record's `timing` and `completion` must be there already.
+    `engine` is what discovery found. The reply takes precedence, because the engine may have been replaced
+    since, and a gateway may lead to several. The record must already have `timing` and `completion`.
     """
-    answer = Answer(exchange, extras, timing(record).get("ttft_ms"))
+    streamed, first_output_ms = bool(record.get("stream")), timing(record).get("ttft_ms")
+    reply = EngineReply(exchange, extras, request_fields, engine, streamed, first_output_ms)
     fingerprint = label(extras.get("system_fingerprint"))
-    engine = _identify(answer, from_fingerprint(fingerprint), engine)
-    adapter = adapter_for(engine.name if engine else None)
-    figures = Figures() if has_several_sequences(record) else adapter.read_reply(answer)
-    if not adapter.counts_cached and usage(record).get("cached_tokens") == 0:
-        usage(record)["cached_tokens"] = None
-    apply_figures(record, figures, adapter.source)
-    if isinstance(adapter, Simulated):
-        add_flag(record, "simulated_engine")
+    engine = _identify(reply, from_fingerprint(fingerprint), engine)
+    reply, adapter = replace(reply, engine=engine), adapter_for(engine)
+    figures = Figures() if has_several_sequences(record) else adapter.read_reply(reply)
+    split = _split(record, reply, adapter, declared)
 
+    local_host = None if engine and engine.is_frontend else declared.local_host
     record["engine"] = {
         "name": engine.name if engine else None,
         "version": engine.version if engine else None,
-        "replica": (settings.replica or _local_host(settings.upstream)) if settings else None,
+        "replica": figures.replica or declared.replica or local_host,
         "fingerprint": fingerprint,
     }
-    record["model_version"] = figures.model_version or _snapshot(record, extras, engine)
+    if split.role:
+        record["engine"]["role"] = split.role  # type: ignore[index]
+    if split.key:
+        record["engine"]["split_id"] = keys.hash("split", split.key)  # type: ignore[index]
+    if (counts := usage(record)).get("prompt_tokens") is not None:
+        is_inflated = split.role == "decode" and not split.has_real_cached_count
+        cached = adapter.cached_tokens(reply, counts.get("cached_tokens"))
+        counts["cached_tokens"] = None if is_inflated else cached
+    apply_figures(record, figures, adapter.source)
+    if adapter.is_simulated:
+        add_flag(record, "simulated_engine")
+
+    record["model_version"] = (
+        figures.model_version or _snapshot(record, extras, engine) or declared.model_version
+    )
     if engine:
-        put(
-            record,
-            "simulated" if isinstance(adapter, Simulated) else "discovered",
-            scheduler=engine.scheduler,
-        )
-    if settings:
-        put(record, "declared", scheduler=settings.scheduler)
-        record["model_version"] = record["model_version"] or settings.model_version
+        put(record, "simulated" if adapter.is_simulated else "discovered", scheduler=engine.scheduler)
+    put(record, "declared", scheduler=declared.scheduler)
 
 
-@cache
-def _local_host(upstream: str) -> str | None:
-    """A remote address may stand for many replicas, so it names none."""
-    return socket.gethostname() if is_local(upstream) else None
-
-
-def _identify(answer: Answer, signed: EngineInfo | None, found: EngineInfo | None) -> EngineInfo | None:
+def _identify(reply: EngineReply, signed: EngineInfo | None, found: EngineInfo | None) -> EngineInfo | None:
+    """`signed` is the engine that the reply's fingerprint names, and `found` the one discovered earlier."""
+    if found and found.is_frontend:  # Its replies may look like those of the engines behind it.
+        return found
     if signed and found and signed.name == found.name:
         return found if signed.version in (None, found.version) else replace(found, version=signed.version)
     if signed:
         return signed
-    writer = next((adapter for adapter in ADAPTERS.values() if adapter.matches_reply(answer)), None)
-    if writer is None and answer.exchange.reply_headers.get("server") == "llama.cpp":
-        writer = ADAPTERS["llama.cpp"]
-    if writer is None or (found and isinstance(adapter_for(found.name), type(writer))):
+    writer = next((adapter for adapter in ADAPTERS.values() if adapter.matches_reply(reply)), None)
+    if writer is None or isinstance(adapter_for(found), type(writer)):
         return found
     return writer.info()
+
+
+def _split(record: Record, reply: EngineReply, adapter: Adapter, declared: Declared) -> Split:
+    if reply.engine and reply.engine.is_frontend:  # A frontend sees the whole request.
+        return Split()
+    split = adapter.read_split(reply)
+    role = split.role or (reply.engine and reply.engine.role) or declared.role
+    # Totals leave prefill halves out, so a request that generated a whole reply must never pass for one.
+    if role == "prefill" and (usage(record).get("completion_tokens") or 0) > _sequences(record):
+        role = None
+    return replace(split, role=role) if role else Split()
+
+
+def _sequences(record: Record) -> int:
+    return 1 + len((record.get("completion") or {}).get("other_choices") or ())
 
 
 def _snapshot(record: Record, extras: Mapping[str, Any], engine: EngineInfo | None) -> str | None:
     asked = record.get("model") or ""
     if engine and engine.models:
-        # llama.cpp answers to any name, so the name in the reply counts first.
+        # Some engines answer to any model name, so prefer the name in the reply.
         served = extras.get("model")
         name = served if isinstance(served, str) and served in engine.models else asked
         return engine.models.get(name)
-    # Hosted APIs answer `gpt-4o` as `gpt-4o-2024-08-06`.
+    # Hosted APIs answer a request for `gpt-4o` as `gpt-4o-2024-08-06`.
     served = label(extras.get("model")) or ""
     return served if asked and served.startswith(f"{asked}-") else None

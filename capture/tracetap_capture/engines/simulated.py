@@ -1,11 +1,11 @@
-"""`tracetap engine`, which speaks like vLLM. Its figures come from a model, and its records say so."""
+"""`tracetap engine`, which imitates vLLM. Its figures come from a model, and its records say so."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
 from tracetap_capture.engines.abilities import OPENAI_APIS
-from tracetap_capture.engines.adapter import Answer, EngineInfo
+from tracetap_capture.engines.adapter import EngineInfo, EngineReply
 from tracetap_capture.engines.vllm import Vllm
 
 _FINGERPRINT = "tracetap-sim"
@@ -14,7 +14,7 @@ _FINGERPRINT = "tracetap-sim"
 class Simulated(Vllm):
     name = "simulated"
     owner = "tracetap"
-    source = "simulated"
+    is_simulated = True
     abilities = replace(
         Vllm.abilities,
         apis=OPENAI_APIS,
@@ -30,5 +30,5 @@ class Simulated(Vllm):
     def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
         return self.info() if fingerprint.startswith(_FINGERPRINT) else None
 
-    def matches_reply(self, answer: Answer) -> bool:
-        return False  # By shape alone it is vLLM.
+    def matches_reply(self, reply: EngineReply) -> bool:
+        return False  # Only its fingerprint tells its replies from vLLM's.

@@ -18,13 +18,13 @@ _SENDERS = [adapter for adapter in ADAPTERS.values() if adapter.sends_spans]
 
 
 def span_key(record: Record) -> SpanKey | None:
-    """The parent that the engine's span for this request names."""
+    """The key of the proxy's span, which the engine's span for this request has as its parent."""
     trace_id, span_id = otel_trace_id(record), record.get("span_id")
     return (trace_id, span_id) if trace_id and span_id else None
 
 
 def sender_of(span: Span) -> Adapter | None:
-    """The engine that makes such a span for a whole request."""
+    """The adapter that recognises this as its engine's span for a whole request."""
     return next((adapter for adapter in _SENDERS if adapter.is_request_span(span)), None)
 
 
@@ -33,7 +33,7 @@ def is_needed(span: Span) -> bool:
 
 
 def figures_under(key: SpanKey, children: Children) -> Figures | None:
-    """None without a span, and also with several that disagree, as after a gateway's retry."""
+    """None if there is no span, or if there are several that disagree, as after a gateway's retry."""
     found = {
         sender.read_spans(span, _below(span, children, MAX_DEPTH))
         for span in children.get(key, {}).values()
@@ -43,7 +43,7 @@ def figures_under(key: SpanKey, children: Children) -> Figures | None:
 
 
 def timings_from_spans(record: Record, spans: Iterable[Span]) -> bool:
-    """Fill what the record lacks from the spans of its trace, and say whether one of them was its own."""
+    """Fill what the record lacks from the spans of its trace. Returns whether its own span was found."""
     children: dict[SpanKey, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         children[span.trace_id, span.parent_span_id][span.span_id] = span

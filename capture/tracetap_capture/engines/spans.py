@@ -1,12 +1,14 @@
-"""Engines' spans, cut down to ids, times and the few attributes that hold no text."""
+"""Decoding engines' spans. Only ids, times and a few numeric attributes are kept, never text."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tracetap_record.values import millis
+
 _NUMBER_PREFIXES = ("gen_ai.latency.", "gen_ai.usage.")
-_MARKERS = ("rid", "thread_label")  # Only their presence matters: it tells the kind of span.
+_MARKERS = ("rid", "thread_label")  # Their presence identifies the kind of span. Values are dropped.
 MAX_ATTRIBUTES = 16
 MAX_NAME_CHARS = 64
 
@@ -23,10 +25,14 @@ class Span:
     end_ns: int
     attributes: Mapping[str, Any]
 
+    @property
+    def duration_ms(self) -> float | None:
+        return millis(self.end_ns - self.start_ns, 1e-6)
+
 
 def decode_spans(body: bytes, *, is_json: bool = False) -> list[Span]:
-    """Read one OTLP export. Raises ValueError if it is none."""
-    # Imported here, so that a sidecar without a span receiver does not carry protobuf.
+    """Read one OTLP export. Raises ValueError if the body is not one."""
+    # Imported here, so that a sidecar without a span receiver does not load protobuf.
     from google.protobuf import json_format, message
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -56,7 +62,7 @@ def decode_spans(body: bytes, *, is_json: bool = False) -> list[Span]:
 
 
 def _hex(raw_id: bytes) -> str:
-    """OTLP's JSON writes ids in hex, which protobuf takes for base64: that gives 12 or 24 bytes."""
+    """OTLP's JSON has hex ids. Protobuf decodes them as base64 into 12 or 24 bytes, so undo that."""
     return b64encode(raw_id).decode().lower() if len(raw_id) in (12, 24) else raw_id[:16].hex()
 
 

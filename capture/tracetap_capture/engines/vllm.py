@@ -4,9 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from prometheus_client.samples import Sample
-
-from tracetap_capture.dialects.loose import count
+from tracetap_capture.counts import count
 from tracetap_capture.engines.abilities import (
     OPENAI_APIS,
     WIDER_SAMPLING,
@@ -14,8 +12,9 @@ from tracetap_capture.engines.abilities import (
     count_by_tokenize,
     count_by_usage,
 )
-from tracetap_capture.engines.adapter import Adapter, Answer, EngineInfo, Figures, Get, served_models
-from tracetap_capture.engines.series import Series
+from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get, Split
+from tracetap_capture.engines.asks import Asks
+from tracetap_capture.engines.series import Sample, Series
 from tracetap_capture.engines.spans import Span
 from tracetap_record.values import dig, known, label, millis
 
@@ -26,7 +25,7 @@ _SNAPSHOT_FOLDER = re.compile(r"/snapshots/([0-9a-f]{40})\b")
 
 
 def _cache_settings(samples: Sequence[Sample]) -> dict[str, Any]:
-    """With data parallelism each engine has a cache of its own; these are the settings of one."""
+    """With data parallelism each rank has its own cache. These are the settings of one rank."""
     labels = samples[0].labels if samples else {}
     numbers = {name: int(text) for name, text in labels.items() if re.fullmatch("[0-9]{1,15}", text)}
     block_size = numbers.get("block_size")
@@ -36,13 +35,16 @@ def _cache_settings(samples: Sequence[Sample]) -> dict[str, Any]:
         kv_tokens=numbers.get("kv_cache_size_tokens")
         or (block_size or 0) * numbers.get("num_gpu_blocks", 0)
         or None,
+        data_parallel=len(samples) if len(samples) > 1 else None,
     )
 
 
 class Vllm(Adapter):
     name = "vllm"
     owner = "vllm"
-    ask_usage = True
+    asks = Asks(usage=True)
+    request_fields = ("kv_transfer_params",)
+    reply_fields = ("metrics", "kv_transfer_params")
     sends_spans = True
     abilities = Abilities(
         apis=OPENAI_APIS | {"responses", "messages"},
@@ -60,9 +62,13 @@ class Vllm(Adapter):
             "queue_delay_ms": ["vllm:request_queue_time_seconds", "vllm:time_in_queue_requests"],
             "prefill_dur_ms": ["vllm:request_prefill_time_seconds"],
             "decode_dur_ms": ["vllm:request_decode_time_seconds"],
-            "cached_tokens": ["vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"],
-            "prompt_tokens": ["vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"],
         },
+        cache_counters=[
+            # This pair covers offloaded caches too, as a reply's `cached_tokens` does. The rest are GPU only.
+            ("vllm:prompt_tokens_cached_total", "vllm:prompt_tokens_total"),
+            ("vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total"),
+            ("vllm:gpu_prefix_cache_hits_total", "vllm:gpu_prefix_cache_queries_total"),
+        ],
         config=["vllm:cache_config_info"],
         settings=_cache_settings,
     )
@@ -75,7 +81,7 @@ class Vllm(Adapter):
     }
 
     def probe(self, get: Get) -> EngineInfo | None:
-        if not (models := served_models(get, self.owner)):
+        if not (models := self.served_models(get)):
             return None
         # Only a server in development mode has this route.
         config = dig(get("/server_info?config_format=json"), "vllm_config")
@@ -94,16 +100,16 @@ class Vllm(Adapter):
     def from_fingerprint(self, fingerprint: str) -> EngineInfo | None:
         if not (found := _FINGERPRINT.fullmatch(fingerprint)):
             return None
-        # A degree of 1 is left out, but so is every degree under --fingerprint-mode hash.
+        # vLLM omits a parallel size of 1, but under --fingerprint-mode hash it omits all of them.
         tensor_parallel = int(found["tp"] or 1) if found["degrees"] else None
         return self.info(found["version"], settings=known(tensor_parallel=tensor_parallel))
 
-    def matches_reply(self, answer: Answer) -> bool:
-        metrics = answer.extras.get("metrics")
+    def matches_reply(self, reply: EngineReply) -> bool:
+        metrics = reply.extras.get("metrics")
         return isinstance(metrics, dict) and {"queue_time_ms", "time_to_first_token_ms"} <= metrics.keys()
 
-    def read_reply(self, answer: Answer) -> Figures:
-        metrics = answer.extras.get("metrics")
+    def read_reply(self, reply: EngineReply) -> Figures:
+        metrics = reply.extras.get("metrics")
         return Figures(
             queue_delay_ms=millis(dig(metrics, "queue_time_ms")),
             # Despite its name this starts at scheduling, unlike the span attribute of the same name.
@@ -111,8 +117,23 @@ class Vllm(Adapter):
             decode_dur_ms=millis(dig(metrics, "generation_time_ms")),
         )
 
+    def read_split(self, reply: EngineReply) -> Split:
+        params, headers = reply.request.get("kv_transfer_params"), reply.exchange.request_headers
+        # llm-d's routing sidecar gets this header. It arranges the prefill and corrects the cached count.
+        has_routing_sidecar = "x-prefiller-host-port" in headers
+        is_prefill = dig(params, "do_remote_decode") is True
+        if not (is_prefill or has_routing_sidecar or dig(params, "do_remote_prefill") is True):
+            return Split(key=headers.get("x-request-id"))  # The role may still be declared in the settings.
+        # Routers give both halves one X-Request-Id, and vLLM builds the reply's id from it. Without one,
+        # the prefill worker's own id travels in its reply and then in the decode request.
+        handed_over = reply.extras.get("kv_transfer_params") if is_prefill else params
+        has_shared_id = has_routing_sidecar or "x-request-id" in headers
+        key = reply.extras.get("id") if has_shared_id else dig(handed_over, "remote_request_id")
+        has_count = has_routing_sidecar or count(dig(params, "remote_prefill_cached_tokens")) is not None
+        return Split("prefill" if is_prefill else "decode", key if isinstance(key, str) else None, has_count)
+
     def is_request_span(self, span: Span) -> bool:
-        return span.name == "llm_request"
+        return span.name == "llm_request" and "gen_ai.latency.time_in_model_prefill" in span.attributes
 
     def read_spans(self, request: Span, below: Sequence[Span]) -> Figures:
         value = request.attributes.get

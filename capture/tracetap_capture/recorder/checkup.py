@@ -1,4 +1,4 @@
-"""`tracetap doctor`: one tiny request, taken through the same steps as a captured one."""
+"""`tracetap doctor`: send one small request, and record it in the same way as captured traffic."""
 
 import secrets
 import time
@@ -11,7 +11,9 @@ from prometheus_client import CollectorRegistry
 
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
-from tracetap_capture.engines.advice import COUNTS, TIMINGS, FieldCheck, check_fields
+from tracetap_capture.engines.adapter import TIMINGS
+from tracetap_capture.engines.advice import COUNTS, FieldCheck
+from tracetap_capture.engines.table import adapter_for
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.fetch import fetch, tls_context
 from tracetap_capture.recorder.observer import EngineObserver
@@ -35,14 +37,12 @@ class Checkup:
     model: str | None
     endpoint: str
     fields: list[FieldCheck]
+    note: str | None = None  # a limit of this engine
 
     @property
     def is_complete(self) -> bool:
-        """Whether records get their own timings, and each token count that the engine can give."""
-        missing = [check for check in self.fields if not check.filled]
-        return not any(
-            check.field in TIMINGS or (check.field in COUNTS and check.advice) for check in missing
-        )
+        """Whether records get every timing and token count that this engine can report."""
+        return not any(check.advice for check in self.fields if check.field in (*TIMINGS, *COUNTS))
 
 
 def examine(settings: Settings, model: str | None = None) -> Checkup:
@@ -57,13 +57,14 @@ def examine(settings: Settings, model: str | None = None) -> Checkup:
             time.sleep(POLL_S)
         exchange = _ask(settings, model or listed, observer.engine)
         record = builder.build(exchange, observer.engine)
-        assert isinstance(record, dict)  # keep_all leaves none out
+        assert isinstance(record, dict)  # With keep_all, the builder always returns a record.
         _require_success(record)
         observer.offer(record)
         while not observer.ready():
             time.sleep(POLL_S)
-        fields = check_fields(record, settings, observer.troubles)
-        return Checkup(observer.engine, model or listed, exchange.path, fields)
+        fields = observer.check_fields(record)
+        note = adapter_for(observer.engine).doctor_note
+        return Checkup(observer.engine, model or listed, exchange.path, fields, note)
     finally:
         observer.close()
 
@@ -80,15 +81,15 @@ def _first_model(settings: Settings) -> str | None:
 
 
 def _request(model: str | None, engine: EngineInfo | None) -> tuple[str, dict[str, Any]]:
-    """Streamed, as most traffic is: some engines tell less of a stream."""
-    body: dict[str, Any] = {"model": model} if model else {}
+    """The request is streamed, as most traffic is, because some engines report less about a stream."""
+    adapter = adapter_for(engine)
+    path, body = adapter.doctor_request(OUTPUT_TOKENS)
     body |= {"messages": [{"role": "user", "content": "Count to ten."}], "stream": True}
-    if engine and engine.name == "ollama":
-        return "/api/chat", body | {"options": {"num_predict": OUTPUT_TOKENS}}
-    return "/v1/chat/completions", body | {
-        "max_tokens": OUTPUT_TOKENS,
-        "stream_options": {"include_usage": True},
-    }
+    if model:
+        body["model"] = model
+    if fields := adapter.asks.fields:
+        body[fields.key] = {fields.list_key: fields.names}
+    return path, body
 
 
 def _ask(settings: Settings, model: str | None, engine: EngineInfo | None) -> Exchange:
@@ -96,6 +97,8 @@ def _ask(settings: Settings, model: str | None, engine: EngineInfo | None) -> Ex
     exchange = Exchange(arrival_order=0, arrived_at=0, trace_id=secrets.token_hex(16), path=path)
     exchange.request_body = orjson.dumps(body)
     headers = httpx.Headers({"content-type": "application/json", "accept-encoding": "identity"}, "utf-8")
+    if header := adapter_for(engine).asks.header:
+        headers[header.name] = header.value
     if key := settings.engine_key:
         headers["authorization"] = f"Bearer {key}"
     if settings.otlp_listen:
@@ -117,7 +120,7 @@ def _ask(settings: Settings, model: str | None, engine: EngineInfo | None) -> Ex
                     raise httpx.ReadTimeout("")
     except httpx.HTTPError as error:
         raise TracetapError(
-            f"No whole reply from {url} ({type(error).__name__}). See the engine's log."
+            f"The reply from {url} did not complete ({type(error).__name__}). See the engine's log."
         ) from None
     return exchange
 
@@ -131,5 +134,5 @@ def _require_success(record: Record) -> None:
         raise TracetapError(f"The engine failed a chat request ({status}: {message}). Try another --model.")
     if status != 200 or "bad_reply" in (record.get("flags") or ()):
         raise TracetapError(
-            f"The answer (status {status}) is no chat completion. Is --upstream an LLM server?"
+            f"The answer (status {status}) is not a chat completion. Is --upstream an LLM server?"
         )

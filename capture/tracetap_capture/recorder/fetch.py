@@ -1,7 +1,7 @@
-"""One bounded GET to the engine or the GPU exporter.
+"""A GET request to the engine or the GPU exporter, limited in time and size.
 
-Each has a connection of its own: behind a Service, one that is kept alive would stay with one replica and
-hide the others. Redirects and proxy variables are ignored, so the key goes nowhere else.
+Each request opens a new connection: behind a Service, a kept-alive one would always reach the same replica
+and hide that there are others. Redirects and proxy variables are ignored, so the key goes nowhere else.
 """
 
 import http.client
@@ -33,7 +33,7 @@ def tls_context(ca_file: Path | None) -> ssl.SSLContext:
 
 
 def fetch(url: str, api_key: str | None = None, ca_file: Path | None = None) -> Page:
-    """Raises OSError if no whole answer comes in time."""
+    """Raises OSError if the complete answer does not arrive in time."""
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     headers = {"user-agent": "tracetap", "connection": "close"}

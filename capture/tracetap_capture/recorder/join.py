@@ -14,7 +14,12 @@ import orjson
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from tracetap_capture.engines import Span
-from tracetap_capture.engines.figures import apply_figures, has_several_sequences, lacks_timings
+from tracetap_capture.engines.figures import (
+    apply_figures,
+    has_all_phases,
+    has_several_sequences,
+    lacks_timings,
+)
 from tracetap_capture.engines.span_tree import (
     MAX_DEPTH,
     SpanKey,
@@ -38,7 +43,7 @@ _RECORD_OVERHEAD_BYTES = 6000  # what Python's objects add to a record's JSON
 
 
 def weight(record: Record) -> int:
-    """About the bytes that a record takes in memory."""
+    """Roughly how many bytes a record takes in memory."""
     return len(orjson.dumps(record)) + _RECORD_OVERHEAD_BYTES
 
 
@@ -50,7 +55,7 @@ class _Held:
 
 
 class SpanJoin:
-    """`add` is called by the receiver's threads, and all else by the recorder's."""
+    """`add` is called by the receiver's threads, and all other methods by the recorder's thread."""
 
     def __init__(self, registry: CollectorRegistry, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._lock = clock, threading.Lock()
@@ -70,14 +75,14 @@ class SpanJoin:
         waiting.set_function(lambda: len(self._held))
 
     def hold(self, record: Record) -> bool:
-        """Take a record that should wait. One whose span came first gets its timings at once."""
+        """Keep a record until its span arrives. Returns False if it need not wait."""
         key = span_key(record)
         if not (key and lacks_timings(record) and _may_get_span(record)):
             return False
         with self._lock:
             now_s, figures = self._clock(), figures_under(key, self._children)
-            # Engines send no span for a request that failed or was given up.
-            if (figures and figures.has_phases) or is_failure(record) or key in self._held:
+            # Engines send no span for a request that failed or was aborted.
+            if (figures and has_all_phases(figures, record)) or is_failure(record) or key in self._held:
                 self._finish(key, record, "not_awaited")
                 return False
             if self._unanswered_since_s is None:
@@ -118,7 +123,8 @@ class SpanJoin:
         if any(map(sender_of, spans)):
             self._unanswered_since_s = None
         for key in {self._held_ancestor(span) for span in spans}:
-            if key and (figures := figures_under(key, self._children)) and figures.has_phases:
+            figures = figures_under(key, self._children) if key else None
+            if key and figures and has_all_phases(figures, self._held[key].record):
                 self._release(key, "joined")
         self._forget_spans()
 
@@ -155,7 +161,7 @@ class SpanJoin:
         self._done.append(held.record)
 
     def _finish(self, key: SpanKey, record: Record, otherwise: str) -> None:
-        """Part of a tree of spans is better than none."""
+        """Apply whatever spans have arrived, even if some are missing."""
         if figures := figures_under(key, self._children):
             apply_figures(record, figures, "span")
         self._outcomes.labels("joined" if figures else otherwise).inc()

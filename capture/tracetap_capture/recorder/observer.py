@@ -1,7 +1,7 @@
-"""Adding to each record what the engine tells apart from its reply: spans, load and GPU utilisation.
+"""Adding to each record what does not come in the reply: spans, the engine's load and GPU utilisation.
 
-A record passes two short waits, both bounded in time and bytes: for its span if it lacks timings, and for
-the scrape that closes its window.
+A record may wait twice: for its span if it lacks timings, and then for the scrape that ends its window.
+Both waits are limited in time and in bytes.
 """
 
 import logging
@@ -13,13 +13,13 @@ from dataclasses import replace
 from prometheus_client import CollectorRegistry
 
 from tracetap_capture.engines import EngineInfo
-from tracetap_capture.engines.advice import Troubles, check_fields
+from tracetap_capture.engines.advice import UNRECOGNISED, FieldCheck, Problems, check_fields
 from tracetap_capture.engines.figures import has_several_sequences
 from tracetap_capture.engines.table import adapter_for
 from tracetap_capture.recorder.discovery import EngineFinder
 from tracetap_capture.recorder.gpu import GpuSampler
 from tracetap_capture.recorder.join import SpanJoin, weight
-from tracetap_capture.recorder.scraper import INTERVAL_S, Scraper
+from tracetap_capture.recorder.scraper import INTERVAL_S, MetricsPage, Scraper, choose_page
 from tracetap_capture.recorder.span_receiver import SpanReceiver
 from tracetap_capture.settings import Settings
 from tracetap_capture.settings.engine import ENGINE_FACTS
@@ -32,20 +32,19 @@ log = logging.getLogger(__name__)
 WINDOW_WAIT_S = INTERVAL_S + 0.5
 MAX_WINDOW_WAITING_BYTES = 32 * 2**20
 # Other routes lack some fields whatever the engine's flags are, so they would give wrong advice.
-_TELLING_ROUTES = ("/completions", "/api/chat", "/api/generate")
+_ADVICE_ROUTES = ("/completions", "/api/chat", "/api/generate")
 
 
 class EngineObserver:
-    """`offer`, `ready` and `close` are for one thread, and never block."""
+    """`offer`, `ready` and `close` must be called from one thread. They never block."""
 
     def __init__(self, settings: Settings, registry: CollectorRegistry, *, logs_advice: bool = True) -> None:
         self._settings, self._registry = settings, registry
         self._declared = known(**{name: getattr(settings, name) for name in ENGINE_FACTS})
         key = settings.engine_key
         self._finder = EngineFinder(settings.upstream, key, settings.engine, settings.upstream_ca)
-        metrics_url = settings.engine_metrics_url or f"{settings.upstream}/metrics"
         self._scraper = Scraper(
-            metrics_url, key, settings.upstream_ca, registry, self._has_metrics, self._finder.job.hurry
+            self._metrics_page, key, settings.upstream_ca, registry, self._finder.job.hurry
         )
         self._gpu = GpuSampler(settings, registry)
         self._join = SpanJoin(registry)
@@ -69,27 +68,25 @@ class EngineObserver:
 
     @property
     def has_tried_all(self) -> bool:
-        """Whether discovery, the scraper and the GPU sampler have each had their first turn."""
+        """Whether discovery, the scraper and the GPU sampler have each run at least once."""
         scraped = self._scraper.has_tried or not self._settings.scrape
         return self.first_look.is_set() and scraped and (self._gpu.has_tried or self._settings.gpu == "off")
 
     @property
     def engine(self) -> EngineInfo | None:
-        # vLLM's and SGLang's keys do not guard their metrics, whose names give them away.
+        # Some engines need a key for their info routes but not for their metrics, whose names identify them.
         by_metrics = self._scraper.adapter
         engine = self._finder.engine or (by_metrics.info() if by_metrics else None)
         if not (engine or self._declared):
             return None
         engine = engine or EngineInfo(None)
-        is_same = by_metrics and by_metrics.series is adapter_for(engine.name).series
+        is_same = by_metrics and by_metrics.series is adapter_for(engine).series
         scraped = self._scraper.settings if is_same else {}
         return replace(engine, settings=self._declared | scraped | engine.settings)
 
-    @property
-    def troubles(self) -> Troubles:
-        scrape = self._scraper.trouble if self._settings.scrape else "Scraping is switched off."
-        gpu = self._gpu.trouble if self._settings.gpu != "off" else "GPU readings are switched off."
-        return Troubles(scrape, gpu, lacks_series=self._scraper.result in ("absent", "garbage"))
+    def check_fields(self, record: Record) -> list[FieldCheck]:
+        problems = Problems(self._scrape_problem(), self._gpu_problem())
+        return check_fields(record, problems, self._settings.otlp_listen, self._settings.model_version)
 
     def offer(self, record: Record) -> None:
         engine = self.engine
@@ -111,7 +108,7 @@ class EngineObserver:
         return final
 
     def close(self) -> list[Record]:
-        """Stop, and give up every record without waiting further."""
+        """Stop, and return every waiting record as it is."""
         for part in (self._finder, self._scraper, self._gpu):
             part.job.stop()
         if self._receiver:
@@ -121,12 +118,43 @@ class EngineObserver:
             self._queue(record)
         return [self._finish_oldest() for _ in range(len(self._pending))]
 
-    def _has_metrics(self) -> bool:
-        engine = self._finder.engine
-        return engine is None or adapter_for(engine.name).series is not None
+    def _metrics_page(self) -> MetricsPage | None:
+        """Runs on the scraper's thread, which must not read anything before discovery has tried."""
+        finder = self._finder
+        finder.first_look.wait()
+        engine, upstream, url = finder.engine, self._settings.upstream, self._settings.engine_metrics_url
+        if finder.is_confirmed:
+            return choose_page(upstream, engine, may_be_known=False, url=url)
+        if not engine:
+            return choose_page(upstream, None, may_be_known=finder.may_be_known, url=url)
+        # Only replies identified the engine. A router may be in between, so its page is on trial.
+        page = choose_page(upstream, engine, may_be_known=False, url=url)
+        return page and MetricsPage(page.url)
+
+    def _scrape_problem(self) -> str | None:
+        scraper, hint = self._scraper, adapter_for(self.engine).fix_hints.get("load")
+        if not self._settings.scrape:
+            return "Scraping is switched off. If the upstream is a single replica, set --scrape."
+        if scraper.result is None:
+            return None if self.engine and self.engine.name else UNRECOGNISED
+        lacks_series = scraper.result in ("absent", "garbage") or not (scraper.problem or scraper.has_gauges)
+        return (hint if lacks_series else None) or scraper.problem
+
+    def _gpu_problem(self) -> str | None:
+        if self._settings.gpu == "off":
+            return "GPU readings are switched off."
+        if self._lacks_own_gpu():
+            return (
+                "The upstream is a frontend, so a GPU on this host may not be the one that served a request."
+            )
+        return self._gpu.problem
+
+    def _lacks_own_gpu(self) -> bool:
+        engine, is_named = self.engine, self._settings.gpu_ids or self._settings.gpu_pod
+        return bool(engine and engine.is_frontend and not is_named)
 
     def _awaits_scrape(self, record: Record) -> bool:
-        return not self._scraper.trouble and self._scraper.history.awaits_scrape(record)
+        return not self._scraper.problem and self._scraper.history.awaits_scrape(record)
 
     def _queue(self, record: Record) -> None:
         size = weight(record) if self._pending or self._awaits_scrape(record) else 0
@@ -137,7 +165,8 @@ class EngineObserver:
         record, size, _ = self._pending.popleft()
         self._pending_bytes -= size
         self._scraper.history.annotate(record)
-        self._gpu.annotate(record)
+        if not self._lacks_own_gpu():
+            self._gpu.annotate(record)
         self._advise(record)
         return record
 
@@ -146,13 +175,13 @@ class EngineObserver:
         name = (record.get("engine") or {}).get("name") or "the engine"
         if self._advised is None or name in self._advised or not self.has_tried_all:
             return
-        is_telling = (record.get("endpoint") or "").endswith(_TELLING_ROUTES)
-        is_unasked = record.get("stream") and not usage(record) and adapter_for(name).ask_usage
-        if not is_telling or is_unasked or is_flagged(record) or has_several_sequences(record):
+        is_usual_route = (record.get("endpoint") or "").endswith(_ADVICE_ROUTES)
+        is_unasked = record.get("stream") and not usage(record) and adapter_for(name).asks.usage
+        if not is_usual_route or is_unasked or is_flagged(record) or has_several_sequences(record):
             return
         self._advised.add(name)
         fields = defaultdict(list)
-        for check in check_fields(record, self._settings, self.troubles):
+        for check in self.check_fields(record):
             if check.advice:
                 fields[check.advice].append(check.field)
         for advice, names in fields.items():

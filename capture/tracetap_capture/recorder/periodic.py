@@ -1,4 +1,4 @@
-"""A background job that outlives its own bugs."""
+"""A repeating background job that logs an exception and keeps running."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ from tracetap_record.errors import describe_bug
 
 log = logging.getLogger(__name__)
 PAUSE_AFTER_BUG_S = 30
-MIN_PERIOD_S = 0.25  # however often it is hurried
+MIN_PERIOD_S = 0.25  # even if `hurry` is called more often
 
 
 class Periodic:

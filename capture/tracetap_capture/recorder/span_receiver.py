@@ -63,7 +63,7 @@ class SpanReceiver(socketserver.ThreadingTCPServer):
         self._slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A sender that hangs up in the middle is counted, not logged."""
+        """Count a sender that disconnects early, without logging it."""
         self.results.labels("garbage").inc()
 
 
@@ -91,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
         if int(length) > MAX_EXPORT_BYTES:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
         body = self.rfile.read(int(length))
-        # vLLM posts to exactly the URL that it was given, so a forgotten /v1/traces is forgiven.
+        # vLLM posts to exactly the URL that it was given, so accept it without /v1/traces too.
         if self.path not in ("/v1/traces", "/"):
             return HTTPStatus.NOT_FOUND
         try:

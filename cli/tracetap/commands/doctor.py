@@ -21,12 +21,15 @@ INCOMPLETE_STATUS = 3
 @with_setting_flags(EngineSettings)
 def doctor(
     upstream: Annotated[str | None, typer.Option(metavar="URL", help="The inference server.")] = None,
-    model: Annotated[str | None, typer.Option(help="The model to ask. Default: the first listed.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Model to send the request to. Default: the first that the engine lists."),
+    ] = None,
     config: ConfigFlag = None,
     json: JsonFlag = False,
     **flags: Any,
 ) -> None:
-    """Show which fields an engine yields, and which flag adds the rest. Sends one tiny request.
+    """Send one small request to an engine, and show which record fields it fills and how to get the rest.
 
     Exits with 0 if records will have timings and token counts, 3 if not, and 1 if the request fails.
     """
@@ -44,7 +47,11 @@ def doctor(
 def _print(checkup: "Checkup") -> None:
     engine = checkup.engine
     name = f"{engine.name} {engine.version or ''}".strip() if engine and engine.name else "not recognised"
-    print(printable(f"Engine: {name}. Asked {checkup.model or 'its model'} on {checkup.endpoint}."))
+    print(
+        printable(
+            f"Engine: {name}. Sent one request for {checkup.model or 'its model'} to {checkup.endpoint}."
+        )
+    )
     if engine and engine.settings:
         print("Settings:", ", ".join(f"{key}={value}" for key, value in engine.settings.items()))
     rows = [
@@ -58,5 +65,5 @@ def _print(checkup: "Checkup") -> None:
             missing[check.advice or "This engine does not report it."].append(check.field)
     for advice, fields in missing.items():
         print(f"{', '.join(fields)}:\n  {printable(advice)}")
-    if checkup.endpoint == "/api/chat":
-        print("Ollama gives timings on /api/chat and /api/generate only, and none on its /v1 routes.")
+    if checkup.note:
+        print(checkup.note)

@@ -29,7 +29,7 @@ _TOOL_CALL: Fields = {**_plain("id type tool_type namespace"), "function": _plai
 _CHOICE: Fields = {**_plain("finish_reason content reasoning size"), "tool_calls": _TOOL_CALL}
 _ENGINE_FIGURES = _plain(
     "scheduler queue_delay_ms prefill_dur_ms decode_dur_ms ttft_ms cache_hit kv_cache_hit_ratio gpu_util "
-    "gpu_samples gpu_age_ms running waiting kv_cache_usage"
+    "gpu_samples gpu_age_ms running waiting kv_cache_usage kv_transfer_ms frontend_wait_ms"
 )
 
 # What is left of any request without its text. No tier has `labels`, which name teams and customers.
@@ -41,6 +41,7 @@ LOAD: Fields = {
     "sampling": _SAMPLING,
     "completion": {"finish_reason": None, "usage": _USAGE},
     "error": _plain("kind"),
+    "engine": _plain("role"),  # Without it, both halves of a split request would be counted.
     "prefix": _PREFIX,
     "recount": _plain("tokenizer prompt_tokens completion_tokens"),
     "estimate": _plain("prompt_tokens completion_tokens"),
@@ -66,7 +67,7 @@ REGISTERED: Fields = LOAD | {
 # An open trace, or generated load, with what was measured when it was played.
 PUBLIC: Fields = LOAD | {
     "completion": {"finish_reason": None, "usage": _USAGE | _plain("cached_tokens cache_write_tokens")},
-    "engine": _plain("name version"),
+    "engine": _plain("name version role"),
     "timing": _plain("ttft_ms e2e_ms itl_p50_ms itl_p99_ms itl_max_ms send_lag_ms turn_wait_ms"),
     "server_metrics": _ENGINE_FIGURES | {"source": _ENGINE_FIGURES},
 }

@@ -101,7 +101,7 @@ def test_no_reading_where_the_gpu_is_not_known_to_be_the_engines(nvml, monkeypat
     nvml(*percents)
     rig = Rig(monkeypatch, **settings).read_at(1)
     assert rig.request() is None
-    assert cure in rig.sampler.trouble
+    assert cure in rig.sampler.problem
 
 
 def dcgm_page(energy=1):
@@ -122,6 +122,9 @@ def dcgm_page(energy=1):
 
 
 MIG = 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="%d",pod_name="%s"} %s\n'
+TENANTS = MIG % (1, "llm-0", 0.9) + MIG % (2, "other", 0) + MIG % (3, "other", 0)
+WHOLE_GPU = 'DCGM_FI_DEV_GPU_UTIL{gpu="0",GPU_I_ID="1"} 100\nDCGM_FI_DEV_GPU_UTIL{gpu="0"} 100\n'
+RENAMED_TENANTS = TENANTS.replace("ENGINE_ACTIVE", "ENGINE_UTIL_RATIO")
 
 
 @pytest.mark.parametrize(
@@ -135,8 +138,15 @@ MIG = 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0",GPU_I_ID="%d",pod_name="%s"} %s\n'
         ('DCGM_FI_DEV_GPU_UTIL{gpu="0"} 33', {}, 0.33),
         ('DCGM_FI_DEV_GPU_UTIL{gpu="0"} 2147483632', {}, None),
         ('DCGM_FI_DEV_GPU_UTIL{gpu="0} 33', {}, None),
+        ('DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="0"} 0.97', {}, 0.97),
+        (TENANTS, {"gpu_ids": 0}, None),
+        (TENANTS + WHOLE_GPU, {"gpu_ids": "0:1"}, 0.9),
+        (RENAMED_TENANTS, {"gpu_ids": "0:1,0:2"}, 0.45),
     ],
-    ids=["pod", "uuid", "ambiguous", "no such pod", "MIG", "only one", "blank", "garbage"],
+    ids=[
+        *("pod", "uuid", "ambiguous", "no such pod", "MIG", "only one", "blank", "garbage"),
+        *("renamed", "MIG parent", "MIG instance", "renamed MIG instances"),
+    ],
 )
 def test_dcgm_gives_the_engines_gpus_or_nothing(monkeypatch, page, settings, expected):
     with page_server({"/metrics": page}) as url:
@@ -144,13 +154,19 @@ def test_dcgm_gives_the_engines_gpus_or_nothing(monkeypatch, page, settings, exp
     assert reading == (expected and (expected, 1, 0, "dcgm"))
 
 
-def test_a_collection_that_dcgm_repeats_is_one_sample_that_ages(monkeypatch):
-    pages = {"/metrics": dcgm_page()}
+def renamed_page(energy=1):
+    utilisation = 'DCGM_FI_DEV_GPU_UTIL_RATIO{gpu="0"} 0.7\n'
+    return f'{utilisation}DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL{{gpu="0"}} {energy}\n'
+
+
+@pytest.mark.parametrize("page", [dcgm_page, renamed_page])
+def test_a_collection_that_dcgm_repeats_is_one_sample_that_ages(monkeypatch, page):
+    pages = {"/metrics": page()}
     with page_server(pages) as url:
         rig = Rig(monkeypatch, dcgm_url=f"{url}/metrics", gpu_ids=[0]).read_at(1).read_at(2).read_at(50)
         assert rig.request(e2e_ms=10_000) == (0.7, 1, 9000, "dcgm")
         assert rig.request(at_s=50) is None
-        pages["/metrics"] = dcgm_page(energy=2)
+        pages["/metrics"] = page(energy=2)
         assert rig.read_at(51).request(at_s=50) == (0.7, 1, 0, "dcgm")
     assert rig.read_at(52).request(at_s=52) is None
 

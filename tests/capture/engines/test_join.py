@@ -15,6 +15,7 @@ from tracetap_capture.recorder import join as limits
 from tracetap_capture.recorder.join import SpanJoin
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
+TIMES = ("queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "ttft_ms", "kv_transfer_ms")
 
 
 class Rig:
@@ -132,30 +133,52 @@ def test_impossible_durations_are_unknown(rig, seconds):
     assert [queue_ms(record) for record in rig.join.drain()] == [None]
 
 
-SGLANG_ROOT = {
-    "rid": "5b1f",
-    "gen_ai.latency.time_in_model_prefill": 0.07,  # queue included
-    "gen_ai.latency.time_in_model_decode": 0.4,
-    "gen_ai.usage.cached_tokens": 64,
-}
-SGLANG_TREE = [
-    otlp_span(TRACE, f"{1:016x}", "a" * 16, " Req 5b1f", SGLANG_ROOT),
-    otlp_span(TRACE, "a" * 16, "b" * 16, "Scheduler [TP 0] (host:1 | pid:2)", {"thread_label": "Scheduler"}),
-    otlp_span(TRACE, "b" * 16, "c" * 16, "prefill_waiting", start_ms=5, end_ms=35),
-    otlp_span(TRACE, "b" * 16, "d" * 16, "prefill_forward", start_ms=35, end_ms=75),
-]
+def sglang_tree(role, **stages):
+    """40 tokens at 25 ms, not streamed: SGLang's own latencies put the first token at the very end."""
+    root = {"rid": "5b1f", "gen_ai.usage.cached_tokens": 64}
+    root |= {"gen_ai.latency.time_to_first_token": 1.007, "gen_ai.latency.time_in_model_decode": 0.0}
+    return [
+        otlp_span(TRACE, f"{1:016x}", "a" * 16, f"{role} Req 5b1f", root, end_ms=1007),
+        otlp_span(TRACE, "a" * 16, "b" * 16, "Scheduler [TP 0]", {"thread_label": "Scheduler"}),
+        *(
+            otlp_span(TRACE, "b" * 16, f"c{number:015}", name, None, *times_ms)
+            for number, (name, times_ms) in enumerate(stages.items())
+        ),
+    ]
 
 
-@given(st.permutations(SGLANG_TREE))
-def test_sglangs_tree_in_any_order(spans):
+PREFILL = {"prefill_waiting": (2, 12), "prefill_forward": (12, 32)}
+
+
+@pytest.mark.parametrize(
+    ("role", "stages", "expected"),
+    [
+        ("", PREFILL, [10, 20, 975, 32, None]),
+        ("prefill", PREFILL | {"prefill_transfer_kv_cache": (32, 39)}, [10, 20, None, 32, 7]),
+        ("decode", {"decode_waiting": (40, 43)}, [3, None, 964, None, None]),
+    ],
+)
+@given(data=st.data())
+def test_sglangs_tree_in_any_order(role, stages, expected, data):
     rig = Rig()
     assert rig.join.hold(request(0))
-    for span in spans:
+    for span in data.draw(st.permutations(sglang_tree(role, **stages))):
         assert rig.join.released() == []
         rig.send(span)
     (record,) = rig.join.released()
-    expected = {"queue_delay_ms": 30, "prefill_dur_ms": 40, "decode_dur_ms": 400, "kv_cache_hit_ratio": 0.64}
-    assert record["server_metrics"].items() >= expected.items()
+    metrics = check_record(record)["server_metrics"]
+    assert [metrics.get(name) for name in TIMES] == expected
+    assert (metrics["kv_cache_hit_ratio"], record.get("engine", {}).get("role", "")) == (0.64, role)
+    assert {metrics["source"].get(name, "derived") for name in ("ttft_ms", "decode_dur_ms")} == {"derived"}
+
+
+def test_tensorrt_llms_span_is_not_taken_for_vllms(rig):
+    seconds = {"time_in_queue": 0.01, "time_to_first_token": 0.05, "e2e": 0.5}
+    attributes = {f"gen_ai.latency.{name}": value for name, value in seconds.items()}
+    assert rig.join.hold(request(0, engine={"name": "tensorrt-llm"}))
+    rig.send(otlp_span(TRACE, f"{1:016x}", "a" * 16, "llm_request", attributes))
+    (record,) = rig.join.released()
+    assert [record["server_metrics"].get(name) for name in TIMES] == [10, 40, 450, 50, None]
 
 
 def test_waiting_records_are_bounded_in_bytes_and_none_is_lost(rig, monkeypatch):

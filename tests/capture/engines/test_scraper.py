@@ -16,7 +16,7 @@ from tracetap_capture.engines.history import LoadHistory, Scrape
 from tracetap_capture.engines.series import read_metrics
 from tracetap_capture.engines.table import ADAPTERS
 from tracetap_capture.recorder import fetch
-from tracetap_capture.recorder.scraper import Scraper
+from tracetap_capture.recorder.scraper import MetricsPage, Scraper
 
 VLLM, SGLANG = ADAPTERS["vllm"].series, ADAPTERS["sglang"].series
 
@@ -37,8 +37,8 @@ def window(requests):
     return {"requests": requests, **means}
 
 
-def annotated(load, at_s, model="m", e2e_ms=0):
-    record = make_record(at_s=at_s, model=model, timing={"e2e_ms": e2e_ms})
+def annotated(load, at_s, model="m", e2e_ms=0, **fields):
+    record = make_record(at_s=at_s, model=model, timing={"e2e_ms": e2e_ms}, **fields)
     load.annotate(record)
     return check_record(record).get("server_metrics", {})
 
@@ -116,6 +116,47 @@ def test_sglangs_ranks_and_priorities_are_not_counted_twice():
     assert read_metrics(text, SGLANG).of("m") == {"running": 10, "prefill_dur_ms:sum": 2}
 
 
+def lines(prefix, labels='model_name="m"', **values):
+    return "".join(f"{prefix}{name}{{{labels}}} {value}\n" for name, value in values.items())
+
+
+def test_vllms_window_counts_hits_in_an_offloaded_cache():
+    def offloaded(finished):
+        totals = {"prompt_tokens_total": 100 * finished, "prompt_tokens_cached_total": 90 * finished}
+        return page(finished) + lines("vllm:", **totals)
+
+    def older(finished):
+        return page(finished) + lines("vllm:", prompt_tokens_total=500 * finished)
+
+    for pages, ratio in ((offloaded, 0.9), (older, 0.75)):
+        assert annotated(history_of(pages(1), pages(2)), at_s=0.5)["window"]["kv_cache_hit_ratio"] == ratio
+
+
+def test_a_decode_workers_window_has_no_prefill_and_no_hit_ratio():
+    metrics = annotated(history_of(page(1), page(3)), at_s=0.5, engine={"role": "decode"})
+    assert metrics["window"] == window(2) | {"prefill_dur_ms": None, "kv_cache_hit_ratio": None}
+
+
+@pytest.mark.parametrize(("hits", "ratio"), [({}, 0), ({"cached_tokens_total": 50}, 0.25)])
+def test_sglangs_window_counts_finished_requests_and_starts_without_a_cached_counter(hits, ratio):
+    def sglang(scheduled, finished, **more):
+        queue = {"queue_time_seconds_count": scheduled, "queue_time_seconds_sum": scheduled / 100}
+        return lines(
+            "sglang:", **queue, num_requests_total=finished, prompt_tokens_total=100 * finished, **more
+        )
+
+    load = history_of(sglang(1, 1), sglang(9, 3, **hits), series=SGLANG)
+    expected = {"requests": 2, "queue_delay_ms": 10, "kv_cache_hit_ratio": ratio}
+    assert annotated(load, at_s=0.5)["window"].items() >= expected.items()
+
+
+def test_a_frontends_load_is_marked_as_such():
+    text = lines("dynamo_frontend_", 'model="m"', inflight_requests=7, queued_requests=5)
+    text += lines("dynamo_frontend_", 'worker_type="decode"', router_queue_pending_requests=2)
+    metrics = annotated(history_of(text, text, series=ADAPTERS["dynamo"].series), at_s=0.5)
+    assert metrics == {"running": 7, "waiting": 2, "source": {"running": "frontend", "waiting": "frontend"}}
+
+
 PIECES = [
     *page(1).replace("{", " { ").split(" "),
     "NaN",
@@ -142,9 +183,8 @@ def test_any_text_is_read_or_refused_and_gives_a_valid_record(texts):
 class Rig:
     def __init__(self, url, pages, key=None):
         self.pages, self.registry, self.restarts = pages, CollectorRegistry(), []
-        self.scraper = Scraper(
-            f"{url}/metrics", key, None, self.registry, lambda: True, lambda: self.restarts.append(1)
-        )
+        page = MetricsPage(f"{url}/metrics", ADAPTERS["vllm"])
+        self.scraper = Scraper(lambda: page, key, None, self.registry, lambda: self.restarts.append(1))
 
     def request_between(self, before, after):
         """What a request gets that runs between two scrapes."""
@@ -236,5 +276,5 @@ def test_the_key_is_sent(rig):
         return page(1) if request.headers["authorization"] == "Bearer sesame" else 401
 
     assert rig.request_between(guarded, guarded) == {}
-    assert "TRACETAP_ENGINE_API_KEY" in rig.scraper.trouble
+    assert "TRACETAP_ENGINE_API_KEY" in rig.scraper.problem
     assert Rig(rig.url, rig.pages, "sesame\n").request_between(guarded, guarded)["running"] == 2
