@@ -1,5 +1,6 @@
 #!/bin/bash
-# SGLang without a GPU: PyPI's wheel without its CUDA dependencies. It then runs on plain PyTorch operators.
+# SGLang without a GPU: PyPI's wheel without its CUDA dependencies. It then runs on plain PyTorch operators,
+# and sglang_cpu_shim.py stands in for its compiled kernels.
 . "$(dirname "$0")/common.sh"
 SGLANG=sglang==1.0.1
 TORCH="torch==2.13.0 torchvision"
@@ -14,7 +15,10 @@ if [ "$(cat "$prefix/.installed" 2>/dev/null)" != "$SGLANG $TORCH" ]; then
     sed -n '/extra ==/d; s/^Requires-Dist: //p' "$prefix"/lib/*/site-packages/sglang-*.dist-info/METADATA |
         grep -vE '^(cuda|flashinfer|humming|nvidia-(cutlass|mathdx)|nvshmem|quack|sgl|tilelang|tml|torch|modelscope|datasets|py-spy|outlines)' \
             >"$prefix/requirements.txt"
-    "$UV" pip install -q -p "$prefix" -r "$prefix/requirements.txt" opentelemetry-sdk opentelemetry-exporter-otlp
+    "$UV" pip install -q -p "$prefix" -r "$prefix/requirements.txt" dill \
+        opentelemetry-sdk opentelemetry-exporter-otlp
+    # torchvision's operators do not load beside a CPU build of torch, and a text model needs none of them.
+    : >"$prefix/lib/python3.11/site-packages/torchvision/_meta_registrations.py"
     "$prefix/bin/python" - "$prefix/model" <<'PYTHON'
 import sys
 from huggingface_hub import snapshot_download
@@ -24,3 +28,4 @@ snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files, i
 PYTHON
     echo "$SGLANG $TORCH" >"$prefix/.installed"
 fi
+cp .ci/install/sglang_cpu_shim.py "$prefix"/lib/python3.11/site-packages/sgl_kernel.py

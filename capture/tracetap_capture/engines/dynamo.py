@@ -55,7 +55,7 @@ class Dynamo(Adapter):
         "load": "Start Dynamo's frontend without DYN_METRICS_PREFIX.",
     }
     doctor_note = (
-        "Dynamo's frontend cannot tell a worker's queue from its prefill. Its load covers all workers."
+        "Dynamo cannot tell a worker's queue from its prefill, and its load covers all workers."
     )
 
     def probe(self, get: Get) -> EngineInfo | None:
