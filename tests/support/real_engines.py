@@ -31,6 +31,11 @@ _SGLANG_ON_A_CPU = {
 }
 
 
+def _python(engine):
+    python = TOOLS / engine / "bin/python"
+    return python if python.exists() else missing(engine, engine)
+
+
 @contextmanager
 def ollama_server(folder):
     """Yield the URL of a fresh Ollama that has LLAMA_MODEL and one slot."""
@@ -64,7 +69,7 @@ def vllm_server(folder, *flags, env=None):
 def sglang_server(folder, *flags):
     """Yield the URL of a fresh SGLang that runs the model on plain PyTorch operators."""
     port = free_port()
-    command = [program("sglang", "sglang"), "serve", "--model-path", TOOLS / "sglang/model"]
+    command = [_python("sglang"), "-m", "sglang.launch_server", "--model-path", TOOLS / "sglang/model"]
     command += ["--served-model-name", LLAMA_MODEL, "--host", "127.0.0.1", "--port", port, "--device", "cpu"]
     command += ["--dtype", "float32", "--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
     command += ["--max-total-tokens", 4096, "--context-length", 2048, "--grammar-backend", "none"]
@@ -77,9 +82,7 @@ def sglang_server(folder, *flags):
 @contextmanager
 def dynamo_server(folder, *frontend_flags):
     """Yield the URL of Dynamo's real frontend, with Dynamo's own mock worker behind it."""
-    python = TOOLS / "dynamo/bin/python"
-    if not python.exists():
-        missing("Dynamo", "dynamo")
+    python = _python("dynamo")
     port, hosts = free_port(), ("EVENT_PLANE", "SYSTEM", "TCP_RESPONSE_STREAM", "TCP_RPC")
     env = {f"DYN_{name}_HOST": "127.0.0.1" for name in hosts}
     env |= {"DYN_FILE_KV": str(folder / "discovery"), "HF_HUB_OFFLINE": "1"}

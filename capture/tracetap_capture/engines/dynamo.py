@@ -54,9 +54,7 @@ class Dynamo(Adapter):
         "timings": "Start Dynamo's frontend with --router-mode kv and without DYN_DISABLE_FRONTEND_NVEXT.",
         "load": "Start Dynamo's frontend without DYN_METRICS_PREFIX.",
     }
-    doctor_note = (
-        "Dynamo cannot tell a worker's queue from its prefill, and its load covers all workers."
-    )
+    doctor_note = "Dynamo cannot tell a worker's queue from its prefill, and its load covers all workers."
 
     def probe(self, get: Get) -> EngineInfo | None:
         """Other NVIDIA servers name the same owner, but their health page lists no worker instances."""
