@@ -134,9 +134,5 @@ def block_tokens(prefix: Prefix, prompt_tokens: int) -> float:
     return size * prompt_tokens / (prefix.get("length") or size * (len(prefix.get("hashes") or ()) + 0.5))
 
 
-def faster(requests: Iterable[Request], speed: float) -> list[Request]:
-    return [Request(request[0] / speed, *request[1:]) for request in requests]
-
-
 def _interned(text: str | None) -> str | None:
     return text and sys.intern(text)

@@ -1,21 +1,24 @@
-"""A profile: one engine on its hardware, as the scheduler needs to know it, and where that came from."""
+"""A profile: the speed and limits of one engine on its hardware, and the data that they came from."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator
 
-from tracetap_analysis.reports import Note
 from tracetap_lab.scheduler.cost import StepCost
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import read_document, write_document
 
-PROFILE_VERSION = 1
+PROFILE_VERSION = 2  # Version 1 had no bends in its cost, and could lack `kv_tokens`. It is read as it is.
 DEFAULT_PROFILE = "llama-8b-pro6000"
-USABLE_MEMORY = 0.9  # Of a GPU's, as vLLM's gpu_memory_utilization commonly is.
-POOR_ERROR = 0.15
+FALLBACK_KV_TOKENS = 500_000
 _BUILT_IN = Path(__file__).parent / "profiles"
+
+
+class _FittedRange(BaseModel):
+    batch_size: tuple[StrictInt, StrictInt]
+    prompt_tokens: tuple[StrictInt, StrictInt]
+    output_tokens: tuple[StrictInt, StrictInt]
 
 
 class Profile(BaseModel):
@@ -30,50 +33,84 @@ class Profile(BaseModel):
     token_budget: int | None = Field(default=None, ge=1)
     """Tokens in one step. Without it, prompts are not split."""
     kv_tokens: int | None = Field(default=None, ge=2)
-    """Without it, memory never runs out."""
+    """Missing only in old or hand-written files: see `with_kv_tokens`."""
     prefix_cache: bool = True
     overhead_ms: float = Field(default=0, ge=0)
     """What a client waits beyond the engine's own timings: HTTP, templates, tokenising."""
     lag_steps: float = Field(default=0, ge=0)
     """An engine that schedules ahead of its GPU makes a new request wait for the step before its own."""
+    unreported_hits: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+    """Equally likely shares of a prompt that were cached, judged from TTFT in a capture without cache counts.
+
+    They apply only to traces that have neither hashes nor cached-token counts.
+    """
     tensor_parallel: int = Field(default=1, ge=1)
     weights_gb: float | None = Field(default=None, gt=0)
     gpu_gb: float | None = Field(default=None, gt=0)
     """Memory of one GPU."""
+    usable_memory: float = Field(default=0.9, gt=0, le=1)
+    """The share of that memory which holds weights and KV state."""
     family: str | None = None
     """Profiles of one family differ only in their tensor-parallel size."""
     fit: dict[str, Any] = {}
     """The range of the data, and the error on what was held out."""
     others: list["Profile"] = []
     """The other replicas or set-ups that the same data held."""
+    is_built_in: bool = Field(default=False, exclude=True)
+    kv_is_assumed: bool = Field(default=False, exclude=True)
 
     @field_validator("cost")
     @classmethod
-    def _takes_time(cls, cost: StepCost) -> StepCost:
-        if min(asdict(cost).values()) < 0 or cost.base_ms <= 0:
-            raise ValueError("base_ms must be above 0, and no coefficient below")
+    def _check_cost(cls, cost: StepCost) -> StepCost:
+        if min(cost.coefficients) < 0 or cost.base_ms <= 0:
+            raise ValueError("base_ms must be above 0, and no coefficient may be negative")
+        if not 0 < cost.decoder_power <= 4:
+            raise ValueError("decoder_power must be above 0 and at most 4")
+        tokens = [point[0] for point in cost.prefill_curve]
+        if tokens != sorted(set(tokens)) or any(
+            count < 1 or factor < 0 for count, factor in cost.prefill_curve
+        ):
+            raise ValueError(
+                "prefill_curve must be in rising order of tokens from 1, with no negative factor"
+            )
         return cost
+
+    @field_validator("fit")
+    @classmethod
+    def _check_range(cls, fit: dict[str, Any]) -> dict[str, Any]:
+        if "range" in fit:
+            _FittedRange.model_validate(fit["range"])
+        return fit
 
     def but(self, **changes: Any) -> "Profile":
         """A copy with the changes that are not None."""
         return self.model_copy(update={name: value for name, value in changes.items() if value is not None})
 
+    @property
+    def kv_capacity(self) -> int:
+        return self.kv_tokens or FALLBACK_KV_TOKENS
+
+    def with_kv_tokens(self, largest_request: int) -> "Profile":
+        """Give a profile that lacks a KV capacity an assumed one: the most that its capture can have held."""
+        if self.kv_tokens:
+            return self
+        tokens = FALLBACK_KV_TOKENS
+        if fitted := self.fitted_range():
+            prompt, output = (fitted[name][1] for name in ("prompt_tokens", "output_tokens"))
+            tokens = fitted["batch_size"][1] * (prompt + output)
+        return self.but(kv_tokens=max(tokens, largest_request), kv_is_assumed=True)
+
+    def fitted_range(self) -> dict[str, list[int]] | None:
+        """The lowest and highest batch size, prompt length and output length that were fitted."""
+        return self.fit.get("range")
+
     def kv_gb(self, gpus: int) -> float:
-        """What the weights leave of that many GPUs' memory."""
-        return gpus * (self.gpu_gb or 0) * USABLE_MEMORY - (self.weights_gb or 0)
+        """The memory that is left for KV state once the weights are loaded on that many GPUs."""
+        return gpus * (self.gpu_gb or 0) * self.usable_memory - (self.weights_gb or 0)
 
     def sizes(self) -> list["Profile"]:
         """This profile, and those of its family."""
         return [self, *(other for other in self.others if self.family and other.family == self.family)]
-
-    def doubts(self) -> list[Note]:
-        """What to say beside every result of a profile that predicted its own capture badly."""
-        errors = self.fit.get("held_out", {}).values() if "held_out_requests" in self.fit else ()
-        if (worst := max((abs(error["mean_error"]) for error in errors), default=0)) <= POOR_ERROR:
-            return []
-        text = f"{self.name} misses a mean of the held-out half by {worst:.0%}: do not rely on it."
-        cure = "Calibrate with the engine's limits, on a capture of an engine that nothing else used."
-        return [Note(text, cure, "poor_fit", is_warning=True)]
 
     def save(self, path: Path) -> None:
         write_document(path, self)
@@ -81,6 +118,15 @@ class Profile(BaseModel):
 
 def built_in_profiles() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.json"))
+
+
+def is_profile(name: str) -> bool:
+    """Whether a command's argument names a profile, and not a source of records."""
+    path = Path(name if Path(name).exists() else name.partition(":")[0])
+    if not path.is_file():
+        return str(path) in built_in_profiles() and not path.exists()
+    with path.open("rb") as file:
+        return b'"base_ms"' in file.read(4096)
 
 
 def load_profile(name: str | Path | None = None) -> Profile:
@@ -99,12 +145,12 @@ def load_profile(name: str | Path | None = None) -> Profile:
 
 
 def _read(name: str) -> Profile:
-    path = Path(name)
-    if not path.is_file():
-        if name not in built_in_profiles():
-            raise TracetapError(
-                f"No profile '{name}'. Give a file from tracetap calibrate, "
-                f"or one of: {', '.join(built_in_profiles())}."
-            )
-        path = _BUILT_IN / f"{name}.json"
-    return read_document(path, Profile, PROFILE_VERSION)
+    if Path(name).is_file():
+        return read_document(Path(name), Profile, PROFILE_VERSION)
+    if name not in built_in_profiles():
+        raise TracetapError(
+            f"No profile '{name}'. Give a file from tracetap calibrate, "
+            f"or one of: {', '.join(built_in_profiles())}."
+        )
+    profile = read_document(_BUILT_IN / f"{name}.json", Profile, PROFILE_VERSION)
+    return profile.but(is_built_in=True, others=[other.but(is_built_in=True) for other in profile.others])

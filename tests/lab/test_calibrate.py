@@ -21,7 +21,7 @@ from tracetap_record.fields import e2e_ms, ttft_ms
 from tracetap_store.data import DataInfo, read
 from tracetap_store.jsonl import read_records
 
-INFO = DataInfo("capture", "sha256:0", [])
+INFO = DataInfo("capture", "sha256:0", [], engine_settings={"kv_tokens": 10**6})
 
 
 def captured(profile, count=120, rate_per_s=8, replica="a"):
@@ -30,12 +30,20 @@ def captured(profile, count=120, rate_per_s=8, replica="a"):
     return [record | {"engine": {"replica": replica}} for record in records]
 
 
+def assert_same_costs(fitted, truth, batch=8):
+    assert fitted.prefill_s(1000) == pytest.approx(truth.prefill_s(1000), rel=0.05)
+    for decoders in (1, batch):
+        step = decoders, 800 * decoders
+        assert fitted.decode_step_ms(*step) == pytest.approx(truth.decode_step_ms(*step), rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("run", "limit", "truth"), [("rtx4090", "kv_tokens", 41_408), ("pro6000", "slots", 128)]
 )
 def test_real_vllm_runs_are_reproduced_from_arrivals_and_lengths(tmp_path, run, limit, truth):
     timings, profile = shared(f"data/vllm_timings_{run}_llama8b_tp1.jsonl.zst"), tmp_path / "p.json"
-    (fitted,) = report_of("calibrate", timings, "--out", profile)["profiles"]
+    known = [] if limit == "kv_tokens" else ["--kv-tokens", 574_608]
+    (fitted,) = report_of("calibrate", timings, "--out", profile, *known)["profiles"]
     assert fitted[limit] == pytest.approx(truth, rel=0.03)
     assert all(abs(error["mean_error"]) < 0.04 for error in fitted["fit"]["held_out"].values())
     real = list(read(timings))
@@ -49,17 +57,16 @@ def test_real_vllm_runs_are_reproduced_from_arrivals_and_lengths(tmp_path, run, 
 def test_each_replica_gets_its_own_costs_and_limits():
     slow = GPU.but(cost=GPU.cost.faster(0.5), slots=8)
     records = captured(GPU.but(overhead_ms=20), rate_per_s=3) + captured(slow, 100, 3, "b")
-    profiles, notes = calibrate_capture(sorted(records, key=lambda record: record["timestamp"]), INFO, {})
+    profiles, notes = calibrate_capture([sorted(records, key=lambda record: record["timestamp"])], INFO, {})
     assert [(one.name, one.slots) for one in profiles] == [("capture/a", 256), ("capture/b", 8)]
     for fitted, truth in zip(profiles, (GPU, slow), strict=True):
-        for batch in ((1000, 5e5, 0, 0), (0, 0, 1, 500), (0, 0, 8, 7000)):
-            assert fitted.cost.duration_s(*batch) == pytest.approx(truth.cost.duration_s(*batch), rel=0.05)
+        assert_same_costs(fitted.cost, truth.cost)
     assert profiles[0].overhead_ms == pytest.approx(20, abs=3)
     assert "simulated" in [note.kind for note in notes]
 
 
 def test_a_load_without_batches_is_called_narrow():
-    _, notes = calibrate_capture(captured(GPU, 24, 0.001), INFO, {})
+    _, notes = calibrate_capture([captured(GPU, 24, 0.001)], INFO, {})
     assert any("cost of a batch is unknown" in note.text for note in notes)
 
 
@@ -71,7 +78,7 @@ def test_a_load_without_batches_is_called_narrow():
         (captured(GPU)[:10], INFO, "no replica has 20"),
         (captured(GPU), replace(INFO, engine_settings={"kv_tokens": 99}), "of KV memory"),
         (
-            [make_record(server_metrics={"window": {"prefill_dur_ms": 1, "decode_dur_ms": 9}})],
+            [make_record(timing=None, server_metrics={"window": {"prefill_dur_ms": 1, "decode_dur_ms": 9}})],
             INFO,
             "prefill_dur_ms",
         ),
@@ -79,7 +86,7 @@ def test_a_load_without_batches_is_called_narrow():
 )
 def test_it_says_when_the_data_cannot_support_a_fit(records, info, words):
     with pytest.raises(TracetapError, match=words):
-        calibrate_capture(records, info, {})
+        calibrate_capture([records], info, {})
 
 
 def test_splitwises_table_gives_every_size_and_drops_its_faults(tmp_path):
@@ -89,8 +96,8 @@ def test_splitwises_table_gives_every_size_and_drops_its_faults(tmp_path):
     sizes = {size.tensor_parallel: size for size in load_profile(tmp_path / "p.json").sizes()}
     for size, (prefill_ms, step_ms) in {2: (310.32, 41.97), 4: (200.68, 32.84), 8: (136.80, 34.17)}.items():
         assert sizes[size].cost == load_profile(f"llama2-70b-h100:tp{size}").cost
-        assert sizes[size].cost.prefill_s(2048) * 1000 == pytest.approx(prefill_ms, rel=0.25)
-        assert sizes[size].cost.duration_s(0, 0, 16, 16 * 576) * 1000 == pytest.approx(step_ms, rel=0.05)
+        assert sizes[size].cost.prefill_s(2048) * 1000 == pytest.approx(prefill_ms, rel=0.05)
+        assert sizes[size].cost.decode_step_ms(16, 16 * 576) == pytest.approx(step_ms, rel=0.05)
 
 
 def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
@@ -100,7 +107,8 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     path.write_text(
         "\n".join(["Our runs", "", "Prompt size;Batch size;Token size;Prompt time;Token time", *rows])
     )
-    (profile,), _ = calibrate_table(path, {})
+    assert "Give --kv-tokens" in refusal("calibrate", path, "--out", tmp_path / "p.json")
+    (profile,), _ = calibrate_table(path, {"kv_tokens": 9000})
     cost = profile.cost
     assert (cost.base_ms, cost.prefill_token_ms, cost.decoder_ms) == pytest.approx((20, 0.25, 0.5))
     path.write_text("prompt_size,token_size,prompt_time,token_time\n1,1,1,1\n")

@@ -6,17 +6,17 @@ from tests.support.processes import refusal
 from tests.support.tools import shared
 from tracetap_analysis.slo import Slo
 from tracetap_analysis.workload import Request, load_workload, workload_of
-from tracetap_lab.plan.queueing import Service, erlang_c, service
+from tracetap_lab.plan.queueing import ServiceTime, erlang_c, service
 from tracetap_lab.plan.sizes import Scaling, choose_sizes
-from tracetap_lab.plan.study import Question, make_plan
-from tracetap_lab.plan.sweep import find_turn
+from tracetap_lab.plan.study import PlanQuestion, make_plan
+from tracetap_lab.plan.sweep import find_turning_point
 from tracetap_lab.profile import load_profile
 from tracetap_record.errors import TracetapError
 
 
 def test_the_queueing_model_is_exact_for_mm1_and_knows_overload():
     assert erlang_c(2, 0.5) == pytest.approx(1 / 3)
-    exponential = Service(mean_s=1, second_moment_s2=2, prefill_p95_s=0)
+    exponential = ServiceTime(mean_s=1, second_moment_s2=2, prefill_p95_s=0)
     assert exponential.ttft_p95_ms(0.5, 1, burstiness=1) == pytest.approx(2000 * np.log(10))
     assert exponential.ttft_p95_ms(1, 1, burstiness=1) is None
 
@@ -74,15 +74,15 @@ def test_the_report_has_the_boundary_windows_and_sensitivity(tmp_path):
 def test_requests_at_one_moment_have_no_load():
     workload = workload_of(poisson_records(30, 1e9), "data")
     with pytest.raises(TracetapError, match="not all at one moment"):
-        make_plan([workload], Question(1, [GPU], Slo(), Scaling()))
+        make_plan([workload], PlanQuestion(1, [GPU], Slo(), Scaling()))
 
 
 def test_code_turns_earlier_than_chat_on_the_azure_traces(tmp_path):
     workloads = [
         load_workload(shared(f"data/azure2023_{name}.csv.zst"), tmp_path) for name in ("code", "conv")
     ]
-    question = Question(8, load_profile("llama2-70b-h100").sizes(), Slo(), Scaling(), [2, 4], 2000, 1e9)
+    question = PlanQuestion(8, load_profile("llama2-70b-h100").sizes(), Slo(), Scaling(), [2, 4], 2000, 1e9)
     code, chat = make_plan(workloads, question).studies
-    turn = find_turn(code.loads).prefill_tokens_per_s_per_gpu
+    turn = find_turning_point(code.loads).prefill_tokens_per_s_per_gpu
     assert 75 < turn < 370
     assert {load.best for load in chat.loads if load.prefill_tokens_per_s_per_gpu < 2 * turn} == {4}

@@ -9,7 +9,7 @@ from tests.support.lab import GPU, TICKING
 from tracetap_analysis.workload import Request
 from tracetap_lab.scheduler.core import Scheduler
 from tracetap_lab.scheduler.job import Job
-from tracetap_lab.scheduler.policies import POLICIES, Policy, Priority, ShortestFirst, Static
+from tracetap_lab.scheduler.policies import POLICIES, Policy, load_policy
 from tracetap_lab.simulate.cluster import Cluster, play
 
 
@@ -23,7 +23,7 @@ def cached(at_s, *blocks, **fields):
 
 def test_a_static_batch_idles_a_slot_for_490_iterations():
     requests = [Request(0, 1, tokens) for tokens in (10, *[500] * 7, 10)]
-    outcome = run(requests, Static(), slots=8)
+    outcome = run(requests, load_policy("static"), slots=8)
     assert (outcome.finished_s[0], outcome.scheduled_s[8]) == (10, 500)
     assert outcome.busy_slot_s == 8 * 500 - 490 + 10
 
@@ -53,8 +53,8 @@ def test_shortest_first_and_priority_with_ageing_reorder_the_queue():
     def order(policy):
         return list(np.argsort(run([blocker, long, short], policy, slots=1).scheduled_s))
 
-    assert order(ShortestFirst()) == order(Priority(ageing_s=5)) == [0, 2, 1]
-    assert order(Policy()) == order(Priority(ageing_s=3)) == [0, 1, 2]
+    assert order(load_policy("sjf")) == order(load_policy("priority", ageing_s=5)) == [0, 2, 1]
+    assert order(Policy()) == order(load_policy("priority", ageing_s=3)) == [0, 1, 2]
 
 
 def test_the_prefix_cache_hits_leading_blocks_and_evicts_tails_first():

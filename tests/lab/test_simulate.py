@@ -63,7 +63,7 @@ def test_a_users_policy_is_a_small_class(tmp_path):
     )
     records = [make_record(order, order / 1000) for order in range(3)]
     (run,) = simulated(records, f"{tmp_path}/mine.py:NewestFirst", GPU.but(slots=1)).runs
-    assert (run.name, list(run.outcome.scheduled_s.argsort())) == ("NewestFirst", [0, 2, 1])
+    assert (run.name, list(run.phases.scheduled_s.argsort())) == ("NewestFirst", [0, 2, 1])
     with pytest.raises(TracetapError, match="no class Other"):
         load_policies([f"{tmp_path}/mine.py:Other"], 10)
 
@@ -73,7 +73,7 @@ def test_overload_is_never_a_finite_wait():
     (summary,) = report.data["policies"]
     assert (summary["overloaded"], summary["waits"]) == (True, None)
     assert report.tables[0].rows[0][:3] == ["fcfs", "overloaded", None]
-    assert report.notes[0].kind == "overloaded"
+    assert report.notes[0].kind == report.headline["TTFT p95 (ms)"] == "overloaded"
 
 
 def test_a_late_burst_is_no_overload():
@@ -132,7 +132,7 @@ def test_built_in_profiles_name_their_source_and_error():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"version": 2}, "Upgrade it"),
+        ({"version": 3}, "Upgrade it"),
         ({"slots": 0}, "slots"),
         ({"cost": {"base_ms": 0}}, "base_ms must be above 0"),
         ({"cost": {"base_ms": 1, "decoder_ms": "inf"}}, "finite"),

@@ -9,8 +9,10 @@ from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.cost import StepCost
 from tracetap_store.jsonl import write_records
 
-TICKING = Profile(cost=StepCost(base_ms=1000))  # Every step takes one second.
-GPU = Profile(name="gpu", cost=StepCost(10, 0.05, 1e-6, 0.1, 1e-4), slots=16, token_budget=2048)
+TICKING = Profile(cost=StepCost(base_ms=1000), kv_tokens=10**7)  # Every step takes one second.
+GPU = Profile(
+    name="gpu", cost=StepCost(10, 0.05, 1e-6, 0.1, 1e-4), slots=16, token_budget=2048, kv_tokens=10**6
+)
 
 
 def poisson_records(count, rate_per_s, seed=1, prompt=(50, 1500), output=(5, 200), **fields):

@@ -9,6 +9,8 @@ from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_record.errors import require_extra
 
+_KV = "To estimate the KV capacity, if --kv-tokens is unknown"
+
 
 def calibrate(
     data: DataArgument,
@@ -21,8 +23,45 @@ def calibrate(
     tensor_parallel: Annotated[
         int | None, typer.Option(min=1, help="GPUs of one replica, where the data does not say.")
     ] = None,
+    replicas: Annotated[
+        int,
+        typer.Option(
+            min=1, max=1024, help="Engines behind the captured address, if the records do not name them."
+        ),
+    ] = 1,
+    routing: Annotated[
+        str, typer.Option(help="How requests were spread over those, as for simulate.")
+    ] = "least-loaded",
+    model_config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The model's Hugging Face config.json.", rich_help_panel=_KV),
+    ] = None,
+    gpu_gb: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, max=1e9, help="One GPU's memory as advertised, such as 80.", rich_help_panel=_KV
+        ),
+    ] = None,
+    weights_gb: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001,
+            max=1e9,
+            help="The size of the weights, for a quantised or mixture-of-experts model.",
+            rich_help_panel=_KV,
+        ),
+    ] = None,
+    gpu_memory_utilization: Annotated[
+        float,
+        typer.Option(
+            min=0.1, max=1, help="The share of GPU memory that the engine may use.", rich_help_panel=_KV
+        ),
+    ] = 0.9,
+    kv_bits: Annotated[
+        int, typer.Option(min=2, max=32, help="Bits of a cached value: 8 for FP8.", rich_help_panel=_KV)
+    ] = 16,
     select: Annotated[
-        str, typer.Option(metavar="TEXT", help="Of a table, fit only set-ups with this in their name.")
+        str, typer.Option(metavar="TEXT", help="For a table: fit only the set-ups whose name contains this.")
     ] = "",
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
@@ -32,19 +71,32 @@ def calibrate(
     """Fit a model of an engine to a capture's timings, or to a table of GPU measurements."""
     require_extra("data", "numpy", "scipy")
     from tracetap_lab.calibrate.capture import calibrate_capture
+    from tracetap_lab.calibrate.kv_capacity import read_model_memory
     from tracetap_lab.calibrate.report import calibration_report
     from tracetap_lab.calibrate.table import calibrate_table, is_table
+    from tracetap_lab.simulate.routing import routing_named
     from tracetap_store.data import describe, read
 
     check_out(out, data)
     check_outputs(html, figures)
     limits = {"slots": slots, "token_budget": token_budget, "kv_tokens": kv_tokens}
+    memory = model_config and read_model_memory(
+        model_config, gpu_gb, weights_gb, gpu_memory_utilization, kv_bits
+    )
     if is_table(data):
-        profiles, notes = calibrate_table(Path(data), limits, select)
+        profiles, notes = calibrate_table(Path(data), limits, select, memory)
     else:
         with progress() as update:
             limits["tensor_parallel"] = tensor_parallel
-            profiles, notes = calibrate_capture(read(data, hub), describe(data, hub), limits, update)
+            profiles, notes = calibrate_capture(
+                [read(data, hub)],
+                describe(data, hub),
+                limits,
+                update,
+                replicas=replicas,
+                routing=routing_named(routing),
+                memory=memory,
+            )
     profiles[0].but(others=profiles[1:]).save(out)
     show(calibration_report(data, profiles, notes), json, html, figures)
     remark(f"Wrote {out}")

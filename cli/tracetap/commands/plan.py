@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag
-from tracetap.flags.profile import KvTokensFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.flags.profile import AttainFlag, KvTokensFlag, SlotsFlag, TokenBudgetFlag
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_record.errors import require_extra
@@ -16,23 +16,29 @@ def plan(
     gpus: Annotated[int, typer.Option(min=1, max=1024, help="The budget: how many GPUs there are.")],
     profile: Annotated[
         list[str],
-        typer.Option("--profile", metavar="PROFILE...", help="One for each measured tensor-parallel size."),
+        typer.Option(
+            "--profile", metavar="PROFILE...", help="A profile for each measured tensor-parallel size."
+        ),
     ],
     more_profiles: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PROFILE")] = None,
     slo: SloFlag = None,
+    attain: AttainFlag = 95,
     overlay: Annotated[
         str | None, typer.Option(metavar="DATA", help="A second workload, drawn over the first.")
     ] = None,
     axis: Annotated[
-        str, typer.Option(help="Load as prefill (tokens/s per GPU), requests or utilisation.")
+        str, typer.Option(help="Show load as prefill (tokens/s per GPU), requests or utilisation.")
     ] = "prefill",
     sizes: Annotated[
-        str | None, typer.Option(metavar="T,...", help="Default: 1,2,4,8 and the profiles' own.")
+        str | None,
+        typer.Option(metavar="T,...", help="Sizes to compare. Default: 1,2,4,8 and the profiles' own."),
     ] = None,
     requests: Annotated[int, typer.Option(min=20, help="Simulate this many requests at each load.")] = 4000,
     window: Annotated[
         float | None,
-        typer.Option(min=1, max=1e9, metavar="SECONDS", help="Default: a sixth of DATA."),
+        typer.Option(
+            min=1, max=1e9, metavar="SECONDS", help="Length of a time window. Default: a sixth of DATA."
+        ),
     ] = None,
     slots: SlotsFlag = None,
     token_budget: TokenBudgetFlag = None,
@@ -42,7 +48,7 @@ def plan(
         typer.Option(
             min=1,
             max=2,
-            help="Of computation, for each doubling of GPUs.",
+            help="How much faster computation gets each time the GPU count doubles.",
             rich_help_panel=_DERIVED,
         ),
     ] = 1.8,
@@ -51,17 +57,22 @@ def plan(
         typer.Option(
             min=0,
             max=10,
-            help="Share of one GPU's time per token that a doubling adds.",
+            help="Communication that each doubling adds, as a share of one GPU's time for a token.",
             rich_help_panel=_DERIVED,
         ),
     ] = 0.03,
     step_comm: Annotated[
         float,
-        typer.Option(min=0, max=10, help="The same for a step's base time.", rich_help_panel=_DERIVED),
+        typer.Option(
+            min=0,
+            max=10,
+            help="The same, as a share of one GPU's base time for a step.",
+            rich_help_panel=_DERIVED,
+        ),
     ] = 0.15,
     weights_gb: Annotated[
         float | None,
-        typer.Option(min=0.001, max=1e9, help="The model's size.", rich_help_panel=_DERIVED),
+        typer.Option(min=0.001, max=1e9, help="The size of the model's weights.", rich_help_panel=_DERIVED),
     ] = None,
     gpu_gb: Annotated[
         float | None,
@@ -79,7 +90,7 @@ def plan(
     from tracetap_lab.plan.figures import axis_named
     from tracetap_lab.plan.report import plan_report
     from tracetap_lab.plan.sizes import Scaling, parse_sizes
-    from tracetap_lab.plan.study import Question, make_plan
+    from tracetap_lab.plan.study import PlanQuestion, make_plan
     from tracetap_lab.profile import load_profile
 
     check_outputs(html, figures)
@@ -88,7 +99,7 @@ def plan(
     profiles = [size.but(kv_tokens=kv_tokens, **changes) for one in given for size in one.sizes()]
     scaling, wanted = Scaling(speedup, token_comm, step_comm), None if sizes is None else parse_sizes(sizes)
     question, chosen_axis = (
-        Question(gpus, profiles, Slo.parse(slo), scaling, wanted, requests, window),
+        PlanQuestion(gpus, profiles, Slo.parse(slo), scaling, wanted, requests, window, attain),
         axis_named(axis),
     )
     with progress() as update:

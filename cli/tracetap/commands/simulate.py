@@ -5,15 +5,20 @@ import typer
 
 from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_records_out
 from tracetap.flags.profile import (
+    UNCHECKED,
     KvTokensFlag,
     PrefixCacheFlag,
     ProfileFlag,
     SlotsFlag,
     SpeedFlag,
     TokenBudgetFlag,
+    TransferFlag,
 )
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
+from tracetap_lab.scheduler.cost import TRANSFER_MS
+from tracetap_lab.scheduler.policies import POLICIES, load_policies
+from tracetap_lab.simulate.routing import ROUTINGS, routing_named
 from tracetap_record.errors import require_extra
 
 
@@ -24,7 +29,7 @@ def simulate(
         list[str] | None,
         typer.Option(
             metavar="NAME,...",
-            help="Any of static, fcfs, sjf, sjf-prompt, priority and FILE.py:CLASS.",
+            help=f"Scheduling policies to compare: {', '.join(POLICIES)} or FILE.py:CLASS.",
             show_default="fcfs",
         ),
     ] = None,
@@ -36,13 +41,39 @@ def simulate(
     kv_tokens: KvTokensFlag = None,
     prefix_cache: PrefixCacheFlag = None,
     replicas: Annotated[int, typer.Option(min=1, max=1024, help="Engines behind one router.")] = 1,
-    routing: Annotated[str, typer.Option(help="session, least-loaded, round-robin or random.")] = "session",
+    routing: Annotated[
+        str, typer.Option(help=f"How a request's replica is chosen: {', '.join(ROUTINGS)}.")
+    ] = "session",
     speed: SpeedFlag = 1.0,
+    sessions: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Keep N agent runs in flight, in place of their recorded start times."
+        ),
+    ] = None,
+    prefill_replicas: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=1024,
+            help="Add a pool that only prefills; --replicas then only decode.",
+            rich_help_panel=UNCHECKED,
+        ),
+    ] = 0,
+    cpu_cache_tokens: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            help="Give each replica a second cache tier of this size in CPU memory.",
+            rich_help_panel=UNCHECKED,
+        ),
+    ] = 0,
+    transfer_ms: TransferFlag = TRANSFER_MS,
     ageing: Annotated[
         float,
         typer.Option(min=0, max=1e9, metavar="SECONDS", help="The wait that is worth one level of priority."),
     ] = 10.0,
-    seed: Annotated[int, typer.Option(help="For random routing.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed of random routing.")] = 0,
     slo: SloFlag = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
@@ -52,9 +83,8 @@ def simulate(
     """Play DATA's arrivals and lengths through a model of an engine, under one or more policies."""
     require_extra("data", "numpy")
     from tracetap_analysis.slo import Slo
-    from tracetap_analysis.workload import faster, load_workload
+    from tracetap_analysis.workload import load_workload
     from tracetap_lab.profile import load_profile
-    from tracetap_lab.scheduler.policies import load_policies
     from tracetap_lab.simulate import experiment
     from tracetap_lab.simulate.cluster import Cluster
     from tracetap_lab.simulate.report import simulation_report
@@ -65,15 +95,23 @@ def simulate(
     chosen = load_profile(profile).but(
         slots=slots, token_budget=token_budget, kv_tokens=kv_tokens, prefix_cache=prefix_cache
     )
-    cluster = Cluster(chosen, replicas=replicas, routing=routing, seed=seed)
+    cluster = Cluster(
+        chosen,
+        replicas=replicas,
+        routing=routing_named(routing),
+        seed=seed,
+        prefill_replicas=prefill_replicas,
+        cpu_cache_tokens=cpu_cache_tokens,
+        transfer_ms=transfer_ms,
+    )
     policies, limits = load_policies(policy or ["fcfs"], ageing), Slo.parse(slo)
     with progress() as update:
         workload = load_workload(data, hub, update)
-        if speed != 1:
-            workload.requests = faster(workload.requests, speed)
-        simulation = experiment.simulate(workload, cluster, policies, limits, update)
+        simulation = experiment.simulate(
+            workload, cluster, policies, limits, update, speed=speed, sessions=sessions
+        )
         if out:
-            simulation.save(out, describe(data, hub), speed)
+            simulation.save(out, describe(data, hub))
     show(simulation_report(simulation), json, html, figures)
     if out:
         remark(f"Wrote {out}")

@@ -4,6 +4,18 @@ from typing import Annotated
 
 import typer
 
+UNCHECKED = "Not checked against a real engine"
+
+
+def _percent(text: object) -> float:
+    """95, 95% and 0.95 all give 0.95."""
+    number = float(str(text).strip().removesuffix("%"))
+    share = number if number < 1 and "%" not in str(text) else number / 100
+    if not 0.01 < share <= 1:
+        raise typer.BadParameter(f"'{text}' is not a percentage above 1 and up to 100, such as 95")
+    return share
+
+
 SpeedFlag = Annotated[
     float,
     typer.Option(min=1e-6, max=1e6, help="Let requests arrive this many times faster."),
@@ -24,4 +36,17 @@ KvTokensFlag = Annotated[int | None, typer.Option(min=2, help="Tokens that fit i
 PrefixCacheFlag = Annotated[
     bool | None,
     typer.Option("--prefix-cache/--no-prefix-cache", help="Reuse the KV state of shared prefixes."),
+]
+AttainFlag = Annotated[
+    float,
+    typer.Option(parser=_percent, metavar="PERCENT", help="The share of requests that must meet the SLO."),
+]
+TransferFlag = Annotated[
+    float,
+    typer.Option(
+        min=0,
+        max=1e6,
+        help="Milliseconds to copy the KV state of 1,000 tokens between pools, or from CPU memory.",
+        rich_help_panel=UNCHECKED,
+    ),
 ]

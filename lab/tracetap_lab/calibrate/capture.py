@@ -1,5 +1,6 @@
 """Calibrating on records: whether they can support a fit, the fit for each replica, and its error."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from tracetap_analysis.reports import Note
-from tracetap_lab.calibrate.fitting import MEASURES, Known, fit_replica
-from tracetap_lab.calibrate.observed import Capture, Observed, observe
-from tracetap_lab.calibrate.regression import Load
+from tracetap_lab.calibrate.fitting import MEASURES, NEVER_FULL, Known, fit_replica
+from tracetap_lab.calibrate.kv_capacity import ModelMemory
+from tracetap_lab.calibrate.observed import Observed, ObservedCapture, observe
 from tracetap_lab.profile import Profile
+from tracetap_lab.simulate.caveats import profile_caveats
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.phases import Mask
 from tracetap_lab.simulate.summary import overload, unflagged
+from tracetap_lab.simulate.traffic import Traffic
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
@@ -26,24 +29,36 @@ LIMITS = ("slots", "token_budget", "kv_tokens")
 
 
 def calibrate_capture(
-    records: Iterable[Record], info: DataInfo, given: dict[str, int | None], progress: Progress = no_progress
+    runs: Iterable[Iterable[Record]],
+    info: DataInfo,
+    given: dict[str, int | None],
+    progress: Progress = no_progress,
+    *,
+    replicas: int = 1,
+    routing: str = "least-loaded",
+    memory: ModelMemory | None = None,
 ) -> tuple[list[Profile], list[Note]]:
     """A profile for each replica that has enough requests, the busiest first."""
-    capture = observe(records)
+    capture = observe(runs)
     notes = list(_check_support(capture, info))
     declared = {name: info.engine_settings.get(name) for name in (*LIMITS, "prefix_cache", "tensor_parallel")}
     limits = {name: value for part in (declared, given) for name, value in part.items() if value is not None}
-    known = Known(limits, has_overhead=capture.counts["proxy"] > 0)
+    if memory:
+        limits = memory.profile_fields(limits.get("tensor_parallel", 1), limits.get("kv_tokens")) | limits
+    knows_cached = capture.counts["cached"] > capture.timed / 2 or limits.get("prefix_cache") is False
+    known = Known(
+        limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, replicas, routing
+    )
     credits = ", ".join(source.credit for source in info.sources if source.credit)
     profiles = []
     for number, (replica, seen) in enumerate(capture.replicas.items()):
         progress("Fitting", number, len(capture.replicas))
-        stem = Path(info.name).name.split(".")[0] or "capture"
+        stem = re.sub(r"(\.[a-z]\w*)+$", "", Path(info.name).name, flags=re.IGNORECASE) or "capture"
         name = f"{stem}/{replica}" if len(capture.replicas) > 1 else stem
         usable = seen.is_timed & unflagged(seen.requests)
         if usable.sum() < MIN_REQUESTS:
             notes.append(
-                Note(f"{name} was left out: it has only {usable.sum()} sound requests with timings.")
+                Note(f"{name} was left out: only {usable.sum()} of its requests are timed and unflagged.")
             )
             continue
         source = Path(info.name).name + (f" ({credits})" if credits else "")
@@ -51,18 +66,21 @@ def calibrate_capture(
         notes += _cautions(profiles[-1])
     if not profiles:
         raise TracetapError(
-            f"{info.name} cannot support a fit: no replica has {MIN_REQUESTS} sound requests with the "
-            "engine's timings. Capture for longer."
+            f"{info.name} cannot support a fit: no replica has {MIN_REQUESTS} requests that are timed and "
+            "unflagged. Capture for longer."
         )
+    if memory and not (given.get("kv_tokens") or declared["kv_tokens"]):
+        notes.append(memory.note(profiles[0]))
     return profiles, notes
 
 
-def _check_support(capture: Capture, info: DataInfo) -> Iterator[Note]:
+def _check_support(capture: ObservedCapture, info: DataInfo) -> Iterator[Note]:
     """Every request slows the others down, so a fit needs nearly all of them."""
     refusal = f"{info.name} cannot support a fit"
-    if not capture.counts["timed"]:
+    if not capture.timed:
         raise TracetapError(
-            f"{refusal}: no record has token counts with server_metrics.prefill_dur_ms and decode_dur_ms. "
+            f"{refusal}: no record has token counts together with the TTFT and total time of a streamed "
+            "reply, or with the engine's prefill_dur_ms and decode_dur_ms. "
             "To see what makes an engine report them: tracetap doctor --upstream URL"
         )
     if info.sample_rate < 1:
@@ -72,8 +90,8 @@ def _check_support(capture: Capture, info: DataInfo) -> Iterator[Note]:
         )
     noise = sum(manifest.counts.left_out.get("noise", 0) for manifest in info.manifests)
     expected = max(capture.arrivals - noise, capture.records)
-    missing = 1 - capture.counts["timed"] / expected
-    untimed = capture.records - capture.counts["timed"]
+    missing = 1 - capture.timed / expected
+    untimed = capture.records - capture.timed
     text = (
         f"{missing:.0%} of its requests are unknown load ({expected - capture.records:,} are missing from "
         f"arrival_order, as when sampled or filtered; {untimed:,} lack timings)"
@@ -84,9 +102,12 @@ def _check_support(capture: Capture, info: DataInfo) -> Iterator[Note]:
         yield Note(f"{info.name}: {text}, so the engine will seem slower than it is.", "", "incomplete", True)
     if 0 < capture.counts["simulated"] < sum(len(seen.requests) for seen in capture.replicas.values()):
         raise TracetapError(
-            f"{refusal}: it mixes a real engine's records with simulated ones, such as the demo's. Part them "
-            "with: tracetap hub add --where '\"simulated_engine\" not in flags'"
+            f"{refusal}: it mixes a real engine's records with simulated ones, such as the demo's. Separate "
+            "them with: tracetap hub add --where '\"simulated_engine\" not in flags'"
         )
+    if capture.is_client_side:
+        text = "Fitted to TTFT and total time alone: queueing and unreported cache hits are estimates."
+        yield Note(text, kind="client_side")
     if capture.counts["simulated"]:
         yield Note(
             "These timings come from a simulated engine, and say nothing of a real one.",
@@ -98,38 +119,44 @@ def _check_support(capture: Capture, info: DataInfo) -> Iterator[Note]:
 
 def _fit_and_judge(seen: Observed, usable: Mask, known: Known) -> Profile:
     """The error is that of a fit to the first half, on the second. The profile is then fitted to both."""
-    train = usable & (np.cumsum(usable) <= usable.sum() // 2)
-    held_out = _errors(seen, fit_replica(seen, train, known), usable & ~train)
     profile = fit_replica(seen, usable, known)
-    running, _ = Load(seen.only(seen.is_timed)).at_admission()
-    cluster, span_s = Cluster(profile), float(np.ptp(seen.arrival_s))
+    if profile.kv_tokens == NEVER_FULL:
+        raise TracetapError(
+            "The engine's KV capacity is unknown: no manifest has it, and the load did not clearly fill it "
+            f"(it held up to about {profile.fit['most_tokens_held']:,} tokens). Give --kv-tokens N "
+            "(vLLM logs it as 'GPU KV cache size', SGLang as 'max_total_num_tokens'), "
+            "or --model-config FILE with --gpu-gb N."
+        )
+    train = usable & (np.cumsum(usable) <= usable.sum() // 2)
+    first_half = fit_replica(seen, train, known)
+    traffic, cluster = Traffic(seen.requests), known.cluster(profile)
+    phases = play(traffic, cluster)
     fit = {
         "requests": int(usable.sum()),
+        "timings": "client" if known.is_client_side else "engine",
+        "prefill_unseen": profile.fit.get("prefill_unseen", False),
         "held_out_requests": int((usable & ~train).sum()),
-        "held_out": held_out,
-        "whole": _errors(seen, profile, usable),
+        "held_out": _errors(seen, known.cluster(first_half), usable & ~train),
+        "whole": _errors(seen, cluster, usable),
         "inferred": [name for name in LIMITS if name not in known.limits],
-        "overloaded": overload(seen.requests, cluster, play(seen.requests, cluster)) is not None,
-        "requests_per_s": round(len(seen.requests) / span_s, 3) if span_s else None,
+        "overloaded": overload(traffic, cluster, phases) is not None,
+        "requests_per_s": round(len(seen.requests) / traffic.span_s, 3) if traffic.span_s else None,
         "range": {
-            name: [round(value) for value in np.percentile(values, [5, 95])]
-            for name, values in (
-                ("batch_size", running),
-                ("prompt_tokens", seen.prompt_tokens),
-                ("output_tokens", seen.output_tokens),
-            )
+            "batch_size": [1, profile.fit["largest_batch"]],
+            "prompt_tokens": [int(seen.prompt_tokens.min()), int(seen.prompt_tokens.max())],
+            "output_tokens": [int(seen.output_tokens.min()), int(seen.output_tokens.max())],
         },
     }
     return profile.but(fit=fit)
 
 
-def _errors(seen: Observed, profile: Profile, judged: Mask) -> dict[str, Any]:
-    """Of a simulation from arrivals and lengths alone."""
-    outcome, errors = play(seen.requests, Cluster(profile)), {}
+def _errors(seen: Observed, cluster: Cluster, judged: Mask) -> dict[str, Any]:
+    """The errors of a simulation that is given only arrivals and lengths."""
+    phases, errors = play(seen.requests, cluster), {}
     for name in MEASURES:
         chosen = judged & (seen.output_tokens > 1) if name == "tpot_ms" else judged
         if chosen.any() and (measured := getattr(seen, name)[chosen]).all():
-            simulated = getattr(outcome, name)[chosen]
+            simulated = getattr(phases, name)[chosen]
             errors[name] = {
                 "measured_mean": round(float(measured.mean()), 3),
                 "simulated_mean": round(float(simulated.mean()), 3),
@@ -146,14 +173,14 @@ def _errors(seen: Observed, profile: Profile, judged: Mask) -> dict[str, Any]:
 
 def _cautions(profile: Profile) -> Iterator[Note]:
     fit, cure = profile.fit, "Calibrate on a capture that has both quiet and busy periods."
-    yield from profile.doubts()
+    yield from profile_caveats([profile])
     if fit["overloaded"]:
-        text = f"{profile.name} was overloaded, and one level of load does not pin the coefficients down."
+        text = f"{profile.name} was overloaded, and one level of load says little about others."
         yield Note(text, cure, "narrow_range")
     elif fit["range"]["batch_size"][1] <= 1 < profile.slots:
         text = f"{profile.name} hardly ever ran two requests at once, so the cost of a batch is unknown."
         yield Note(text, cure, "narrow_range", True)
     if fit["inferred"]:
         flags = ", ".join("--" + name.replace("_", "-") for name in fit["inferred"])
-        text = f"{profile.name}: no {flags}. Limits that the load reached are inferred, the rest defaults."
+        text = f"{profile.name}: no {flags}. Each is inferred if the load reached it, else a default."
         yield Note(text, kind="inferred_limits")

@@ -20,7 +20,7 @@ SHARES = (0, 1, 0.5, 0.2)  # of a round's move; the best is taken
 class Unknown(NamedTuple):
     start: float
     unit: float
-    """A natural size for it. 0 holds it still."""
+    """A natural size for it. With 0, it is not changed."""
     lowest: float = 0
     highest: float = np.inf
 

@@ -1,29 +1,30 @@
-"""One replica's profile, in three stages: a regression, a choice of limits, and a polish by simulation.
+"""One replica's profile, in three stages: a regression, a choice of limits, and a refinement by simulation.
 
 The regression alone cannot tell its coefficients apart when the load never varied, and knows nothing of
 preemption. So the last stage moves them until simulating the captured arrivals also gives the captured
 waits. Only the requests in `train` are ever compared with.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from tracetap_lab.calibrate.client_side import estimate
 from tracetap_lab.calibrate.descent import Unknown, descend
 from tracetap_lab.calibrate.observed import Observed
-from tracetap_lab.calibrate.regression import Equations, Load, cost_of
+from tracetap_lab.calibrate.regression import CLEARLY_BETTER, Batches, Equations, cost_of, regress
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import attention_pairs
+from tracetap_lab.scheduler.cost import COEFFICIENTS, attention_pairs
 from tracetap_lab.simulate.cluster import Cluster, largest_tokens, play
 from tracetap_lab.simulate.phases import Floats, Mask
 
-SIMULATED_REQUESTS = 1500  # The polish plays the busiest stretch of this length, some hundred times.
+SIMULATED_REQUESTS = 1500  # The last stage simulates the busiest stretch of this length about 200 times.
 DEFAULT_SLOTS, DEFAULT_BUDGET = 256, 2048  # vLLM's, for data that does not show them
 OTHER_BUDGETS = (512, 8192, None)
-CLEARLY_BETTER = 0.9  # A limit is believed only if it lowers the misfit to this share.
-OUTLIER = 0.1  # A request that is missed by more than this counts less and less.
+NEVER_FULL = 10**12  # The KV capacity of a fit whose load never filled the memory. It is never saved.
+OUTLIER = 0.1  # A request whose error is larger than this gets less weight.
 MEASURES = ("ttft_ms", "tpot_ms", "e2e_ms")  # whose means must match
 MEANS_WEIGHT = 4.0
 
@@ -33,46 +34,71 @@ class Known:
     """What the user or the manifests said of the engine, and what kind of timings there are."""
 
     limits: dict[str, Any]
-    has_overhead: bool
+    has_overhead: bool = False
+    is_client_side: bool = False
+    knows_cached: bool = False
+    replicas: int = 1
+    """Engines behind the one address that was captured."""
+    routing: str = "least-loaded"
+
+    def cluster(self, profile: Profile) -> Cluster:
+        return Cluster(profile, replicas=self.replicas, routing=self.routing)
 
 
 def fit_replica(seen: Observed, train: Mask, known: Known) -> Profile:
-    load, largest = Load(seen.only(seen.is_timed)), largest_tokens(seen.requests)
-    equations = load.equations(known.limits.get("token_budget", DEFAULT_BUDGET)).of(train[seen.is_timed])
+    guess = estimate(seen, train, known.knows_cached) if known.is_client_side else None
+    seen = guess.seen if guess else seen
+    batches, largest = Batches(seen.only(seen.is_timed), known.replicas), largest_tokens(seen.requests)
+    budget, timed_train = known.limits.get("token_budget", DEFAULT_BUDGET), train[seen.is_timed]
+    equations = regress(batches, timed_train, budget, known.is_client_side)
     window = _busiest_stretch(seen, train)
-    trial = _Trial(seen.only(window), train[window], equations)
-    overhead_ms = _overhead_ms(load, train[seen.is_timed]) if known.has_overhead else 0
+    trial = _Trial(seen.only(window), train[window], equations, known)
+    overhead_ms = _overhead_ms(batches, timed_train) if known.has_overhead else 0
     profile = Profile(cost=equations.solve(), token_budget=DEFAULT_BUDGET, overhead_ms=overhead_ms)
-    capacities = _capacities(load, train[seen.is_timed], largest)
-    profile = _polish(trial, _choose(trial, profile.but(**known.limits), capacities, known), known, largest)
+    capacities = _capacities(batches, timed_train, largest)
+    profile = _refine(trial, _choose(trial, profile.but(**known.limits), capacities, known), known, largest)
     # One slot more or another budget has a slight effect, which shows only once all else fits.
     finer = {"slots": capacities["slots"], "token_budget": [DEFAULT_BUDGET, *OTHER_BUDGETS]}
     chosen = _choose(trial, profile, finer, known)
-    return profile if chosen == profile else _polish(trial, chosen, known, largest)
+    profile = profile if chosen == profile else _refine(trial, chosen, known, largest)
+    running, resident = batches.at_admission()
+    facts = {"largest_batch": round(running.max()), "most_tokens_held": round(resident.max())}
+    if guess:
+        return profile.but(
+            unreported_hits=guess.unreported_hits, fit=facts | {"prefill_unseen": bool(guess.prefill_unseen)}
+        )
+    return profile.but(fit=facts)
 
 
 class _Trial:
-    """How far a profile is from what was seen."""
+    """Measures how far a profile's simulation is from the capture."""
 
-    def __init__(self, seen: Observed, train: Mask, equations: Equations) -> None:
-        self._seen, self._train = seen, train
+    def __init__(self, seen: Observed, train: Mask, equations: Equations, known: Known) -> None:
+        self._seen, self._train, self._known = seen, train, known
         self.equations = equations
+        self._measured = equations.where(~(equations.is_prefill & known.is_client_side))
         self.mean_prefill_tokens = round((seen.prompt_tokens - seen.cached_tokens).mean())
 
     def misses(self, profile: Profile) -> Floats:
         """Relative errors, scaled so that each kind weighs alike: their squares add up to the misfit."""
-        outcome, train, equations = play(self._seen.requests, Cluster(profile)), self._train, self.equations
+        phases, train, equations = (
+            play(self._seen.requests, self._known.cluster(profile)),
+            self._train,
+            self._measured,
+        )
         means, each = [], []
-        for name in (*MEASURES, "prefill_ms"):
-            simulated, seen = getattr(outcome, name)[train], getattr(self._seen, name)[train]
+        for name in MEASURES if self._known.is_client_side else (*MEASURES, "prefill_ms"):
+            simulated, seen = getattr(phases, name)[train], getattr(self._seen, name)[train]
             if seen.any():
                 means.append(MEANS_WEIGHT * (name in MEASURES) * np.log(simulated.mean() / seen.mean()))
+                if self._known.replicas > 1:  # Who met whom is unknown, so only distributions can match.
+                    simulated, seen = np.sort(simulated), np.sort(seen)
                 floor = 0.05 * seen.mean()
                 each.append(_softened(np.log((simulated + floor) / (seen + floor))))
-        phases = (equations.terms @ astuple(profile.cost) - equations.took_ms) / np.sqrt(
-            equations.took_ms * equations.took_ms.mean()
-        )
-        return np.concatenate([means, *each, _softened(phases)])
+        if len(took_ms := equations.took_ms):
+            errors_ms = equations.terms @ profile.cost.coefficients - took_ms
+            each.append(_softened(errors_ms / np.sqrt(took_ms * took_ms.mean())))
+        return np.concatenate([means, *each])
 
     def misfit(self, profile: Profile) -> float:
         return float(np.square(self.misses(profile)).sum())
@@ -92,31 +118,31 @@ def _busiest_stretch(seen: Observed, train: Mask) -> Mask:
     spans_s = arrivals_s[SIMULATED_REQUESTS:] - arrivals_s[:-SIMULATED_REQUESTS]
     trained = np.cumsum(train[: len(arrivals_s)])
     start = int(np.argmin(spans_s / (trained[SIMULATED_REQUESTS:] - trained[:-SIMULATED_REQUESTS] + 1e-9)))
-    # Failing an idle moment, the one with the least work left over from before.
+    # If it was never idle, take the moment with the least work left over from before.
     backlog_s = np.fmax.accumulate(np.concatenate([[0], seen.finished_s[:-1]])) - seen.arrival_s
     nearby = slice(max(0, start - SIMULATED_REQUESTS), start + 1)
     begin = start - int(np.argmin(backlog_s[nearby].clip(0)[::-1]))
     return (indices >= begin) & (indices < start + SIMULATED_REQUESTS)
 
 
-def _overhead_ms(load: Load, train: Mask) -> float:
+def _overhead_ms(batches: Batches, train: Mask) -> float:
     """The wait before scheduling, of the requests that found the engine emptiest and so met no queue."""
-    running, _ = load.at_admission()
-    waits_s = (load.seen.scheduled_s - load.seen.arrival_s)[train]
+    running, _ = batches.at_admission()
+    waits_s = (batches.seen.scheduled_s - batches.seen.arrival_s)[train]
     emptiest = running[train] == running[train].min()
     # With one slot, every request runs alone.
     return round(1000 * float(min(np.median(waits_s[emptiest]), np.quantile(waits_s, 0.1))), 3)
 
 
-def _capacities(load: Load, train: Mask, largest: int) -> dict[str, list[int | None]]:
+def _capacities(batches: Batches, train: Mask, largest: int) -> dict[str, list[int | None]]:
     """The defaults first. A request that had to queue was admitted just when the engine had room again."""
-    seen = load.seen
-    running, resident = load.at_admission()
+    seen = batches.seen
+    running, resident = batches.at_admission()
     queued = train & (seen.scheduled_s - seen.arrival_s > 2 * (seen.first_token_s - seen.scheduled_s))
     peak = round(running.max())
     options: dict[str, list[int | None]] = {
         "slots": [max(DEFAULT_SLOTS, peak)],
-        "kv_tokens": [None],
+        "kv_tokens": [NEVER_FULL],
     }
     if queued.any():
         options["slots"] += sorted({peak, round(np.median(running[queued]))})
@@ -138,7 +164,7 @@ def _choose(trial: _Trial, profile: Profile, options: dict[str, list[int | None]
     return profile.model_copy(update=min(candidates, key=price))
 
 
-def _polish(trial: _Trial, profile: Profile, known: Known, largest: int) -> Profile:
+def _refine(trial: _Trial, profile: Profile, known: Known, largest: int) -> Profile:
     terms, took_ms = trial.equations.terms, trial.equations.took_ms
     # One unit of a coefficient explains all the time there was, or two mean prefills if that is less:
     # prefill is a small share of all time, but the whole of an idle engine's TTFT.
@@ -146,15 +172,19 @@ def _polish(trial: _Trial, profile: Profile, known: Known, largest: int) -> Prof
     tokens = trial.mean_prefill_tokens
     in_a_prefill = np.array([1, tokens, attention_pairs(0, tokens), 0, 0])
     units = np.minimum(units, 2000 * profile.cost.prefill_s(tokens) / np.maximum(in_a_prefill, 1e-9))
-    kv_tokens = 0 if "kv_tokens" in known.limits else profile.kv_tokens or 0
+    kv_tokens = 0 if "kv_tokens" in known.limits or profile.kv_tokens == NEVER_FULL else profile.kv_capacity
     unknowns = [
-        *map(Unknown, astuple(profile.cost), units),
+        *map(Unknown, profile.cost.coefficients, units),
         Unknown(profile.lag_steps, 4, highest=1),
         Unknown(kv_tokens, kv_tokens, lowest=min(largest, kv_tokens)),
+        Unknown(profile.overhead_ms, 4 * profile.cost.base_ms * known.is_client_side),
     ]
 
     def with_values(values: Floats) -> Profile:
-        lag_steps, memory = round(float(values[-2]), 3), round(values[-1])
-        return profile.but(cost=cost_of(values[:-2]), lag_steps=lag_steps, kv_tokens=memory or None)
+        cost = cost_of(values[: len(COEFFICIENTS)], profile.cost)
+        lag_steps, memory, overhead_ms = values[len(COEFFICIENTS) :].round(3).tolist()
+        return profile.but(
+            cost=cost, lag_steps=lag_steps, kv_tokens=round(memory) or None, overhead_ms=overhead_ms
+        )
 
     return with_values(descend(lambda values: trial.misses(with_values(values)), unknowns))

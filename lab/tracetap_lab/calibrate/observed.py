@@ -14,11 +14,16 @@ from tracetap_record import fields
 from tracetap_record.record import Record
 
 MAX_RECORDS = 200_000  # More add time and no accuracy.
+GAP_BETWEEN_RUNS_S = 600.0
+
+type _Times = tuple[float, float, float]
+"""Seconds from a request's arrival until it was scheduled, gave its first token, and ended."""
+_UNTIMED: _Times = (math.nan, math.nan, math.nan)
 
 
 @dataclass(frozen=True)
 class Observed(Phases):
-    """One replica's requests. Times are NaN where the engine gave none."""
+    """One replica's requests. Unknown times are NaN."""
 
     requests: list[Request]
 
@@ -33,50 +38,78 @@ class Observed(Phases):
 
 
 @dataclass(slots=True)
-class Capture:
+class ObservedCapture:
     replicas: dict[str, Observed] = field(default_factory=dict)
     records: int = 0
     arrivals: int = 0
-    """How many requests the sidecars saw meanwhile, going by `arrival_order`."""
+    """How many requests the sidecars saw in that time, going by `arrival_order`."""
     counts: Counter[str] = field(default_factory=Counter)
-    """Of records that are `timed`, `simulated`, or seen by a `proxy`."""
+    """Records by kind: `simulated`, with `cached` counts, or timed by `engine`, `proxy` or `client`."""
+
+    @property
+    def is_client_side(self) -> bool:
+        """Whether to fit on TTFT and total time alone, because the engine timed too few of the requests."""
+        return self.counts["engine"] < 0.9 * self.counts["client"]
+
+    @property
+    def timed(self) -> int:
+        return self.counts["client" if self.is_client_side else "engine"]
 
 
-def observe(records: Iterable[Record]) -> Capture:
-    capture, start_s = Capture(), None
-    rows: defaultdict[str, list[tuple[Request, tuple[float, float, float]]]] = defaultdict(list)
-    orders: defaultdict[str | None, list[int]] = defaultdict(list)
-    for record in islice(records, MAX_RECORDS):
-        start_s = fields.arrival_s(record) if start_s is None else start_s
-        orders[record.get("instance")].append(record["arrival_order"])
-        if request := request_of(record, start_s):
-            moments = _moments(record, request.arrival_s)
-            replica = (record.get("engine") or {}).get("replica") or record.get("instance") or ""
-            rows[replica].append((_as_it_ran(request, record), moments))
-            capture.counts["timed"] += not math.isnan(moments[0])
-            capture.counts["simulated"] += "simulated_engine" in (record.get("flags") or ())
-            capture.counts["proxy"] += fields.timing(record).get("e2e_ms") is not None
-    capture.records = sum(map(len, orders.values()))
-    capture.arrivals = sum(max(seen) - min(seen) + 1 for seen in orders.values())
+def observe(runs: Iterable[Iterable[Record]]) -> ObservedCapture:
+    """A run that overlaps earlier ones in time is a separate experiment, and is moved to after them."""
+    capture, start_s, end_s = ObservedCapture(), None, -math.inf
+    rows: defaultdict[str, list[tuple[Request, _Times, _Times]]] = defaultdict(list)
+    for run in runs:
+        orders: defaultdict[str | None, list[int]] = defaultdict(list)
+        shift_s = None
+        for record in islice(run, MAX_RECORDS - capture.records):
+            start_s = fields.arrival_s(record) if start_s is None else start_s
+            if shift_s is None:
+                first_s = fields.arrival_s(record) - start_s
+                shift_s = end_s + GAP_BETWEEN_RUNS_S - first_s if first_s < end_s else 0.0
+            orders[record.get("instance")].append(record["arrival_order"])
+            if request := request_of(record, start_s - shift_s):
+                by_engine, by_client = _engine_times(record), _client_times(record)
+                replica = (record.get("engine") or {}).get("replica") or record.get("instance") or ""
+                rows[replica].append((_as_it_ran(request, record), by_engine, by_client))
+                end_s = max(end_s, request.arrival_s)
+                capture.counts["engine"] += by_engine is not _UNTIMED
+                capture.counts["client"] += by_client is not _UNTIMED
+                capture.counts["cached"] += fields.usage(record).get("cached_tokens") is not None
+                capture.counts["simulated"] += "simulated_engine" in (record.get("flags") or ())
+                capture.counts["proxy"] += fields.timing(record).get("e2e_ms") is not None
+        capture.records += sum(map(len, orders.values()))
+        capture.arrivals += sum(max(seen) - min(seen) + 1 for seen in orders.values())
     for replica, found in sorted(rows.items(), key=lambda item: -len(item[1])):
-        table = [
-            (r.arrival_s, *moments, r.prompt_tokens, r.output_tokens, r.cached_tokens) for r, moments in found
-        ]
-        columns = dict(zip(Phases.__match_args__, np.array(table).T, strict=True))
-        capture.replicas[replica] = Observed(**columns, requests=[request for request, _ in found])
+        requests = [row[0] for row in found]
+        counts = np.array(
+            [(r.arrival_s, r.prompt_tokens, r.output_tokens, r.cached_tokens) for r in requests]
+        ).T
+        times = counts[0] + np.array([row[2] if capture.is_client_side else row[1] for row in found]).T
+        columns = dict(zip(Phases.__match_args__, (counts[0], *times, *counts[1:]), strict=True))
+        capture.replicas[replica] = Observed(**columns, requests=requests)
     return capture
 
 
 def _as_it_ran(request: Request, record: Record) -> Request:
-    """Where the engine said what it had cached, that counts, and not what the hashes would predict."""
+    """If the engine reported its cached tokens, use them and not what the hashes would predict."""
     if fields.usage(record).get("cached_tokens") is None:
         return request
     cached = min(request.cached_tokens, request.prompt_tokens - 1)
     return request._replace(blocks=(), reply_blocks=(), cached_tokens=cached)
 
 
-def _moments(record: Record, arrival_s: float) -> tuple[float, float, float]:
-    """Counted back from the reply's end where a proxy saw it: what precedes the engine's queue is unknown."""
+def _client_times(record: Record) -> _Times:
+    """A client cannot see when a request was scheduled. `client_side.py` estimates that."""
+    ttft_ms, e2e_ms = fields.timing(record).get("ttft_ms"), fields.timing(record).get("e2e_ms")
+    if ttft_ms is None or e2e_ms is None or not 0 < ttft_ms <= e2e_ms or record.get("stream") is False:
+        return _UNTIMED
+    return math.nan, ttft_ms / 1000, e2e_ms / 1000
+
+
+def _engine_times(record: Record) -> _Times:
+    """Counted back from the reply's end if a proxy saw it, since the time before the queue is unknown."""
     engine = fields.server_metrics(record)
     prefill_ms, decode_ms = engine.get("prefill_dur_ms"), engine.get("decode_dur_ms")
     if decode_ms is None and (fields.completion_tokens(record) or 0) <= 1:
@@ -85,10 +118,10 @@ def _moments(record: Record, arrival_s: float) -> tuple[float, float, float]:
     if prefill_ms is None and queue_ms is not None and ttft_ms is not None:
         prefill_ms = ttft_ms - queue_ms
     if prefill_ms is None or decode_ms is None or min(prefill_ms, decode_ms) < 0:
-        return (math.nan,) * 3
+        return _UNTIMED
     if (e2e_ms := fields.timing(record).get("e2e_ms")) is not None:
         queue_ms = e2e_ms - decode_ms - prefill_ms
     elif queue_ms is None and ttft_ms is not None:
         queue_ms = ttft_ms - prefill_ms
-    scheduled_s = arrival_s + max(queue_ms or 0, 0) / 1000
-    return scheduled_s, scheduled_s + prefill_ms / 1000, scheduled_s + (prefill_ms + decode_ms) / 1000
+    queue_s = max(queue_ms or 0, 0) / 1000
+    return queue_s, queue_s + prefill_ms / 1000, queue_s + (prefill_ms + decode_ms) / 1000

@@ -1,6 +1,4 @@
-"""What a calibration found, and how well it predicts what it was not shown."""
-
-from dataclasses import astuple
+"""What a calibration found, and how well it predicts data that was held out."""
 
 from tracetap_analysis.figures import Figure, Series
 from tracetap_analysis.reports import Note, Report, Table, percent
@@ -40,13 +38,17 @@ def _costs(profiles: list[Profile]) -> Table:
         "decoding request",
         "1k context tokens",
         "overhead",
+        "batch power",
+        "prefill curve",
     )
     scales = (1, 1e3, 1e6, 1, 1e3)
     rows = [
         [
             one.name,
-            *(float(ms * scale) for ms, scale in zip(astuple(one.cost), scales, strict=True)),
+            *(float(ms * scale) for ms, scale in zip(one.cost.coefficients, scales, strict=True)),
             float(one.overhead_ms),
+            float(one.cost.decoder_power),
+            bool(one.cost.prefill_curve),
         ]
         for one in profiles
     ]
@@ -96,7 +98,7 @@ def _step_figure(profiles: list[Profile]) -> Figure:
     series = []
     for profile in profiles:
         batches = list(range(1, profile.fit["range"]["batch_size"][1] + 2))
-        steps_ms = [1000 * profile.cost.duration_s(0, 0, batch, 1000 * batch) for batch in batches]
+        steps_ms = [profile.cost.decode_step_ms(batch, 1000 * batch) for batch in batches]
         series.append(Series(profile.name, batches, steps_ms))
     title = "A decode step, at 1,000 tokens of context each"
     return Figure("decode-step", "lines", title, "requests in the batch", "step (ms)", series, wide=True)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from contextlib import closing
-from dataclasses import astuple
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -13,10 +13,11 @@ import numpy as np
 
 from tracetap_analysis.reports import Note
 from tracetap_lab.calibrate.fitting import DEFAULT_BUDGET
-from tracetap_lab.calibrate.regression import cost_of, nonnegative_fit
+from tracetap_lab.calibrate.kv_capacity import GB_PER_GIB, ModelMemory
+from tracetap_lab.calibrate.regression import CLEARLY_BETTER, DECODER_POWERS, LINEAR, cost_of, nonnegative_fit
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import StepCost, attention_pairs
-from tracetap_lab.simulate.phases import Floats
+from tracetap_lab.scheduler.cost import LEAST_PAIR_COST, StepCost, attention_pairs
+from tracetap_lab.simulate.phases import Floats, curved_tokens
 from tracetap_record.errors import TracetapError
 from tracetap_store.importers.cells import BadRow, column_key
 from tracetap_store.importers.rows import read_rows
@@ -39,13 +40,13 @@ class Setup(NamedTuple):
         return f"{self.model}/{self.hardware}/tp{self.tensor_parallel}"
 
 
-class Shape(NamedTuple):
+class BatchShape(NamedTuple):
     prompt: int
     batch: int
     output: int
 
 
-type Timings = dict[Shape, tuple[float, float]]
+type Timings = dict[BatchShape, tuple[float, float]]
 """Milliseconds of the whole batch's prefill, and of one decode step."""
 
 
@@ -57,7 +58,7 @@ def is_table(data: str) -> bool:
 
 
 def calibrate_table(
-    path: Path, given: dict[str, int | None], select: str = ""
+    path: Path, given: dict[str, int | None], select: str = "", memory: ModelMemory | None = None
 ) -> tuple[list[Profile], list[Note]]:
     """The first profile is the middle size of the family with most sizes; of two such, the faster."""
     setups, notes, profiles = _read(path), [], []
@@ -81,7 +82,13 @@ def calibrate_table(
         if len(timings) < MIN_SHAPES:
             notes.append(Note(f"{setup.name} was left out: it has under {MIN_SHAPES} different shapes."))
         else:
-            profiles.append(_profile(setup, timings).but(source=path.name, **given))
+            fields = memory.profile_fields(setup.tensor_parallel, given.get("kv_tokens")) if memory else {}
+            profiles.append(_profile(setup, timings).but(source=path.name, **fields).but(**given))
+    if unknown := [profile.name for profile in profiles if not profile.kv_tokens]:
+        raise TracetapError(
+            f"The KV capacity of {', '.join(unknown)} is unknown, and a table does not show it. Give "
+            "--kv-tokens N, or --model-config FILE with --gpu-gb N. --select picks some of the set-ups."
+        )
     if not profiles:
         names = ", ".join(setup.name for setup in setups)
         raise TracetapError(
@@ -104,7 +111,7 @@ def _is_header(keys: set[str]) -> bool:
 
 def _read(path: Path) -> dict[Setup, Timings]:
     """The median of each shape's repeated runs."""
-    runs: defaultdict[Setup, defaultdict[Shape, list[tuple[float, float]]]] = defaultdict(
+    runs: defaultdict[Setup, defaultdict[BatchShape, list[tuple[float, float]]]] = defaultdict(
         lambda: defaultdict(list)
     )
     for row in read_rows(path, _is_header):
@@ -113,7 +120,7 @@ def _read(path: Path) -> dict[Setup, Timings]:
             setup = Setup(
                 (row.label("model") or "model").lower(), (row.label("hardware") or "gpu").lower(), size
             )
-            shape = Shape(row.count("prompt_size"), row.count("batch_size"), row.count("token_size"))
+            shape = BatchShape(row.count("prompt_size"), row.count("batch_size"), row.count("token_size"))
             took_ms = row.number("prompt_time"), row.number("token_time")
             if not all((size, shape.prompt, shape.batch, *took_ms)):
                 raise BadRow("sizes and times should be above 0")
@@ -129,7 +136,7 @@ def _read(path: Path) -> dict[Setup, Timings]:
     }
 
 
-def _implausible(timings: Timings) -> list[Shape]:
+def _implausible(timings: Timings) -> list[BatchShape]:
     """A batch that prefills in half the time of a smaller one did not run as a whole."""
     return [
         shape
@@ -169,34 +176,61 @@ def _profile(setup: Setup, timings: Timings) -> Profile:
     )
     if setup.model in _MODELS and (gibibytes := re.search(r"(\d+) ?gb", setup.hardware)):
         weights_gb, kv_bytes = _MODELS[setup.model]
-        profile = profile.but(weights_gb=weights_gb, gpu_gb=round(int(gibibytes[1]) * 2**30 / 1e9, 1))
+        profile = profile.but(weights_gb=weights_gb, gpu_gb=round(int(gibibytes[1]) * GB_PER_GIB, 1))
         if (kv_tokens := int(profile.kv_gb(setup.tensor_parallel) * 1e9 / kv_bytes)) > 1:
             profile = profile.but(kv_tokens=kv_tokens)
     return profile
 
 
-def _terms(timings: Timings) -> tuple[Floats, Floats]:
-    """What the prefill step and the mean decode step of each shape hold, in the order of StepCost."""
-    prefill = [(1, s.batch * s.prompt, s.batch * attention_pairs(0, s.prompt), 0, 0) for s in timings]
-    decode = [(1, 0, 0, s.batch, s.batch * (s.prompt + s.output / 2)) for s in timings]
-    return np.array(prefill, float), np.array(decode, float)
+def _terms(timings: Timings, shape: StepCost) -> tuple[Floats, Floats]:
+    """What each shape's prefill step and mean decode step hold: a column for each coefficient."""
+    prefill = np.array(
+        [(1, s.batch * s.prompt, s.batch * attention_pairs(0, s.prompt), 0, 0) for s in timings], float
+    )
+    prefill[:, 1] = curved_tokens(shape, prefill[:, 1], None)
+    decode = [(1, 0, 0, s.batch**shape.decoder_power, s.batch * (s.prompt + s.output / 2)) for s in timings]
+    return prefill, np.array(decode, float)
 
 
 def _fit(timings: Timings) -> StepCost:
+    """A bend is kept only if it fits clearly better than a straight line."""
+
+    def score(cost: StepCost, measure: str, is_bent: bool) -> float:
+        error = max(float(_errors(cost, timings)[measure]["mean_error"]), 0.002)
+        return error / CLEARLY_BETTER if is_bent else error
+
+    costs = [_solve(timings, replace(LINEAR, decoder_power=power)) for power in DECODER_POWERS]
+    straight = min(costs, key=lambda cost: score(cost, "step_ms", cost.decoder_power != 1))
+    curved = _solve(timings, replace(straight, prefill_curve=_prefill_curve(timings, straight)))
+    return min(straight, curved, key=lambda cost: score(cost, "prefill_ms", bool(cost.prefill_curve)))
+
+
+def _solve(timings: Timings, shape: StepCost) -> StepCost:
     """By relative error. Decode steps alone set the base, since most steps are decode steps."""
-    (prefill, decode), (prefill_ms, step_ms) = _terms(timings), np.array(list(timings.values())).T
+    (prefill, decode), (prefill_ms, step_ms) = _terms(timings, shape), np.array(list(timings.values())).T
     coefficients = nonnegative_fit(decode / step_ms[:, None], np.ones_like(step_ms))
     coefficients[1:3] = nonnegative_fit(
         prefill[:, 1:3] / prefill_ms[:, None], 1 - coefficients[0] / prefill_ms
     )
-    return cost_of(coefficients)
+    coefficients[2] = max(coefficients[2], LEAST_PAIR_COST * coefficients[1])
+    return cost_of(coefficients, shape)
+
+
+def _prefill_curve(timings: Timings, straight: StepCost) -> tuple[tuple[int, float], ...]:
+    """A point for each number of tokens that was measured, fitted together with the cost of attention."""
+    terms, prefill_ms = _terms(timings, straight)[0], np.array(list(timings.values()))[:, 0]
+    knots = np.unique(terms[:, 1])
+    columns = np.column_stack([*(terms[:, 1] * (terms[:, 1] == knot) for knot in knots), terms[:, 2]])
+    token_ms = nonnegative_fit(columns / prefill_ms[:, None], 1 - straight.base_ms / prefill_ms)[:-1]
+    factors = token_ms / (np.median(token_ms) or 1)
+    return tuple((int(knot), round(float(factor), 3)) for knot, factor in zip(knots, factors, strict=True))
 
 
 def _errors(cost: StepCost, timings: Timings) -> dict[str, Any]:
     errors = {}
     measured = np.array(list(timings.values())).T
-    for name, terms, took_ms in zip(("prefill_ms", "step_ms"), _terms(timings), measured, strict=True):
-        misses = np.abs(terms @ astuple(cost) / took_ms - 1)
+    for name, terms, took_ms in zip(("prefill_ms", "step_ms"), _terms(timings, cost), measured, strict=True):
+        misses = np.abs(terms @ cost.coefficients / took_ms - 1)
         errors[name] = {
             "mean_error": round(float(misses.mean()), 4),
             "max_error": round(float(misses.max()), 4),

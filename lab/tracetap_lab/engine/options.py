@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from tracetap_lab.profile import Profile, load_profile
-from tracetap_lab.scheduler.policies import Policy, Priority
+from tracetap_lab.scheduler.policies import Policy
+from tracetap_lab.scheduler.policies.priority import Priority
 
 BLOCK_TOKENS = 16
-DEFAULT_KV_TOKENS = 500_000  # For a profile that names none: a server's cache must be bounded.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class EngineOptions:
 
     @property
     def kv_tokens(self) -> int:
-        return self.profile.kv_tokens or DEFAULT_KV_TOKENS
+        return self.profile.kv_capacity
 
     @property
     def context_tokens(self) -> int:

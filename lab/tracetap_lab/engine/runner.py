@@ -23,7 +23,7 @@ type Progress = tuple[int, int]
 class Runner:
     def __init__(self, options: EngineOptions) -> None:
         self._cost = options.profile.cost.faster(options.speed)
-        profile = options.profile.but(cost=self._cost, kv_tokens=options.kv_tokens)
+        profile = options.profile.but(cost=self._cost)
         self.scheduler = Scheduler(profile, options.policy)
         self._orders = count()
         self._arrivals: deque[Job] = deque()

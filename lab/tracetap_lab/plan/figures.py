@@ -8,10 +8,10 @@ from pathlib import Path
 from tracetap_analysis.figures import Figure, Mark, Series
 from tracetap_analysis.reports import percent
 from tracetap_lab.plan.study import Plan, Study
-from tracetap_lab.plan.sweep import Load, Turn, baseline, find_turn
+from tracetap_lab.plan.sweep import LoadLevel, TurningPoint, baseline, find_turning_point
 from tracetap_record.errors import TracetapError
 
-type Axis = tuple[str, Callable[[Load], float]]
+type Axis = tuple[str, Callable[[LoadLevel], float]]
 
 AXES: dict[str, Axis] = {
     "prefill": ("offered prefill tokens/s per GPU", lambda load: load.prefill_tokens_per_s_per_gpu),
@@ -60,13 +60,13 @@ class _Plots:
             modelled = [self._lanes.get(load.model_best) for load in study.loads]
             series.append(Series(f"{name}, simulator", x, simulated, colour=colour))
             series.append(Series(f"{name}, queueing model", x, modelled, dashed=True, colour=colour))
-            if turn := find_turn(study.loads):
+            if turn := find_turning_point(study.loads):
                 lane = (self._lanes[(turn.before or turn.after).best] + self._lanes[turn.size]) / 2
                 marks.append(Mark(f"turn of {name}", self._at(turn), lane))
         ticks = [(self._lanes[size], label) for size, label in self._labels.items()]
         title = f"The best size for {self._plan.question.gpus} GPUs"
         return self._figure(
-            "best-size", title=title, y_label="lowest p95 TTFT", series=series, marks=marks, y_ticks=ticks
+            "best-size", title=title, y_label="best size", series=series, marks=marks, y_ticks=ticks
         )
 
     def goodput_gain(self) -> Figure:
@@ -79,13 +79,13 @@ class _Plots:
                     series.append(
                         Series(f"{name}, {label}", x, gains, dashed=number > 0, colour=self._lanes[size])
                     )
-            if turn := find_turn(study.loads):
+            if turn := find_turning_point(study.loads):
                 marks.append(Mark(f"turn of {name}", self._at(turn)))
         title = f"SLO-goodput over TP{self._base} ({self._plan.question.slo})"
         return self._figure("goodput-gain", title=title, y_label="gain (%)", series=series, marks=marks)
 
     def ttft(self, number: int, study: Study) -> Figure:
-        x, series, turn = self._x(study), [], find_turn(study.loads)
+        x, series, turn = self._x(study), [], find_turning_point(study.loads)
         for size, label in self._labels.items():
             points, colour = [load.sizes[size] for load in study.loads], self._lanes[size]
             series.append(Series(label, x, [point.ttft_p95_ms for point in points], colour=colour))
@@ -104,5 +104,5 @@ class _Plots:
     def _x(self, study: Study) -> list[float]:
         return [self._place(load) for load in study.loads]
 
-    def _at(self, turn: Turn) -> float:
+    def _at(self, turn: TurningPoint) -> float:
         return math.sqrt(self._place(turn.before or turn.after) * self._place(turn.after))

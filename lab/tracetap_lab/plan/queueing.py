@@ -1,6 +1,6 @@
 """The queueing model: m instances as one G/G/m queue, by Allen and Cunneen's approximation.
 
-A request's service time S is the engine time that it alone is to blame for: its prefill, its own part of
+A request's service time S is the engine time that it causes: its prefill, its own part of
 each decode step, and its share of the steps' base when the batch is full. So the utilisation
 ρ = λ · E[S] / m reaches 1 where the instances can take no more.
 """
@@ -13,13 +13,13 @@ import numpy as np
 
 from tracetap_analysis.workload import Request
 from tracetap_lab.profile import Profile
-from tracetap_lab.simulate.phases import Floats
+from tracetap_lab.simulate.phases import Floats, curved_tokens
 
 TAIL = 0.05  # p95
 
 
 @dataclass(frozen=True, slots=True)
-class Service:
+class ServiceTime:
     mean_s: float
     second_moment_s2: float
     prefill_p95_s: float
@@ -38,19 +38,22 @@ class Service:
         return 1000 * (self.prefill_p95_s + wait_s)
 
 
-def service(requests: Sequence[Request], cached_tokens: Floats, profile: Profile) -> Service:
+def service(requests: Sequence[Request], cached_tokens: Floats, profile: Profile) -> ServiceTime:
     prompt, output = np.array([(one.prompt_tokens, one.output_tokens) for one in requests], float).T
     cost, fresh, context = profile.cost, prompt - cached_tokens, prompt + output / 2
-    batch = min(profile.slots, (profile.kv_tokens or math.inf) / np.average(context, weights=output))
-    work_ms = cost.prefill_token_ms * fresh + cost.attention_pair_ms * fresh * (cached_tokens + fresh / 2)
-    chunks = fresh / profile.token_budget if profile.token_budget else np.zeros_like(fresh)
-    # Decode steps ride along with prefill chunks, so the base is paid for whichever needs more steps.
-    steps = chunks if chunks.sum() > output.sum() / batch else output / batch
-    own_ms = (
-        work_ms + cost.base_ms * steps + (output - 1) * (cost.decoder_ms + cost.context_token_ms * context)
+    batch = min(profile.slots, profile.kv_capacity / np.average(context, weights=output))
+    pairs = fresh * (cached_tokens + fresh / 2)
+    work_ms = (
+        cost.prefill_token_ms * curved_tokens(cost, fresh, profile.token_budget)
+        + cost.attention_pair_ms * pairs
     )
+    chunks = fresh / profile.token_budget if profile.token_budget else np.zeros_like(fresh)
+    # Decoding shares steps with prefill chunks, so the base is paid for whichever needs more steps.
+    steps = chunks if chunks.sum() > output.sum() / batch else output / batch
+    decoder_ms = cost.decoder_ms * batch ** (cost.decoder_power - 1)
+    own_ms = work_ms + cost.base_ms * steps + (output - 1) * (decoder_ms + cost.context_token_ms * context)
     prefill_ms = profile.overhead_ms + work_ms + cost.base_ms * np.ceil(chunks).clip(1)
-    return Service(
+    return ServiceTime(
         float(own_ms.mean()) / 1e3,
         float(np.square(own_ms).mean()) / 1e6,
         float(np.quantile(prefill_ms, 1 - TAIL)) / 1e3,

@@ -6,8 +6,10 @@ from typing import Any
 
 from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_lab.plan.figures import Axis, plan_figures, short_name
+from tracetap_lab.plan.sizes import derived_sizes_note
 from tracetap_lab.plan.study import Plan, Study
-from tracetap_lab.plan.sweep import Load, Turn, baseline, find_turn
+from tracetap_lab.plan.sweep import LoadLevel, TurningPoint, baseline, find_turning_point
+from tracetap_lab.simulate.extrapolation import range_text
 
 
 def plan_report(plan: Plan, axis: Axis) -> Report:
@@ -16,22 +18,29 @@ def plan_report(plan: Plan, axis: Axis) -> Report:
     for study in plan.studies:
         load = study.as_recorded
         offered = f"{load.prefill_tokens_per_s_per_gpu:,.0f} prefill tokens/s per GPU"
+        verdict = "" if load.meets(question.attain) or not load.best else " (misses the SLO)"
         headline |= {
-            f"{short_name(study)}: best as recorded": f"{_size(load.best)}, at {offered}",
-            f"{short_name(study)}: turning point": _turn_text(find_turn(study.loads)),
-            f"{short_name(study)}: by the queueing model": _turn_text(find_turn(study.loads, by_model=True)),
+            f"{short_name(study)}: best as recorded": f"{_size(load.best)}{verdict}, at {offered}",
+            f"{short_name(study)}: SLO met (%)": range_text([100 * share for share in study.attainments]),
+            f"{short_name(study)}: turning point": _turn_text(find_turning_point(study.loads)),
+            f"{short_name(study)}: by the queueing model": _turn_text(
+                find_turning_point(study.loads, by_model=True)
+            ),
         }
     return Report(
         title=f"Tensor parallelism on {question.gpus} GPUs",
-        subtitle="The best size is the one with the lowest p95 TTFT.",
+        subtitle=f"Ranked by the share of requests that meet the SLO ({question.slo}), then by p95 TTFT.",
         headline=headline,
-        notes=[*plan.notes, *_extrapolation_notes(plan)],
+        notes=[*plan.notes, *derived_sizes_note(plan.sizes, question.scaling)],
+        caveats=list(_caveats(plan)),
         tables=[table for study in plan.studies for table in _tables(plan, study, axis) if table.rows],
         figures=list(plan_figures(plan, axis)),
         facts={f"TP{number}": size.profile.name for number, size in plan.sizes.items()},
         data={
             "gpus": question.gpus,
             "slo": asdict(question.slo),
+            "attain": question.attain,
+            "meets_slo": all(study.as_recorded.meets(question.attain) for study in plan.studies),
             "scaling": asdict(question.scaling),
             "baseline_size": baseline(plan.sizes),
             "sizes": [
@@ -53,18 +62,29 @@ def _tables(plan: Plan, study: Study, axis: Axis) -> Iterator[Table]:
     x_label, place = axis[0].format(base), axis[1]
     labels = [f"TP{number}{'*' if size.derived_from else ''}" for number, size in plan.sizes.items()]
     yield Table(
+        f"{name}: requests that meet the SLO (%)",
+        (x_label, *labels, "best"),
+        [
+            [x, *(percent(one.slo_attainment) for one in load.sizes.values()), _size(load.best)]
+            for x, load in [
+                ("as recorded", study.as_recorded),
+                *((range_text([place(load)]), load) for load in study.loads),
+            ]
+        ],
+        f"Below the first row: the first {study.requests:,} requests, played faster or slower.",
+    )
+    yield Table(
         f"{name}: p95 TTFT (ms), simulator / queueing model",
-        (x_label, *labels, "best", "model's best"),
+        (x_label, *labels, "model's best"),
         [
             [
                 place(load),
                 *(f"{_ms(p.ttft_p95_ms)} / {_ms(p.model_ttft_p95_ms)}" for p in load.sizes.values()),
-                _size(load.best),
                 _size(load.model_best),
             ]
             for load in study.loads
         ],
-        f"The first {study.requests:,} requests, played faster or slower.",
+        "The queueing model predicts only TTFT, and ranks by that.",
     )
     yield Table(
         f"{name}: SLO-goodput",
@@ -110,19 +130,22 @@ def _tables(plan: Plan, study: Study, axis: Axis) -> Iterator[Table]:
     )
 
 
-def _extrapolation_notes(plan: Plan) -> Iterator[Note]:
-    derived = [
-        f"TP{number} from TP{size.derived_from}" for number, size in plan.sizes.items() if size.derived_from
-    ]
-    if derived:
-        terms = plan.question.scaling
-        yield Note(
-            f"* Extrapolated, not measured: {', '.join(derived)}. Each doubling of GPUs is taken to compute "
-            f"{terms.speedup:g} times faster, and to add communication worth {terms.token_comm:.0%} of "
-            f"one GPU's time for each token and {terms.step_comm:.0%} for each step.",
-            "Calibrate on those sizes to replace this.",
-            "extrapolated",
-        )
+def _caveats(plan: Plan) -> Iterator[Note]:
+    question = plan.question
+    for study in plan.studies:
+        if not study.as_recorded.meets(question.attain):
+            best = (
+                f"at best {study.attainments[0]:.0%} of the requests do, and {100 * question.attain:g}% must"
+            )
+            yield Note(
+                f"No layout of {question.gpus} GPUs meets the SLO ({question.slo}) for {short_name(study)}: "
+                f"{best if study.as_recorded.best else 'every size is overloaded'}.",
+                "For the number of GPUs that it takes, run: tracetap size",
+                "slo_not_met",
+                is_warning=True,
+            )
+    yield from (study.extrapolation.note() for study in plan.studies if study.extrapolation)
+    yield from plan.caveats
 
 
 def _study_json(study: Study) -> dict[str, Any]:
@@ -131,8 +154,9 @@ def _study_json(study: Study) -> dict[str, Any]:
         "requests": study.requests,
         "burstiness": study.burstiness,
         "as_recorded": _load_json(study.as_recorded),
-        "turning_point": _turn_json(find_turn(study.loads)),
-        "model_turning_point": _turn_json(find_turn(study.loads, by_model=True)),
+        "extrapolation": study.extrapolation and study.extrapolation.json(),
+        "turning_point": _turn_json(find_turning_point(study.loads)),
+        "model_turning_point": _turn_json(find_turning_point(study.loads, by_model=True)),
         "sensitivity": {change: _turn_json(turn) for change, turn in study.sensitivity.items()},
         "loads": list(map(_load_json, study.loads)),
         "windows": [
@@ -147,7 +171,7 @@ def _study_json(study: Study) -> dict[str, Any]:
     }
 
 
-def _load_json(load: Load) -> dict[str, Any]:
+def _load_json(load: LoadLevel) -> dict[str, Any]:
     return {
         "speed": load.speed,
         "prefill_tokens_per_s_per_gpu": load.prefill_tokens_per_s_per_gpu,
@@ -160,7 +184,7 @@ def _load_json(load: Load) -> dict[str, Any]:
     }
 
 
-def _turn_json(turn: Turn | None) -> dict[str, Any] | None:
+def _turn_json(turn: TurningPoint | None) -> dict[str, Any] | None:
     if turn is None:
         return None
     between = [load and load.prefill_tokens_per_s_per_gpu for load in (turn.before, turn.after)]
@@ -171,7 +195,7 @@ def _turn_json(turn: Turn | None) -> dict[str, Any] | None:
     }
 
 
-def _turn_text(turn: Turn | None) -> str:
+def _turn_text(turn: TurningPoint | None) -> str:
     if turn is None:
         return "none"
     if turn.before is None:

@@ -1,7 +1,7 @@
 """A profile for each tensor-parallel size that the budget allows: measured, or derived from the nearest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class Scaling:
         }
 
 
-class Size(NamedTuple):
+class SizeProfile(NamedTuple):
     profile: Profile
     derived_from: int | None
     """The measured size that this one is extrapolated from."""
@@ -48,8 +48,9 @@ def choose_sizes(
     wanted: Sequence[int] | None,
     scaling: Scaling,
     largest_tokens: int,
-) -> tuple[dict[int, Size], list[Note]]:
-    measured = _by_size(profiles)
+) -> tuple[dict[int, SizeProfile], list[Note]]:
+    """`gpus` is the budget that a size must divide. 0 means that there is none."""
+    measured = _by_size([profile.with_kv_tokens(largest_tokens) for profile in profiles])
     candidates = sorted(set(wanted or (*USUAL_SIZES, *measured)))
     sizes, reasons = {}, {}
     for size in candidates:
@@ -61,14 +62,18 @@ def choose_sizes(
             reasons[size] = (
                 f"{profile.weights_gb:g} GB of weights do not fit in {size} × {profile.gpu_gb:g} GB"
             )
-        elif profile.kv_tokens and profile.kv_tokens < largest_tokens:
+        elif profile.kv_capacity < largest_tokens:
             reasons[size] = (
-                f"a request of {largest_tokens:,} tokens exceeds its KV memory of {profile.kv_tokens:,}"
+                f"a request of {largest_tokens:,} tokens exceeds its KV memory of {profile.kv_capacity:,}"
             )
         else:
-            sizes[size] = Size(profile, None if size in measured else nearest)
+            sizes[size] = SizeProfile(profile, None if size in measured else nearest)
     if not sizes:
         why = "; ".join(f"TP{size}: {reason}" for size, reason in reasons.items())
+        if not gpus:
+            raise TracetapError(
+                f"No tensor-parallel size can serve this traffic ({why}). Change --sizes or --kv-tokens."
+            )
         raise TracetapError(f"No tensor-parallel size can use {gpus} GPUs ({why}). Change --gpus or --sizes.")
     notes = [
         Note(f"TP{size} is left out: {reason}.", kind="size_left_out") for size, reason in reasons.items()
@@ -78,6 +83,18 @@ def choose_sizes(
         text = f"Nothing says whether the model fits in fewer than {min(measured)} GPUs."
         notes.append(Note(text, "Give --weights-gb and --gpu-gb.", "fit_unknown", is_warning=True))
     return sizes, notes
+
+
+def derived_sizes_note(sizes: Mapping[int, SizeProfile], scaling: Scaling) -> list[Note]:
+    derived = [
+        f"TP{number} from TP{size.derived_from}" for number, size in sizes.items() if size.derived_from
+    ]
+    text = (
+        f"* Extrapolated, not measured: {', '.join(derived)}. Each doubling of GPUs is taken to compute "
+        f"{scaling.speedup:g} times faster, and to add communication worth {scaling.token_comm:.0%} of "
+        f"one GPU's time for each token and {scaling.step_comm:.0%} for each step."
+    )
+    return [Note(text, "Calibrate on those sizes to replace this.", "extrapolated")] if derived else []
 
 
 def parse_sizes(text: str) -> list[int]:
@@ -108,5 +125,5 @@ def _derive(source: Profile, size: int, scaling: Scaling) -> Profile:
     cost = replace(source.cost.faster(1 / per_token), base_ms=source.cost.base_ms * per_step)
     has_memory = source.weights_gb and source.kv_gb(known) > 0
     room = source.kv_gb(size) / source.kv_gb(known) if has_memory else size / known
-    kv_tokens = source.kv_tokens and max(2, int(source.kv_tokens * room))
+    kv_tokens = max(2, int(source.kv_capacity * room))
     return source.but(name=f"{source.name} as TP{size}", cost=cost, tensor_parallel=size, kv_tokens=kv_tokens)

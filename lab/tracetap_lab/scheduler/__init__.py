@@ -1,1 +1,1 @@
-"""A model of an engine's scheduler, free of clocks and sockets. `engine` and `simulate` both run it."""
+"""A model of an engine's scheduler, with no clock and no I/O. `engine` and `simulate` both run it."""

@@ -1,48 +1,79 @@
-"""How long one iteration of an engine takes."""
+"""How long one step (iteration) of an engine takes."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
+
+TRANSFER_MS = 13.0  # The KV state of 1,000 tokens of a 70B Llama (328 MB), at 200 Gbit/s.
+# The least that an attention pair costs, in prefill tokens. Counting operations gives 1 / (6 × hidden size),
+# and this is for the widest models. It stands in where short prompts cannot show the cost of attention.
+LEAST_PAIR_COST = 1e-5
+COEFFICIENTS = ("base_ms", "prefill_token_ms", "attention_pair_ms", "decoder_ms", "context_token_ms")
 
 
 @dataclass(frozen=True, slots=True)
 class StepCost:
-    """A step takes `base_ms`, plus each coefficient times how much of its kind the batch holds."""
+    """A step takes `base_ms`, plus each coefficient times the amount of that kind of work in the batch."""
 
     base_ms: float
     prefill_token_ms: float = 0.0
     attention_pair_ms: float = 0.0
-    """Per pair of a prefilled token and a token before it, which makes long prompts dearer."""
+    """For each pair of a prefilled token and a token before it. This makes long prompts cost more."""
     decoder_ms: float = 0.0
-    """Per decoding request."""
+    """Multiplied by the number of decoding requests, raised to `decoder_power`."""
     context_token_ms: float = 0.0
-    """Per token in the context of those requests."""
+    """For each token in the context of those requests."""
+    decoder_power: float = 1.0
+    """Below 1 for a mixture of experts: a larger batch reuses experts that are loaded anyway."""
+    prefill_curve: tuple[tuple[int, float], ...] = ()
+    """Points of (prefill tokens in the step, factor on `prefill_token_ms`), in rising order of tokens."""
 
-    def duration_s(
-        self, prefill: float, pairs: float, decoders: float, context: float, steps: int = 1
-    ) -> float:
-        """The time of `steps` steps with one batch, whose context grows by a token per decoder and step."""
-        mean_context = context + decoders * (steps - 1) / 2
-        step_ms = self.base_ms + self.decoder_ms * decoders + self.context_token_ms * mean_context
-        return steps * (step_ms + self.prefill_token_ms * prefill + self.attention_pair_ms * pairs) / 1000
+    @property
+    def coefficients(self) -> tuple[float, ...]:
+        return tuple(getattr(self, name) for name in COEFFICIENTS)
 
-    def steps_to_fill(self, span_s: float, decoders: int, context: int) -> int:
-        """The fewest decode steps that last `span_s` or longer."""
-        growth_s = self.context_token_ms * decoders / 2000
-        linear_s = self.duration_s(0, 0, decoders, context) - growth_s
-        # The root of growth·k² + linear·k = span, in the form that is exact when growth is 0.
-        return math.ceil(2 * span_s / (linear_s + math.sqrt(linear_s**2 + 4 * growth_s * span_s)))
+    def prefill_work_ms(self, tokens: float, pairs: float) -> float:
+        """What prefilling adds to a step. Time is interpolated between the points of the curve."""
+        if curve := self.prefill_curve:
+            above = bisect_left(curve, (tokens,))
+            if 0 < above < len(curve):
+                (low, low_factor), (high, high_factor) = curve[above - 1], curve[above]
+                share = (tokens - low) / (high - low)
+                tokens = (1 - share) * low * low_factor + share * high * high_factor
+            else:
+                tokens *= curve[-1 if above else 0][1]
+        return self.prefill_token_ms * tokens + self.attention_pair_ms * pairs
 
-    def prefill_s(self, prompt_tokens: int) -> float:
-        return self.duration_s(prompt_tokens, attention_pairs(0, prompt_tokens), 0, 0)
+    def decode_step_ms(self, decoders: float, context: float) -> float:
+        """A step without prefill."""
+        batch: float = decoders**self.decoder_power
+        return self.base_ms + self.decoder_ms * batch + self.context_token_ms * context
+
+    def prefill_s(self, prompt_tokens: int, cached_tokens: int = 0) -> float:
+        """A prompt's time on an idle engine that prefills it in one step."""
+        fresh = prompt_tokens - cached_tokens
+        return (self.base_ms + self.prefill_work_ms(fresh, attention_pairs(cached_tokens, fresh))) / 1000
 
     def alone_s(self, prompt_tokens: int, output_tokens: int) -> float:
-        """A request's whole time on an idle engine that prefills it in one step."""
-        return self.prefill_s(prompt_tokens) + self.duration_s(0, 0, 1, prompt_tokens + 1, output_tokens - 1)
+        """A request's whole time on such an engine."""
+        step_ms = self.decode_step_ms(1, prompt_tokens + output_tokens / 2)
+        return self.prefill_s(prompt_tokens) + (output_tokens - 1) * step_ms / 1000
+
+    def scaled(self, **factors: float) -> "StepCost":
+        """A copy with each named coefficient multiplied by its factor."""
+        return replace(self, **{name: getattr(self, name) * factor for name, factor in factors.items()})
 
     def faster(self, factor: float) -> "StepCost":
-        return replace(self, **{name: getattr(self, name) / factor for name in self.__slots__})
+        return self.scaled(**dict.fromkeys(COEFFICIENTS, 1 / factor))
 
 
 def attention_pairs(before: float, tokens: float) -> float:
-    """The pairs that prefilling `tokens` after `before` earlier ones attends to."""
+    """The pairs that attention computes when `tokens` are prefilled after `before` earlier ones."""
     return tokens * (before + tokens / 2)
+
+
+def steps_to_fill(span_s: float, first_s: float, growth_s: float) -> int:
+    """The fewest steps that last `span_s`, if the first takes `first_s` and each `growth_s` more."""
+    linear_s = first_s - growth_s / 2
+    # The root of growth/2·k² + linear·k = span, in the form that is exact when growth is 0.
+    return math.ceil(2 * span_s / (linear_s + math.sqrt(linear_s * linear_s + 2 * growth_s * span_s)))

@@ -11,7 +11,7 @@ class Job:
     """A policy may read the fields down to `alone_s`. The scheduler owns the rest."""
 
     order: int
-    """Rank of arrival, unique within one scheduler."""
+    """Position in the order of arrival, unique within one scheduler."""
     arrival_s: float
     prompt_tokens: int
     output_tokens: int
@@ -25,13 +25,21 @@ class Job:
     cached_tokens: int = 0
     """Prompt tokens that were cached when it was recorded. For whole `blocks`, the prefix cache decides."""
     alone_s: float = 0.0
-    """Time on an idle engine with a cold cache. It gives the output's length away."""
+    """Time on an idle engine with a cold cache. Using it reveals the output's length."""
 
+    index: int = 0
+    """The request's position in a simulated trace."""
+    is_transferred: bool = False
+    """Another replica prefilled it and sent the KV state here."""
     scheduled_s: float = math.inf
     first_token_s: float = math.inf
     finished_s: float = math.inf
     previous_step_s: float = 0.0
     """How long the step before its first one took; 0 if the engine was idle."""
+    batch_size: int = 0
+    """Requests in the batch when it was admitted, itself included."""
+    uncached_tokens: int = 0
+    """Prompt tokens that were not in the cache when it was queued."""
     preemptions: int = 0
     rank: Any = None
     computed: int = 0

@@ -5,17 +5,44 @@ What no job holds stays as cache until its room is needed: least recently used f
 before its head. A preempted job's unhashed tail stays too, under the job itself as its key.
 """
 
+from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
+from itertools import chain, repeat
+
+from cachetools import LRUCache
 
 from tracetap_lab.scheduler.job import Job
 
-MAX_IDLE_BLOCKS = 2_000_000  # Bounds our own memory when the engine's is taken as endless.
+MAX_IDLE_BLOCKS = 2_000_000  # Bounds the simulator's own memory when --kv-tokens is huge.
+
+
+class CpuCache:
+    """A second cache tier in CPU memory. It receives the blocks that the GPU evicts."""
+
+    def __init__(self, capacity_tokens: int, token_transfer_ms: float) -> None:
+        self.blocks: LRUCache[Hashable, int] = LRUCache(capacity_tokens, getsizeof=int)
+        self._token_transfer_ms, self._loaded_tokens = token_transfer_ms, 0
+
+    def store(self, block: Hashable, tokens: int) -> None:
+        if tokens <= self.blocks.maxsize:
+            self.blocks[block] = tokens
+
+    def load(self, block: Hashable) -> bool:
+        """Move a block back to the GPU. Return whether it was here."""
+        tokens = self.blocks.pop(block, 0)
+        self._loaded_tokens += tokens
+        return tokens > 0
+
+    def take_transfer_ms(self) -> float:
+        """The time to copy what was loaded since the last call. The step waits for it."""
+        tokens, self._loaded_tokens = self._loaded_tokens, 0
+        return tokens * self._token_transfer_ms
 
 
 class KvMemory:
-    def __init__(self, capacity_tokens: float, prefix_cache: bool) -> None:
-        self.capacity_tokens = capacity_tokens
+    def __init__(self, capacity_tokens: int, prefix_cache: bool, cpu_cache: CpuCache | None = None) -> None:
+        self.capacity_tokens, self.cpu_cache = capacity_tokens, cpu_cache
         self.used_tokens = 0
         self._prefix_cache = prefix_cache
         self._holders: dict[Hashable, int] = {}
@@ -23,16 +50,25 @@ class KvMemory:
         self._idle: OrderedDict[Hashable, int] = OrderedDict()
         self._idle_tokens = 0
 
+    def cached_tokens(self, job: Job) -> int:
+        """How much of the prompt is cached here. Tails are evicted first, so a binary search finds it."""
+        held, idle, in_cpu = self._holders, self._idle, self.cpu_cache.blocks if self.cpu_cache else ()
+        found = bisect_left(
+            job.blocks, True, key=lambda block: not (block in held or block in idle or block in in_cpu)
+        )
+        return min(found * job.block_tokens, job.prompt_tokens - 1)
+
     def admit(self, job: Job, spare_tokens: int) -> int | None:
         """Hold the job's context if that leaves `spare_tokens`. Return how much of it is computed already."""
         context = job.prompt_tokens + job.generated
-        blocks = list(self._blocks(job)) if job.blocks and self._prefix_cache else ()
+        blocks = _sized_blocks(job) if job.blocks and self._prefix_cache else ()
         shared = sum(size for block, size in blocks if block in self._holders) if blocks else 0
         if self.used_tokens + context - shared + spare_tokens > self.capacity_tokens:
             return None
         found, hashed = 0, 0
         for block, size in blocks:
-            if self._hold(block, size) and found == hashed:
+            on_gpu = self._hold(block, size)
+            if found == hashed and (on_gpu or (self.cpu_cache and self.cpu_cache.load(block))):
                 found += size
             hashed += size
         self.used_tokens += context - hashed
@@ -40,6 +76,8 @@ class KvMemory:
             tail = self._idle.pop(job, 0)
             self._idle_tokens -= tail
             found += tail if found == hashed else 0
+        elif job.is_transferred:
+            found = context
         elif self._prefix_cache:
             found += job.cached_tokens % job.block_tokens if job.blocks else job.cached_tokens
         return min(found, context - 1)  # The last token is always computed: it yields the next one.
@@ -48,16 +86,18 @@ class KvMemory:
         """Take room for decoded tokens, and evict the cache that all growth since the last call displaced."""
         self.used_tokens += tokens
         while (excess := self.used_tokens + self._idle_tokens - self.capacity_tokens) > 0 and self._idle:
-            key = next(iter(self._idle))
-            if isinstance(key, Job) and self._idle[key] > excess:
-                self._idle[key] -= int(excess)
-                self._idle_tokens -= int(excess)
-            else:
-                self._idle_tokens -= self._idle.pop(key)
+            key, size = self._idle.popitem(last=False)
+            self._idle_tokens -= size
+            if not isinstance(key, Job):
+                if self.cpu_cache:
+                    self.cpu_cache.store(key, size)
+            elif size > excess:  # A preempted job loses only as much as is needed.
+                self._keep(key, size - excess)
+                self._idle.move_to_end(key, last=False)
 
     def release(self, job: Job, held_tokens: int, computed_tokens: int, *, resumes: bool = False) -> None:
         """Give the job's memory back. What it had computed stays as cache."""
-        blocks = list(self._blocks(job)) if job.blocks and self._prefix_cache else ()
+        blocks = _sized_blocks(job) if job.blocks and self._prefix_cache else ()
         end = sum(size for _, size in blocks) if blocks else 0
         self.used_tokens -= held_tokens - end
         if resumes and self._prefix_cache and computed_tokens > end:
@@ -72,11 +112,6 @@ class KvMemory:
     def clear_cache(self) -> None:
         self._idle.clear()
         self._idle_tokens = 0
-
-    def _blocks(self, job: Job) -> Iterator[tuple[Hashable, int]]:
-        """Each block with its tokens. A public trace also hashes the partial block at a prompt's end."""
-        for block, start in zip(job.blocks, range(0, job.prompt_tokens, job.block_tokens), strict=False):
-            yield block, min(job.block_tokens, job.prompt_tokens - start)
 
     def _hold(self, block: Hashable, size: int) -> bool:
         """Return whether the block was in memory."""
@@ -104,3 +139,10 @@ class KvMemory:
             self._idle[key] = tokens
         if len(self._idle) > MAX_IDLE_BLOCKS:
             self._idle_tokens -= self._idle.popitem(last=False)[1]
+
+
+def _sized_blocks(job: Job) -> list[tuple[Hashable, int]]:
+    """Each block with its tokens. A public trace also hashes the partial block at a prompt's end."""
+    whole, rest = divmod(job.prompt_tokens, job.block_tokens)
+    sizes = chain(repeat(job.block_tokens, whole), [rest] if rest else [])
+    return list(zip(job.blocks, sizes, strict=False))

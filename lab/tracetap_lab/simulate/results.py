@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import cast
 
+import numpy as np
+
 from tracetap_analysis.workload import Workload
-from tracetap_lab.simulate.cluster import Outcome
+from tracetap_lab.simulate.cluster import SimulatedPhases
 from tracetap_record.record import SCHEMA_VERSION, FinishReason, Record
 from tracetap_record.times import format_timestamp
 
@@ -19,12 +21,16 @@ _SIMULATED = (
 _SOURCES = dict.fromkeys(("scheduler", *_SIMULATED), "simulated")
 
 
-def records(workload: Workload, outcome: Outcome, policy: str, id_suffix: str = "") -> Iterator[Record]:
-    """One for each request, with its id, in order of arrival."""
-    columns = (outcome.queue_ms, outcome.ttft_ms, outcome.decode_ms, outcome.cached_tokens, outcome.replica)
-    rows = zip(workload.requests, *(map(float, column) for column in columns), strict=True)
-    for order, (request, queue_ms, seen_ttft_ms, decode_ms, cached, replica) in enumerate(rows):
-        ttft_ms = max(seen_ttft_ms - outcome.overhead_ms, queue_ms)
+def records(
+    workload: Workload, phases: SimulatedPhases, policy: str, id_suffix: str = ""
+) -> Iterator[Record]:
+    """One for each request, with its id, in the order in which they were sent."""
+    columns = (phases.arrival_s, phases.queue_ms, phases.ttft_ms, phases.decode_ms, phases.cached_tokens)
+    rows = np.column_stack([*columns, phases.replica])
+    for order, index in enumerate(np.argsort(phases.arrival_s, kind="stable")):
+        request = workload.requests[index]
+        arrival_s, queue_ms, seen_ttft_ms, decode_ms, cached, replica = rows[index].tolist()
+        ttft_ms = max(seen_ttft_ms - phases.overhead_ms, queue_ms)
         finish_reason = request.finish_reason
         if request.is_failure and finish_reason != "abort":
             finish_reason = "error"
@@ -33,9 +39,9 @@ def records(workload: Workload, outcome: Outcome, policy: str, id_suffix: str = 
             "request_id": request.request_id + id_suffix,
             "instance": f"simulate-{policy}",
             "origin": "synthetic",
-            "timestamp": format_timestamp(workload.start_s + request.arrival_s),
+            "timestamp": format_timestamp(workload.start_s + arrival_s),
             "arrival_order": order,
-            "offset_ms": round(request.arrival_s * 1000, 3),
+            "offset_ms": round(arrival_s * 1000, 3),
             "session_id": request.session,
             "scenario": request.scenario,
             "engine": {"name": "tracetap", "replica": f"replica-{replica:.0f}"},

@@ -1,6 +1,8 @@
-"""What a simulated run adds up to, and whether the engine could keep up with it."""
+"""The totals and percentiles of a simulated run, and whether the engine could keep up with it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,26 +11,29 @@ from tracetap_analysis.slo import Slo
 from tracetap_analysis.stats import distribution, ratio
 from tracetap_analysis.workload import Request
 from tracetap_lab.profile import Profile
-from tracetap_lab.simulate.cluster import Cluster, Outcome, play
+from tracetap_lab.simulate.cluster import Cluster, SimulatedPhases, play
 from tracetap_lab.simulate.phases import Floats, Mask
+from tracetap_lab.simulate.traffic import Traffic
 
-BACKLOG_SHARE = 0.01  # Of the trace's length: a queue that takes longer to clear at its end is suspect.
+BACKLOG_SHARE = 0.01  # A queue that needs over this share of the trace's length to clear may be an overload.
 BACKLOG_REQUESTS = 5
 
 
-def overload(requests: Sequence[Request], cluster: Cluster, outcome: Outcome) -> float | None:
-    """The offered rate over the highest rate that the cluster sustains, where that is above 1.
+def overload(traffic: Traffic, cluster: Cluster, phases: SimulatedPhases) -> float | None:
+    """The offered rate divided by the highest rate that the cluster sustains, if that is above 1.
 
     A backlog at the end may be just a late burst. So the same requests are offered again, all at once:
     if admitting them then takes longer than they took to arrive, no spacing of them could have been served.
-    Requests that do arrive all at once have no rate, and their waits are finite.
+    Requests that arrive all at once, or from a fixed number of sessions, have no rate and finite waits.
     """
-    start_s, end_s = requests[0].arrival_s, requests[-1].arrival_s
-    late = outcome.scheduled_s > end_s + BACKLOG_SHARE * (end_s - start_s)
-    if start_s == end_s or late.sum() < BACKLOG_REQUESTS:
+    span_s = traffic.span_s
+    if traffic.sessions or not span_s:
         return None
-    saturated = play([Request(order * 1e-9, *request[1:]) for order, request in enumerate(requests)], cluster)
-    load = float(saturated.scheduled_s.max()) / (end_s - start_s)
+    end_s = np.maximum(traffic.requests[-1].arrival_s / traffic.speed, phases.arrival_s)
+    if (phases.scheduled_s > end_s + BACKLOG_SHARE * span_s).sum() < BACKLOG_REQUESTS:
+        return None
+    at_once = replace(traffic, speed=traffic.speed * span_s * 1e6, waits={})
+    load = float(play(at_once, cluster).scheduled_s.max()) / span_s
     return load if load > 1 else None
 
 
@@ -39,27 +44,33 @@ def short_half(requests: Sequence[Request], profile: Profile) -> Mask:
     return short
 
 
-def meets(requests: Sequence[Request], outcome: Outcome, slo: Slo) -> Mask:
+def meets(requests: Sequence[Request], phases: SimulatedPhases, slo: Slo) -> Mask:
     """A request that failed in the source is a miss here too."""
-    succeeded: Mask = np.array([not request.is_failure for request in requests])
-    in_time: Mask = (outcome.ttft_ms <= (slo.ttft_ms or np.inf)) & (
-        outcome.tpot_ms <= (slo.tpot_ms or np.inf)
-    )
-    return in_time & succeeded
+    in_time: Mask = (phases.ttft_ms <= (slo.ttft_ms or np.inf)) & (phases.tpot_ms <= (slo.tpot_ms or np.inf))
+    return in_time & succeeded(requests)
+
+
+def attainment(requests: Sequence[Request], phases: SimulatedPhases, slo: Slo) -> float:
+    """The share that meets the SLO, of the requests that did not fail in the source: no GPU mends those."""
+    return float(meets(requests, phases, slo).sum() / max(succeeded(requests).sum(), 1))
+
+
+def succeeded(requests: Sequence[Request]) -> Mask:
+    return np.array([not request.is_failure for request in requests])
 
 
 def unflagged(requests: Sequence[Request]) -> Mask:
     return np.array([not request.is_flagged for request in requests])
 
 
-def summarise(requests: Sequence[Request], cluster: Cluster, outcome: Outcome, slo: Slo) -> dict[str, Any]:
+def summarise(traffic: Traffic, cluster: Cluster, phases: SimulatedPhases, slo: Slo) -> dict[str, Any]:
     """An overloaded run has no `waits`: what it shows is under `waits_in_this_trace`."""
-    duration_s = float(outcome.finished_s.max() - outcome.arrival_s[0])
-    sound, met = unflagged(requests), meets(requests, outcome, slo)
-    short, load = short_half(requests, cluster.profile), overload(requests, cluster, outcome)
-    waits = _waits(outcome, sound) | {
-        "short": _waits(outcome, sound & short),
-        "long": _waits(outcome, sound & ~short),
+    requests, duration_s = traffic.requests, float(phases.finished_s.max() - phases.arrival_s.min())
+    sound, met = unflagged(requests), meets(requests, phases, slo)
+    short, load = short_half(requests, cluster.profile), overload(traffic, cluster, phases)
+    waits = _waits(phases, sound) | {
+        "short": _waits(phases, sound & short),
+        "long": _waits(phases, sound & ~short),
     }
     return {
         "requests": len(requests),
@@ -68,23 +79,34 @@ def summarise(requests: Sequence[Request], cluster: Cluster, outcome: Outcome, s
         "offered_over_capacity": load,
         "waits": None if load else waits,
         "waits_in_this_trace": waits if load else None,
-        "tpot_ms": _spread(outcome.tpot_ms[sound & (outcome.output_tokens > 1)]),
+        "tpot_ms": _spread(phases.tpot_ms[sound & (phases.output_tokens > 1)]),
+        "run_s": _spread(_run_times_s(traffic, phases)) if traffic.waits or traffic.sessions else None,
         "duration_s": duration_s,
-        "output_tokens_per_s": float(outcome.output_tokens.sum()) / duration_s,
+        "output_tokens_per_s": float(phases.output_tokens.sum()) / duration_s,
         "slo_attainment": float(met.mean()),
-        "goodput_tokens_per_s": float(outcome.output_tokens[met].sum()) / duration_s,
-        "slot_utilisation": ratio(outcome.busy_slot_s, outcome.busy_s * cluster.profile.slots),
-        "engine_busy": outcome.busy_s / (duration_s * cluster.replicas),
-        "cache_hit_ratio": float(outcome.cached_tokens.sum() / outcome.prompt_tokens.sum()),
-        "preemptions": int(outcome.preemptions.sum()),
+        "goodput_tokens_per_s": float(phases.output_tokens[met].sum()) / duration_s,
+        "slot_utilisation": ratio(phases.busy_slot_s, phases.busy_s * cluster.profile.slots),
+        "engine_busy": phases.busy_s / (duration_s * (cluster.replicas + cluster.prefill_replicas)),
+        "cache_hit_ratio": float(phases.cached_tokens.sum() / phases.prompt_tokens.sum()),
+        "preemptions": int(phases.preemptions.sum()),
     }
 
 
-def _waits(outcome: Outcome, chosen: Mask) -> dict[str, Any]:
+def _run_times_s(traffic: Traffic, phases: SimulatedPhases) -> Floats:
+    """For each agent run: the time from its first request to its last reply."""
+    members = defaultdict(list)
+    for index, run in enumerate(traffic.run_names()):
+        if traffic.sessions or isinstance(run, str):
+            members[run].append(index)
+    ended_s = phases.arrival_s + phases.e2e_ms / 1000
+    return np.array([ended_s[run].max() - phases.arrival_s[run].min() for run in members.values()])
+
+
+def _waits(phases: SimulatedPhases, chosen: Mask) -> dict[str, Any]:
     return {
-        "queue_delay_ms": _spread(outcome.queue_ms[chosen]),
-        "ttft_ms": _spread(outcome.ttft_ms[chosen]),
-        "e2e_ms": _spread(outcome.e2e_ms[chosen]),
+        "queue_delay_ms": _spread(phases.queue_ms[chosen]),
+        "ttft_ms": _spread(phases.ttft_ms[chosen]),
+        "e2e_ms": _spread(phases.e2e_ms[chosen]),
     }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tracetap_analysis.reports import Note
 from tracetap_analysis.tally import tally
-from tracetap_analysis.workload import faster, workload_of
+from tracetap_analysis.workload import workload_of
 from tracetap_lab.profile import Profile
 from tracetap_lab.replay.arrivals import replay
 from tracetap_lab.replay.experiment import Load
@@ -45,10 +45,9 @@ def describe_suite(suite: Suite) -> DataInfo:
 
 def on_simulator(suite: Suite, profile: Profile, speed: float, out: Path | None) -> Result:
     workload = workload_of(suite_records(suite), suite.label)
-    workload.requests = faster(workload.requests, speed)
-    simulation = simulate(workload, Cluster(profile), {"fcfs": Policy()}, suite.slo)
+    simulation = simulate(workload, Cluster(profile), {"fcfs": Policy()}, suite.slo, speed=speed)
     if out:
-        simulation.save(out / f"{suite.name}.jsonl.zst", describe_suite(suite), speed)
+        simulation.save(out / f"{suite.name}.jsonl.zst", describe_suite(suite))
     notes = []
     if simulation.runs[0].summary["overloaded"]:
         text = f"{suite.name} overloads {profile.name}: a longer run would wait longer."

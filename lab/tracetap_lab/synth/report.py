@@ -17,6 +17,7 @@ from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.cluster import Cluster, largest_tokens, play
 from tracetap_lab.simulate.phases import Floats
 from tracetap_lab.simulate.summary import overload
+from tracetap_lab.simulate.traffic import Traffic
 from tracetap_lab.synth.generate import think_times_s
 from tracetap_lab.synth.model import common_blocks, sessions_of
 
@@ -138,8 +139,10 @@ def _reusable_ratio(requests: Sequence[Request]) -> float | None:
 
 
 def _ttft_p95_ms(requests: Sequence[Request], profile: Profile) -> float | None:
-    if profile.kv_tokens and largest_tokens(requests) > profile.kv_tokens:
+    if largest_tokens(requests) > profile.kv_capacity:
         return None
     cluster = Cluster(profile)
     outcome = play(requests, cluster)
-    return None if overload(requests, cluster, outcome) else float(np.percentile(outcome.ttft_ms, 95))
+    return (
+        None if overload(Traffic(requests), cluster, outcome) else float(np.percentile(outcome.ttft_ms, 95))
+    )
