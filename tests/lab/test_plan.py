@@ -81,7 +81,10 @@ def test_code_turns_earlier_than_chat_on_the_azure_traces(tmp_path):
     workloads = [
         load_workload(shared(f"data/azure2023_{name}.csv.zst"), tmp_path) for name in ("code", "conv")
     ]
-    question = PlanQuestion(8, load_profile("llama2-70b-h100").sizes(), Slo(), Scaling(), [2, 4], 2000, 1e9)
+    always_met = Slo(None, None)  # So sizes are ranked by p95 TTFT alone.
+    question = PlanQuestion(
+        8, load_profile("llama2-70b-h100").sizes(), always_met, Scaling(), [2, 4], 2000, 1e9
+    )
     code, chat = make_plan(workloads, question).studies
     turn = find_turning_point(code.loads).prefill_tokens_per_s_per_gpu
     assert 75 < turn < 370
