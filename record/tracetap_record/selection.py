@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tracetap_record import fields, terms
@@ -138,3 +138,26 @@ class Filter:
             in_where and f"Times in --where: {in_where}.",
         ]
         return " ".join(filter(None, sentences)) or None
+
+
+@dataclass(frozen=True, slots=True)
+class PortableSelection:
+    """A selection that can be sent to another process, and means the same there."""
+
+    selection: Selection
+    keys: Keys
+    clock: Clock
+
+    def filter(self, *, only_where: bool) -> Filter:
+        """The filter for `--where`, or the one for all other flags."""
+        part = Selection(where=self.selection.where) if only_where else replace(self.selection, where=None)
+        return replace(part, load_keys=lambda: self.keys).filter(self.clock)
+
+    @classmethod
+    def of(cls, selection: Selection, chosen: Filter) -> "PortableSelection | None":
+        """`chosen` is the selection's filter in this process. None if everything is selected."""
+        if not selection:
+            return None
+        return cls(
+            replace(selection, load_keys=load_keys), chosen.context.keys, chosen.context.clock.portable()
+        )

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import partial
+from types import NoneType
 
 from tracetap_record.errors import TracetapError
 
@@ -46,8 +48,13 @@ class Clock:
     """Reads the times that users type."""
 
     now_s: float = field(default_factory=time.time)
-    newest_s: Callable[[], float | None] = lambda: None
+    newest_s: Callable[[], float | None] = NoneType
     """The newest record's arrival. A time of day without a date is on that day, or else today."""
+    _days_s: list[float] = field(default_factory=list)  # what `newest_s` gave, since it can take long
+
+    def portable(self) -> "Clock":
+        """A clock that can be pickled, and reads the times that this one has read in the same way."""
+        return Clock(self.now_s, partial(float, self._days_s[0] if self._days_s else self.now_s))
 
     def read(self, text: str, *, is_start: bool = False, after_s: float | None = None) -> float:
         """Unix time, from `15m`, `yesterday`, `14:14`, `2026-12-27 14:14` or ISO 8601. UTC is the default.
@@ -79,7 +86,7 @@ class Clock:
         if after_s is not None:
             moment_s = _on_day(words, after_s)
             return moment_s + DAY_S * (moment_s <= after_s)
-        newest_s = self.newest_s() or self.now_s
+        self._days_s.append(newest_s := self.newest_s() or self.now_s)
         moment_s = _on_day(words, newest_s)
         return moment_s - DAY_S * (is_start and moment_s > max(self.now_s, newest_s))
 

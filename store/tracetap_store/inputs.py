@@ -228,7 +228,7 @@ def _bucket(store: Store) -> list[Part]:
 
 
 def _file(path: Path, options: ImportOptions, *, in_folder: bool = False) -> Part:
-    if _is_segment(path):
+    if is_segment_file(path):
         status = path.stat()
         segment = Segment(path.name, status.st_size, str(status.st_mtime_ns))
         return SegmentPart.of(FolderStore(path.parent), segment)
@@ -238,7 +238,7 @@ def _file(path: Path, options: ImportOptions, *, in_folder: bool = False) -> Par
     return replace(part, version=_file_version(path)) if can_be_erased and part.is_json_lines() else part
 
 
-def _is_segment(path: Path) -> bool:
+def is_segment_file(path: Path) -> bool:
     """A public trace may be called *.jsonl.zst too, but has neither a sidecar's name nor a manifest."""
     if not path.name.endswith(SEALED):
         return path.name.endswith(OPEN)
@@ -261,7 +261,7 @@ def _folder(folder: Path, options: ImportOptions) -> list[Part]:
         files += [parent / name for name in names if name[0] not in "._" and not name.endswith(_NOT_DATA)]
     segments = store.segments()
     prune_tables(store.location, (segment.name for segment in segments))
-    written = [segment for segment in segments if _is_segment(folder / segment.name)]
+    written = [segment for segment in segments if is_segment_file(folder / segment.name)]
     lines = sorted(path for path in files if _LINE_FILES.search(path.name))
     tables = [] if segments or lines else sorted(path for path in files if _TABLE_FILES.search(path.name))
     others = [folder / segment.name for segment in sorted(set(segments) - set(written))] + lines + tables

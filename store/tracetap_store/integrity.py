@@ -40,7 +40,7 @@ def checked_lines(file: IO[bytes], name: str, manifest: Manifest | None) -> Iter
         except TracetapError as error:
             problem = str(error)
         if not (problem or is_unchanged) and manifest and manifest.sha256:
-            problem = f"{name} has changed since its manifest was written."
+            problem = f"{name} has changed: its checksum is not the one in its manifest."
     if problem and manifest and manifest.records > count:
         raise DamageError(f"{problem} Records missing: {manifest.records - count:,} of {manifest.records:,}.")
     if problem:

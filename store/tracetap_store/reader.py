@@ -57,12 +57,18 @@ class Reader:
     """The sources as they are now: folders, files, S3 prefixes, sidecars and datasets."""
 
     def __init__(
-        self, sources: Sources, hub: str | Path = DEFAULT_HUB, progress: Progress = no_progress
+        self,
+        sources: Sources,
+        hub: str | Path = DEFAULT_HUB,
+        progress: Progress = no_progress,
+        options: ImportOptions | None = None,
     ) -> None:
         given = [sources] if isinstance(sources, str | Path) else sources
         self.name = ", ".join(map(str, given))
         places = dict.fromkeys(locate(source, Path(hub)) for source in given)
-        self.places = {place: parts_of(place, ImportOptions(), may_be_empty=True) for place in places}
+        self.places = {
+            place: parts_of(place, options or ImportOptions(), may_be_empty=True) for place in places
+        }
         self.parts = [part for parts in self.places.values() for part in parts]
         self.clock = Clock(newest_s=lambda: self.newest_s)
         self._progress, self._scratch = progress, scratch_folder(self)
@@ -70,14 +76,17 @@ class Reader:
 
     def select(self, selection: Selection = EVERYTHING, within: Period = ALL_TIME) -> "Requests":
         """Segments with no arrival `within` a period are skipped, as are those outside the selection's."""
-        period = selection.period(self.clock).intersection(within)
-        parts = [part.during(period) if isinstance(part, SidecarPart) else part for part in self.parts]
-        parts = [part for part in parts if not isinstance(part, SegmentPart) or part.overlaps(period)]
+        parts = self.parts_during(selection.period(self.clock).intersection(within))
         loaded = self._load(parts)
         labels = sorted({label for _, table in loaded for label in table.labels})
         # Without any rows, nothing shows which labels exist.
         chosen = selection.filter(self.clock, labels if any(table.rows for _, table in loaded) else None)
         return Requests(self, parts, loaded, chosen, labels)
+
+    def parts_during(self, period: Period) -> list[Part]:
+        """The parts that may hold an arrival in the period."""
+        parts = [part.during(period) if isinstance(part, SidecarPart) else part for part in self.parts]
+        return [part for part in parts if not isinstance(part, SegmentPart) or part.overlaps(period)]
 
     @cached_property
     def newest_s(self) -> float | None:

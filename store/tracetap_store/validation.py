@@ -1,6 +1,5 @@
 """Checking files of records against the schema, and segments against their manifests."""
 
-import hashlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +9,10 @@ import orjson
 
 from tracetap_record.errors import TracetapError
 from tracetap_record.schema import faults
+from tracetap_store.importers.context import ImportOptions
+from tracetap_store.inputs import Part, SegmentPart, is_segment_file, locate, parts_of
 from tracetap_store.jsonl import read_lines
-from tracetap_store.manifest import parse_manifest
-from tracetap_store.segment_format import MANIFEST, OPEN, SEALED, stem_of
+from tracetap_store.segment_format import OPEN, SEALED
 
 MAX_DOCUMENT_BYTES = 256 * 2**20
 
@@ -30,44 +30,45 @@ class Validation:
     def __init__(self) -> None:
         self.files = self.records = 0
 
-    def check(self, path: Path) -> Iterator[Finding]:
-        """Check a file, or every file of records under a folder."""
-        if not path.exists():
-            raise TracetapError(f"No such file or folder: {path}")
-        if path.is_dir():
-            found = (p for p in path.rglob("*") if p.name.lower().endswith((".jsonl", SEALED, OPEN)))
-            files = sorted(file for file in found if file.is_file() and not file.name.startswith("."))
-            if not files:
-                raise TracetapError(f"No .jsonl or {SEALED} file under {path}.")
-        for file in files if path.is_dir() else [path]:
+    def check(self, source: str, hub: Path) -> Iterator[Finding]:
+        """Check a file, or every file of records in a folder, a dataset, an S3 prefix or a sidecar."""
+        for item in _files(locate(source, hub)):
             self.files += 1
+            name = str(item) if isinstance(item, Path) else item.name
+            if isinstance(item, SegmentPart) and item.problem:
+                yield Finding(name, None, None, item.problem)
             try:
-                yield from self._check_file(file)
+                yield from self._check_lines(name, _values(item) if isinstance(item, Path) else item.lines())
             except TracetapError as error:
-                yield Finding(str(file), None, None, str(error).removeprefix(str(file)).lstrip(", "))
+                yield Finding(name, None, None, str(error).removeprefix(name).lstrip(", "))
 
-    def _check_file(self, path: Path) -> Iterator[Finding]:
+    def _check_lines(self, name: str, lines: Iterator[tuple[int, object]]) -> Iterator[Finding]:
         warned: set[str] = set()  # A field from a later release is on every line; once is enough.
-        for number, data in _values(path):
+        for number, data in lines:
             self.records += 1
             try:
-                found = faults(orjson.loads(data))
+                found = faults(orjson.loads(data) if isinstance(data, bytes) else data)
             except orjson.JSONDecodeError as error:
-                yield Finding(str(path), number, None, f"not JSON at column {error.colno} ({error.msg})")
+                yield Finding(name, number, None, f"not JSON at column {error.colno} ({error.msg})")
                 continue
             for fault in found:
                 if fault.field not in warned:
-                    yield Finding(str(path), number, fault.field or None, fault.problem, fault.is_warning)
+                    yield Finding(name, number, fault.field or None, fault.problem, fault.is_warning)
                 if fault.is_warning:
                     warned.add(fault.field)
-        manifest_path = path.with_name(stem_of(path.name) + MANIFEST)
-        if path.name.endswith(SEALED) and manifest_path.exists():
-            expected = parse_manifest(manifest_path.read_bytes(), str(manifest_path)).sha256
-            with path.open("rb") as file:
-                if expected and hashlib.file_digest(file, "sha256").hexdigest() != expected:
-                    yield Finding(
-                        str(path), None, None, f"its checksum is not the one in {manifest_path.name}"
-                    )
+
+
+def _files(place: Path | str) -> list[Part | Path]:
+    """Plain files are read as they are, since the importers would accept what is no record."""
+    if isinstance(place, str):
+        return list(parts_of(place, ImportOptions()))
+    paths = [place]
+    if place.is_dir():
+        found = (path for path in place.rglob("*") if path.name.lower().endswith((".jsonl", SEALED, OPEN)))
+        paths = sorted(path for path in found if path.is_file() and not path.name.startswith("."))
+    if not paths:
+        raise TracetapError(f"No .jsonl or {SEALED} file under {place}.")
+    return [parts_of(path, ImportOptions())[0] if is_segment_file(path) else path for path in paths]
 
 
 def _values(path: Path) -> Iterator[tuple[int, bytes]]:

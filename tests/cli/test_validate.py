@@ -60,7 +60,7 @@ def test_a_cut_or_changed_segment_is_a_fault(tmp_path):
 
 def test_nothing_to_check_is_not_success(tmp_path):
     assert "No .jsonl" in refusal("validate", tmp_path)
-    assert "No such file" in refusal("validate", tmp_path / "absent")
+    assert "No file, folder" in refusal("validate", tmp_path / "absent")
 
 
 def test_writing_follows_a_link_and_never_replaces_a_pipe(tmp_path):

@@ -1,3 +1,4 @@
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -5,6 +6,7 @@ import typer
 
 from tracetap.flags.config import ConfigFlag
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
+from tracetap.flags.selection import Selection, with_selection
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
 from tracetap_record.errors import TracetapError
 
@@ -18,13 +20,16 @@ def _option(panel: str, *names: str, help: str, **more: Any) -> Any:
     return typer.Option(*names, help=help, rich_help_panel=panel, **more)
 
 
+@with_selection
 def add(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Capture folders, S3 prefixes, files or datasets.")
+        list[str],
+        typer.Argument(metavar="PATH...", help="Capture folders, S3 prefixes, sidecars, files or datasets."),
     ],
     name: Annotated[
         str, typer.Option("--as", metavar="KIND/SOURCE/SCENARIO/DATE", help="KIND: flows, samples or logs.")
     ],
+    selection: Selection,
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace a different dataset of that name.")
     ] = False,
@@ -46,6 +51,9 @@ def add(
     skip_bad_rows: Annotated[
         bool, _option("Reading", "--skip-bad-rows", help="List bad rows and go on without them.")
     ] = False,
+    allow_damaged: Annotated[
+        bool, _option("Reading", "--allow-damaged", help="Add what can be read of damaged segments.")
+    ] = False,
     seed: Annotated[
         int, _option("Reading", metavar="N", help="For simulated arrivals and sample pools.")
     ] = 0,
@@ -62,10 +70,6 @@ def add(
     join_map: Annotated[
         list[str] | None,
         _option("Cleaning", metavar="FIELD=COLUMN[:UNIT]", help="The columns of those logs."),
-    ] = None,
-    where: Annotated[
-        str | None,
-        _option("Cleaning", metavar="EXPR", help="Keep the conversations in which a request meets this."),
     ] = None,
     no_text: NoTextFlag = False,
     no_filter: Annotated[
@@ -90,7 +94,10 @@ def add(
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
-    """Clean captures or a public trace into a dataset."""
+    """Clean captures or a public trace into a dataset.
+
+    --where keeps each whole conversation in which a request meets it.
+    """
     from tracetap_capture.settings import load_section
     from tracetap_hub import card_page
     from tracetap_hub.adding import add
@@ -113,7 +120,8 @@ def add(
         thresholds=None if no_filter else parse_thresholds(thresholds or []),
         logs=tuple(join or ()),
         log_columns=parse_mapping(join_map or []),
-        where=where,
+        selection=selection,
+        allows_damage=allow_damaged,
         per_stratum=per_stratum,
         licence=licence,
         credit=credit,
@@ -123,14 +131,15 @@ def add(
         replaces=replace,
         spark=spark,
     )
+    warn = lru_cache(maxsize=100)(lambda line: remark(line, "yellow"))  # The card repeats some warnings.
     with progress() as report:
-        card, is_new = add(HubFolder(hub), paths, name, options, report, lambda line: remark(line, "yellow"))
+        card, is_new = add(HubFolder(hub), paths, name, options, report, warn)
     if json:
         print_json(card.model_dump())
     else:
         print_table(["step", "requests"], card.cleaning.items())
     for warning in card_page.warnings(card):
-        remark(warning, "yellow")
+        warn(warning)
     if not licence and any(source.origin == "imported" and source.is_open for source in card.sources):
         remark(
             f"Taken for a public trace under {card.licence}. If it is your own traffic, add --licence own."

@@ -1,14 +1,20 @@
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.output import JsonFlag, print_json, printable
 
 
 def validate(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files of records, or folders.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...", help="Files of records, folders, S3 prefixes, sidecars or datasets."
+        ),
+    ],
+    hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
     """Check records against the schema, and segments against their manifests.
@@ -19,7 +25,7 @@ def validate(
 
     validation, findings = Validation(), []
     faults = warnings = 0
-    for finding in (finding for path in paths for finding in validation.check(path)):
+    for finding in (finding for source in sources for finding in validation.check(source, hub)):
         warnings += finding.is_warning
         faults += not finding.is_warning
         if json:

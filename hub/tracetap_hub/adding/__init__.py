@@ -17,11 +17,13 @@ from tracetap_record.fields import with_offsets_ms
 from tracetap_record.keys import load_keys
 from tracetap_record.progress import Progress, no_progress, tracked
 from tracetap_record.record import Record
+from tracetap_record.selection import PortableSelection
 from tracetap_store.card import Card, read_card
 from tracetap_store.data_info import describe_parts
 from tracetap_store.hub_folder import CARD_FILE, HubFolder, checked_name
 from tracetap_store.importers import RECORDS
-from tracetap_store.inputs import is_dataset, locate, parts_of
+from tracetap_store.inputs import is_dataset
+from tracetap_store.reader import Reader
 
 
 def add(
@@ -36,13 +38,20 @@ def add(
     require_extra("data", "matplotlib")
     name = checked_name(name)
     hub.place(name)
-    places = [locate(path, hub.root) for path in paths]
-    groups = [parts_of(place, options.reading) for place in places]
-    parts, infos = [part for group in groups for part in group], list(map(describe_parts, places, groups))
-    earlier = [read_card(Path(place)) for place in places if is_dataset(place)]
+    reader = Reader(paths, hub.root, progress, options.reading)
+    if empty := [place for place, parts in reader.places.items() if not parts]:
+        raise TracetapError(f"{empty[0]} holds no captures and no data files.")
+    chosen = options.selection.filter(reader.clock)
+    parts, missing = reader.parts_during(chosen.period), reader.missing(chosen.period)
+    infos = [describe_parts(place, group) for place, group in reader.places.items()]
+    if others := chosen.other_secrets(manifest.key_id for manifest in reader.manifests(chosen.period)):
+        report_bad_row(chosen.secret_problem(others))
+    for sentence in filter(None, (chosen.describe_times(), *missing.sentences())):
+        report_bad_row(sentence)
+    earlier = [read_card(Path(place)) for place in reader.places if is_dataset(place)]
     pool = Pool(options.per_stratum, options.reading.seed) if name.startswith("samples/") else None
     with hub.draft() as draft:
-        job = _job(name, options, draft.parent)
+        job = _job(name, options, draft.parent, PortableSelection.of(options.selection, chosen))
         cleaner = Cleaner(job)  # Refuses bad rules or a bad tokenizer before any work starts.
         if options.spark:
             lines = runners.clean_on_spark(parts, job, options.spark, progress)
@@ -59,11 +68,12 @@ def add(
         if written is None:
             raise TracetapError(_why_empty(selection.counts))
         card = new_card.with_outcome(written, selection.counts, cleaner.tokenizer_name, options)
+        card = new_card.with_missing(card, missing, earlier, selection.damaged_segments)
         rewrite_card(draft, card)
         return card, _commit(hub, draft, card, options.replaces)
 
 
-def _job(name: str, options: AddOptions, scratch: Path) -> Job:
+def _job(name: str, options: AddOptions, scratch: Path, selection: PortableSelection | None) -> Job:
     logs = scratch / "logs.sqlite" if options.logs else None
     if logs:
         join.build_table(list(options.logs), replace(options.reading, columns=options.log_columns), logs)
@@ -74,7 +84,8 @@ def _job(name: str, options: AddOptions, scratch: Path) -> Job:
         thresholds=options.thresholds,
         skips_bad_rows=options.skips_bad_rows,
         wants_strata=name.startswith("samples/"),
-        where=options.where,
+        selection=selection,
+        allows_damage=options.allows_damage,
         model_version=options.model_version,
         logs=logs,
     )

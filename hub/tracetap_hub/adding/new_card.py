@@ -1,13 +1,14 @@
 """What a new dataset's card says beyond the figures that follow from its records."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from tracetap_capture.scrub import RULES_VERSION
 from tracetap_hub.adding.options import AddOptions
 from tracetap_record.errors import TracetapError
 from tracetap_store.card import Card
 from tracetap_store.data_info import DataInfo, agreed
+from tracetap_store.missing import Missing
 from tracetap_store.provenance import CLOSED_LICENCES, OWN, Source, spell_licence
 
 _STEPS = (
@@ -30,10 +31,6 @@ def first_draft(name: str, infos: list[DataInfo], earlier: list[Card], options: 
     inherited = " ".join(dict.fromkeys(card.usage_limits or "" for card in earlier))
     manifests = [manifest for info in infos for manifest in info.manifests]
     notes = [note for card in earlier for note in card.notes]
-    if lost := sum(sum(manifest.counts.lost.values()) for manifest in manifests):
-        notes.append(f"The sidecars served {lost:,} more requests that they could not record.")
-    if not all(manifest.complete for manifest in manifests):
-        notes.append("A sidecar crashed during the capture, so some requests may be missing.")
     if len({manifest.key_id for manifest in manifests} - {None}) > 1:
         notes.append("The captures used different secrets, so their hashes do not match one another.")
     return Card(
@@ -108,6 +105,18 @@ def with_outcome(card: Card, counts: Counter[str], tokenizer: str | None, option
         "cleaning": dict(sorted(steps.items(), key=lambda step: (_rank(step[0]), step[0]))),
     }
     return card.model_copy(update=outcome)
+
+
+def with_missing(card: Card, missing: Missing, earlier: list[Card], damaged_segments: int) -> Card:
+    """A card is passed on, so it counts damaged files without naming them."""
+    damage = [text for one in earlier if one.missing_requests for text in one.missing_requests.damage]
+    if damaged_segments:
+        damage.append(f"Damaged segments whose records are partly or wholly missing: {damaged_segments:,}.")
+    missing = replace(missing, damage=damage)
+    if not (sentences := missing.sentences()):
+        return card
+    notes = list(dict.fromkeys([*sentences, *card.notes]))
+    return card.model_copy(update={"missing_requests": missing, "notes": notes})
 
 
 def _rank(step: str) -> int:

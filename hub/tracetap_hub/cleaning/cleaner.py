@@ -20,12 +20,16 @@ from tracetap_record import fields, lengths
 from tracetap_record.keys import Keys
 from tracetap_record.record import Record
 from tracetap_record.schema import first_fault
-from tracetap_record.selection import Selection
+from tracetap_record.selection import PortableSelection
 from tracetap_store.importers.cells import MAX_COUNT, BadRow, NoRequest
 from tracetap_store.inputs import Line, parse_line, sort_key
 
 # Lines that hold no record start with this, which sorts before every key.
 NOTICE = b"!"
+
+
+class Damaged(BadRow):
+    """Stands for the part of a segment that could not be read."""
 
 
 class CleaningSettings(SelectionSettings, ScrubSettings):
@@ -42,7 +46,8 @@ class Job:
     thresholds: Thresholds | None  # None switches the noise rules and both filters off
     skips_bad_rows: bool = False
     wants_strata: bool = False
-    where: str | None = None
+    selection: PortableSelection | None = None
+    allows_damage: bool = False
     model_version: str | None = None
     logs: Path | None = None
 
@@ -67,13 +72,17 @@ class Cleaner:
         self._hasher = PrefixHasher(job.keys, self._tokenizer)
         self._logs = EngineLogs(job.logs) if job.logs else None
         self._scrubber = Scrubber(job.keys, settings)
-        self._is_wanted = Selection(where=job.where).filter().matches if job.where else None
+        # --where keeps whole conversations, while the other flags select single requests.
+        self._is_wanted = job.selection and job.selection.filter(only_where=True).matches
+        self._is_selected = job.selection and job.selection.filter(only_where=False).matches
         self.tokenizer_name = self._tokenizer.name if self._tokenizer else None
 
     def clean(self, file: str, line: Line) -> bytes:
         """One line of key, facts and record, between tabs. Noise has no record, and a bad row is a notice."""
         try:
             return self._cleaned(_valid(parse_line(*line)))
+        except Damaged as damage:
+            return notice({"damage": str(damage)})
         except NoRequest:
             return notice(None)
         except (BadRow, orjson.JSONEncodeError) as fault:
@@ -81,6 +90,8 @@ class Cleaner:
 
     def _cleaned(self, record: Record) -> bytes:
         key = sort_key(record)
+        if self._is_selected and not self._is_selected(record):
+            return b"%b\t%b\t\n" % (key, orjson.dumps(tuple(Facts(["left out: not selected"]))))
         if self._job.thresholds and (rule := self._noise.match(record)):
             return b"%b\t%b\t\n" % (key, orjson.dumps(tuple(Facts([f"noise: {rule}"]))))
         facts = self._facts(record, self._apply_steps(record))
@@ -126,7 +137,7 @@ class Cleaner:
         )
 
 
-def notice(content: list[str] | str | None) -> bytes:
+def notice(content: dict[str, str] | list[str] | str | None) -> bytes:
     """None for a row without a request, file, line and fault for a bad one, or why a file was unreadable."""
     return NOTICE + json.dumps(content).encode() + b"\n"  # A file's name need not be UTF-8, as orjson wants.
 

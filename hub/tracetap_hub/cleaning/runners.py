@@ -13,10 +13,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from tracetap_hub.cleaning.cleaner import NOTICE, Cleaner, Job, notice
+from tracetap_hub.cleaning.cleaner import NOTICE, Cleaner, Damaged, Job, notice
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.progress import Progress
 from tracetap_store.inputs import Line, Part
+from tracetap_store.integrity import DamageError
 from tracetap_store.sorting import sort_lines
 
 BATCH_LINES, BATCH_BYTES = 500, 2 * 2**20
@@ -55,7 +56,7 @@ def clean_on_spark(parts: list[Part], job: Job, master: str, progress: Progress)
         cleaner = Cleaner(replace(job, logs=job.logs and Path(SparkFiles.get(job.logs.name))))
         for part in some:
             try:
-                yield from (cleaner.clean(part.name, line) for line in part.lines())
+                yield from (cleaner.clean(part.name, line) for line in _lines(part))
             except (TracetapError, OSError) as error:
                 yield notice(str(error))
 
@@ -84,11 +85,18 @@ def clean_on_spark(parts: list[Part], job: Job, master: str, progress: Progress)
         ) from None
 
 
+def _lines(part: Part) -> Iterator[Line]:
+    try:
+        yield from part.lines()
+    except DamageError as error:
+        yield 0, Damaged(str(error))
+
+
 def _batches(parts: list[Part]) -> Iterator[Batch]:
     for part in parts:
         lines: list[Line] = []
         size = 0
-        for line in part.lines():
+        for line in _lines(part):
             lines.append(line)
             size += len(line[1]) if isinstance(line[1], bytes) else 0
             if len(lines) == BATCH_LINES or size >= BATCH_BYTES:
@@ -102,7 +110,8 @@ def _clean(cleaner: Cleaner, batch: Batch) -> list[bytes]:
 
 
 def _must_stop(job: Job, cleaned: list[bytes]) -> bool:
-    return not job.skips_bad_rows and any(line.startswith(NOTICE + b"[") for line in cleaned)
+    fatal = (NOTICE + b"[",) * (not job.skips_bad_rows) + (NOTICE + b"{",) * (not job.allows_damage)
+    return any(line.startswith(fatal) for line in cleaned)
 
 
 def _worker_count() -> int:

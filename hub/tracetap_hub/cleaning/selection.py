@@ -63,6 +63,7 @@ class Selection:
         self._sessions = SessionTracker(job.keys, OPEN_CONVERSATIONS)
         self._rows: list[tuple[object, ...]] = []
         self.counts: Counter[str] = Counter()
+        self.damaged_segments = 0
 
     def records(self, lines: Iterable[bytes], folder: Path) -> Iterator[Record]:
         """From a runner's sorted lines, the records that stay."""
@@ -95,7 +96,14 @@ class Selection:
             if body != b"\n":
                 yield facts, body
 
-    def _take_notice(self, notice: list[str] | str | None) -> None:
+    def _take_notice(self, notice: dict[str, str] | list[str] | str | None) -> None:
+        if isinstance(notice, dict):
+            if not self._job.allows_damage:
+                raise TracetapError(f"{notice['damage']} To add what can be read, add --allow-damaged.")
+            self._report_bad_row(notice["damage"])
+            self.damaged_segments += 1
+            self.counts["read"] -= 1
+            return
         if isinstance(notice, str):
             raise TracetapError(notice)
         if notice is None:
