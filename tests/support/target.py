@@ -36,6 +36,10 @@ class Asked:
         return prompt if isinstance(prompt, list) else [prompt]
 
     @property
+    def is_streamed(self):
+        return self.body.get("stream", self.path.startswith("/api"))
+
+    @property
     def words(self):
         return " ".join(self.texts).split()
 
@@ -80,10 +84,13 @@ class FakeTarget:
             asked.ended_at = time.monotonic()
 
     def _reply(self, asked):
-        tokens = asked.body["max_tokens"] if asked.body.get("ignore_eos") else 1
+        tokens = asked.body.get("max_tokens", 1) if asked.body.get("ignore_eos") else 1
         text = " ".join([f"live{self.asked.index(asked)}"] * tokens)
         choice = {"index": 0, "delta": {"content": text}, "text": text, "finish_reason": "length"}
         usage = {"prompt_tokens": len(asked.words), "completion_tokens": tokens}
+        if not asked.is_streamed:
+            choice["message"] = choice.pop("delta")
+            return web.json_response({"choices": [choice], "usage": usage})
         event = orjson.dumps({"choices": [choice], "usage": usage})
         return web.Response(body=b"data: %b\n\ndata: [DONE]\n\n" % event, content_type="text/event-stream")
 

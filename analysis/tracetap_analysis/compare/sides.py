@@ -56,7 +56,7 @@ class Side:
             )
             self._cached.add(request.cached_tokens)
             self._cacheable.add(prompt)
-        generates = fields.api(record) != "embeddings"
+        generates = fields.api_traits(record).generates
         is_empty = "empty_output" in (record.get("flags") or ()) or (output == 0 and generates)
         self.empty_outputs += is_empty and not fields.is_failure(record)
         self.is_replay = self.is_replay or bool(record.get("replay_of"))

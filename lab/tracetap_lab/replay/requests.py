@@ -92,6 +92,8 @@ def prompt_sizes(record: Record) -> list[int]:
     if fields.api_traits(record).is_conversation:
         return [1]
     prompts, _ = split_suffix(record.get("messages") or [])
+    if any(message.get("name") for message in prompts) and not record.get("batch"):
+        return [1]  # Named messages are the parts of one prompt, such as the text before a gap.
     sizes = (record.get("batch") or {}).get("prompt_lengths") or [
         message.get("size") or len(turn_text(message)) for message in prompts
     ]

@@ -26,21 +26,24 @@ class Writer(NamedTuple):
 CHAT = Writer("/v1/chat/completions", chat.write)
 COMPLETIONS = Writer("/v1/completions", prompts.write_completions)
 EMBEDDINGS = Writer("/v1/embeddings", prompts.write_embeddings)
+RERANK = Writer("/v1/rerank", prompts.write_rerank)
 WRITERS = (
     CHAT,
     COMPLETIONS,
     EMBEDDINGS,
+    RERANK,
     Writer("/v1/responses", responses.write),
     Writer("/v1/messages", messages.write),
     Writer("/api/chat", ollama.write_chat),
     Writer("/api/generate", ollama.write_generate),
 )
 _BY_API = {writer.api: writer for writer in WRITERS}
+_BY_OPERATION = {writer.api.operation: writer for writer in (CHAT, COMPLETIONS, EMBEDDINGS, RERANK)}
 
 
 def fallback_writer(api: Api) -> Writer:
     """For a target that lacks the API."""
-    return CHAT if api.is_conversation else COMPLETIONS if api.generates else EMBEDDINGS
+    return CHAT if api.is_conversation else _BY_OPERATION[api.operation]
 
 
 def writer_for(api: Api) -> Writer:
