@@ -87,7 +87,7 @@ def _reference_key(record: Record, reference: str) -> int:
 
 def _fingerprint(turn: Message | Choice) -> int:
     """The same for a reply and for its return as history, where clients change spacing and arguments."""
-    text = "".join(texts(turn))
+    text = content if isinstance(content := turn.get("content"), str) else "".join(texts(turn))
     if turn.get("role", "assistant") == "assistant":
         text = text.rpartition("</think>")[2].strip()
     if calls := turn.get("tool_calls"):

@@ -18,8 +18,10 @@ def content_text(turn: Message | Choice) -> str:
 
 
 def turn_text(turn: Message | Choice) -> str:
-    """The same for a reply and for its return as history, which comes without its reasoning."""
-    functions = (call.get("function") or {} for call in turn.get("tool_calls") or ())
+    """The content and the tool calls. Reasoning is left out, as most templates drop it from history."""
+    if not (calls := turn.get("tool_calls")):
+        return content_text(turn)
+    functions = (call.get("function") or {} for call in calls)
     return content_text(turn) + "".join(
         f"\n{f.get('name') or ''}{f.get('arguments') or ''}" for f in functions
     )
