@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+import orjson
 from ahocorasick_rs import BytesAhoCorasick
 
 from tracetap_capture.dialects.loose import Object, UnreadableError, parse_object
@@ -81,6 +82,6 @@ def _member_at(body: bytes, start: int) -> Member | None:
     try:
         # Latin-1 maps each byte to one character, so the length that the decoder returns is in bytes.
         _, length = _DECODER.raw_decode(body[start : start + MAX_VALUE_BYTES].decode("latin-1"))
-        return Member(json.loads(body[start : start + length]), start, start + length)
+        return Member(orjson.loads(body[start : start + length]), start, start + length)
     except (ValueError, RecursionError):
         return None

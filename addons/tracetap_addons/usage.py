@@ -8,56 +8,36 @@ import re
 
 import orjson
 
-from tracetap_capture.dialects.loose import Object, UnreadableError, parse_object
+from tracetap_addons.members import find_members, parse_or_empty
+from tracetap_record.routes import find_api
 
-# Asking means holding the request and parsing it on the event loop, where every stream waits meanwhile.
+# Asking means holding the whole request in memory before it is forwarded.
 MAX_ASK_BYTES = 4 * 2**20  # about a million tokens of text
-MAX_ASK_MARKS = 200_000  # commas and opening brackets, which bound the number of values
 MAX_USAGE_EVENT_BYTES = 64 * 2**10
 
-_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
-_OPTIONS = re.compile(rb'"stream_options"\s*:\s*(null|\{[^{}]*\})')
 _NO_CHOICES = re.compile(rb'"choices"\s*:\s*\[\s*\]')  # Generated text cannot match: its quotes are escaped.
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 
 
 def can_ask(path: str) -> bool:
-    """Only OpenAI's chat and text completions leave usage out of a stream unless asked."""
-    return path.rstrip("/").endswith("/completions")
+    api = find_api(path)
+    return api is not None and api.usage_on_request
 
 
 def with_usage_asked(body: bytes) -> bytes | None:
     """The body with `include_usage` spliced in, or None if it should go as it is."""
-    if body.rfind(b'"stream"') < 0 or len(body.translate(None, _NOT_MARKS)) > MAX_ASK_MARKS:
+    members = find_members(body, ("stream", "stream_options")) or {}
+    if "stream" not in members or members["stream"].value is not True:
         return None
-    request = _parsed(body)
-    if request.get("stream") is not True:
-        return None
-    if "stream_options" in request:
-        return _with_options_extended(body, request["stream_options"])
-    end = body.rindex(b"}")
-    return _splice(body, end, end, b',"stream_options":{"include_usage":true}')
-
-
-def _with_options_extended(body: bytes, options: object) -> bytes | None:
-    wanted = {} if options is None else options
+    if not (options := members.get("stream_options")):
+        end = body.rindex(b"}")
+        return _splice(body, end, end, b',"stream_options":{"include_usage":true}')
+    wanted = {} if options.value is None else options.value
     if not isinstance(wanted, dict) or wanted.get("include_usage") not in (None, False):
         return None
     if wanted.get("continuous_usage_stats"):  # Asking would switch it on, and change every event.
         return None
-    if not (found := _OPTIONS.search(body)):
-        return None
-    wanted = wanted | {"include_usage": True}
-    asking = _splice(body, *found.span(1), orjson.dumps(wanted))
-    # What was found may belong to something else, such as a tool's schema.
-    return asking if _parsed(asking).get("stream_options") == wanted else None
-
-
-def _parsed(text: bytes) -> Object:
-    try:
-        return parse_object(text)
-    except UnreadableError:
-        return {}
+    return _splice(body, options.start, options.end, orjson.dumps(wanted | {"include_usage": True}))
 
 
 def _splice(body: bytes, start: int, end: int, new: bytes) -> bytes:
@@ -101,5 +81,5 @@ def _is_usage(event: bytes) -> bool:
     """Empty `choices` alone prove nothing: SGLang and Azure send other news that way."""
     if not _NO_CHOICES.search(event):
         return False
-    data = _parsed(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")))
+    data = parse_or_empty(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")))
     return data.get("choices") == [] and bool(data.get("usage"))

@@ -25,7 +25,7 @@ from tracetap_capture.sessions import Session, SessionTracker
 from tracetap_capture.settings import Settings
 from tracetap_capture.tokenizer import load_tokenizer
 from tracetap_record.errors import describe_bug
-from tracetap_record.fields import add_flag, bare_id, finish_reason, usage
+from tracetap_record.fields import add_flag, bare_id, choices, finish_reason, usage
 from tracetap_record.keys import Keys
 from tracetap_record.record import SCHEMA_VERSION, Record, ServerMetrics, Timing
 from tracetap_record.routes import api_of
@@ -34,6 +34,7 @@ from tracetap_record.times import format_timestamp
 log = logging.getLogger("tracetap.builder")
 
 MAX_ERROR_CHARS = 2000
+MAX_REASON_CHARS = 40
 MAX_NAME_CHARS = 256  # Clients choose the model's name.
 
 # Every captured record has the core fields, null or not, so that they are columns in any reader.
@@ -220,6 +221,9 @@ def _shorten(record: Record) -> None:
         error["message"] = message[:MAX_ERROR_CHARS]
     if model := record.get("model"):
         record["model"] = model[:MAX_NAME_CHARS]
+    for choice in choices(record):
+        if reason := choice.get("native_finish_reason"):
+            choice["native_finish_reason"] = reason[:MAX_REASON_CHARS]
 
 
 def _forget_reply_size(record: Record) -> None:

@@ -8,7 +8,7 @@ from tests.support.cutting import pieces_of
 from tests.support.tools import ROOT
 from tests.support.wire_engine import DONE, USAGE, event
 from tracetap_addons.chunked import Dechunker
-from tracetap_addons.usage import MAX_ASK_MARKS, MAX_USAGE_EVENT_BYTES, UsageHider, with_usage_asked
+from tracetap_addons.usage import MAX_USAGE_EVENT_BYTES, UsageHider, with_usage_asked
 
 
 @pytest.mark.parametrize(
@@ -44,10 +44,9 @@ def test_the_option_is_spliced_in_and_no_other_byte_changes(sent, forwarded):
         b'{"stream":true,"stream_options":{"include_usage":"yes"}}',
         b'{"stream":true,"stream_options":{"continuous_usage_stats":true}}',
         b'{"stream":true,"stream_options":[]}',
-        b'{"tools":[{"stream_options":{}}],"stream":true,"stream_options":{}}',
         b'{"tools":[{"stream_options":{}}],"stream":true,"stream_\\u006fptions":{}}',
         b'{"stream":true,"deep":%b}' % (b"[" * 300 + b"]" * 300),
-        b'{"stream":true,"wide":[%b0]}' % (b"0," * MAX_ASK_MARKS),
+        b'{"stream":true,"stream":false}',
     ],
     ids=lambda body: body[:70].decode(),
 )

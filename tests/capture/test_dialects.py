@@ -289,3 +289,9 @@ def test_json_of_any_shape_makes_a_valid_record(path, request, replies, streamed
         exchange(request, events=replies, path=path) if streamed else exchange(request, replies[0], path=path)
     )
     assert not {"scrub_failed", "prefix_failed"} & set(build(one)["flags"])
+
+
+def test_a_finish_reason_is_scrubbed_before_it_is_cut():
+    reason = "stopped at the address of ann.example@example.com"
+    record = build(exchange(events=[delta(reason, content="a")]))
+    assert record["completion"]["native_finish_reason"].startswith("stopped at the address of <EMAIL_")

@@ -45,7 +45,6 @@ _MAX_MERGED_KEYS = 64
 # Two more keys of `Reader.extras`, which dialects set so that a later request can be tied to this one.
 REPLY_ID = "reply_id"  # What that request will name in order to continue from this reply.
 COMPACTED = "compacted"  # What it will send in place of the history that this reply condensed.
-_MAX_REASON_CHARS = 40
 
 
 class Fragments(list[str]):
@@ -102,7 +101,7 @@ class Answer:
 
     def finish(self, native_reason: Any) -> None:
         if isinstance(native_reason, str) and native_reason:
-            self.native_reason = native_reason[:_MAX_REASON_CHARS]
+            self.native_reason = native_reason
 
     def choice(self) -> Choice:
         reason = _FINISH_REASONS.get(self.native_reason, "stop") if self.native_reason else None
