@@ -15,14 +15,31 @@ from tracetap_record.errors import TracetapError
 
 MAX_TERMS_BYTES = 64 * 2**20
 _PATTERN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ -]{0,39}")
+_HEADER = re.compile(r"(?i)\A\s*(?:sep=.\s+)?(?:\"?(?:terms?|names?)\"?:?[,; ]*\r?\n)?")
+# Comments, the bullets of a list, and the brackets of a JSON list.
+_NOT_TERMS = re.compile(r"""(?m)(?:^| )# .*|^ *[-*•] |^\[(?=["'])|(?<=["'])\]$""")
+_TERM = re.compile(
+    r""" *+(?:"((?:[^"\n]|"")*+)"|['“‘«「]([^\n]{1,200}?)['”’»」]|([^,;，；、\t\n]++))"""
+    r" *+(?=[,;，；、\t\n]|\Z)"
+)
 
 
 def custom_searches(settings: ScrubSettings) -> list[Search]:
     searches = [_pattern_search(name, pattern) for name, pattern in settings.scrub_patterns.items()]
-    lines = settings.scrub_terms + (_read_terms(path) if (path := settings.scrub_terms_file) else [])
-    if terms := {" ".join(lower(fold(line)).split()) for line in lines if line.strip()}:
-        searches.append(_terms_search(terms))
-    return searches
+    terms = _parse_terms("\n".join(settings.scrub_terms))
+    if path := settings.scrub_terms_file:
+        if not (listed := _parse_terms(_HEADER.sub("", _read_terms(path)))):
+            # What a failed export leaves must not switch the list off.
+            raise TracetapError(f"The scrub_terms_file {path} has no terms. Fill it, or remove the setting.")
+        terms |= listed
+    return [*searches, _terms_search(terms)] if terms else searches
+
+
+def _parse_terms(text: str) -> set[str]:
+    """Terms are separated by line breaks, commas, semicolons or tabs, and may be in quotes or a list."""
+    cells = _TERM.findall(_NOT_TERMS.sub("", "\n".join(lower(fold(text)).splitlines())))
+    terms = (" ".join("".join(cell).replace('""', '"').split()) for cell in cells)
+    return {term for term in terms if any(map(str.isalnum, term))}
 
 
 def _terms_search(terms: set[str]) -> Search:
@@ -65,17 +82,14 @@ def _pattern_search(name: str, pattern: str) -> Search:
     return search
 
 
-def _read_terms(path: Path) -> list[str]:
+def _read_terms(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_TERMS_BYTES:
             raise TracetapError(
                 f"The scrub_terms_file {path} is over {MAX_TERMS_BYTES >> 20} MB. Shorten it."
             )
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise TracetapError(f"Cannot read the scrub_terms_file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise TracetapError(f"The scrub_terms_file {path} is not UTF-8. Save it as UTF-8.") from None
-    if not text.strip():  # What a failed export leaves must not switch the list off.
-        raise TracetapError(f"The scrub_terms_file {path} has no terms. Fill it, or remove the setting.")
-    return text.splitlines()

@@ -1,11 +1,13 @@
 """The sidecar's settings: one definition for the flags, the variables, the YAML file and the reference."""
 
 import difflib
+import json
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
@@ -33,6 +35,16 @@ class _Variables(BaseSettings, Settings):
     model_config = SettingsConfigDict(env_prefix="TRACETAP_", env_ignore_empty=True)
 
 
+class _VariableSource(EnvSettingsSource):
+    def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
+        def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            if len(mapping := dict(pairs)) < len(pairs):
+                raise TracetapError(f"TRACETAP_{field_name.upper()} has the same name twice. Rename one.")
+            return mapping
+
+        return json.loads(value, object_pairs_hook=without_repeats)
+
+
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Flags win over variables, and variables over the file. A flag that is None was not given."""
     return load_section(Settings, config, **flags)
@@ -41,7 +53,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
 def load_section[S: Section](section: type[S], config: Path | None = None, **flags: Any) -> S:
     """The part of the settings that one command needs, from the same file and variables as the sidecar."""
     try:
-        variables = EnvSettingsSource(_Variables)()
+        variables = _VariableSource(_Variables)()
     except SettingsError as error:
         raise TracetapError(f"Bad TRACETAP_ variable: {error}. Write lists and mappings as JSON.") from None
     given = {name: value for name, value in flags.items() if value is not None}
@@ -72,17 +84,30 @@ def read_config(path: Path) -> dict[str, Any]:
         raise TracetapError(f"The config {path} is not YAML that can be read. Save it as UTF-8.") from None
     if not isinstance(document, dict | None):
         raise TracetapError(f"The config {path} should hold `key: value` lines, such as `content: none`.")
-    seen: set[str] = set()
-    # YAML lets the last of two equal keys win, which would hide a `content: none` added at the top.
-    root = yaml.compose(text, yaml.SafeLoader)
-    for key, _ in root.value if root and document else ():
-        if _setting_name(key.value) in seen:
-            raise TracetapError(f"{path}, line {key.start_mark.line + 1}: '{key.value}' is set twice.")
-        seen.add(_setting_name(key.value))
+    if document:
+        _refuse_repeated_keys(path, yaml.compose(text, yaml.SafeLoader))
     values = {_setting_name(key): value for key, value in (document or {}).items()}
     if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
         raise TracetapError(f"{path} has version {version}; this tracetap reads version {CONFIG_VERSION}.")
     return values
+
+
+def _refuse_repeated_keys(path: Path, root: yaml.Node) -> None:
+    """YAML lets the last of two equal keys win, which would hide a `content: none` or drop a pattern."""
+    nodes, visited = [root], set()
+    while nodes:
+        if (node := nodes.pop()) in visited or isinstance(node, yaml.ScalarNode):
+            continue
+        visited.add(node)  # An alias can lead to a node again.
+        if isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+            continue
+        seen = set()
+        for key, value in node.value:
+            if (name := _setting_name(key.value) if node is root else key.value) in seen:
+                raise TracetapError(f"{path}, line {key.start_mark.line + 1}: '{key.value}' is set twice.")
+            seen.add(name)
+            nodes.append(value)
 
 
 def _setting_name(key: object) -> str:

@@ -22,7 +22,9 @@ class ScrubSettings(Section):
         default_factory=list,
         description="Words and phrases to remove, in any letter case.",
     )
-    scrub_terms_file: Path | None = Field(None, description="A UTF-8 file of more such terms, one a line.")
+    scrub_terms_file: Path | None = Field(
+        None, description="A UTF-8 file of more such terms, on lines or between commas."
+    )
     scrub_cache: ByteSize = Field(
         ByteSize(64 * 2**20), description="Memory for messages already scrubbed, which return as history."
     )

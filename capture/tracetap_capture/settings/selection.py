@@ -1,5 +1,6 @@
 """Settings for which requests are kept, and how they are labelled."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, model_validator
@@ -9,6 +10,31 @@ from tracetap_capture.settings.section import Section
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
+
+
+_NOT_A_KEY = re.compile(r"(?i)bearer|basic|token|authorization:?|(?:x-(?:goog-)?)?api-key:?|-")
+_STAND_IN = re.compile(r"\.\.\.|…|\*\*\*|\A\$[{(]|\A\$[A-Z_]+\Z|\A<.*>\Z")
+_HASH = re.compile(r"[0-9A-Fa-f]{16}")
+
+
+def _api_keys(value: Any) -> Any:
+    """The keys as requests carry them. An entry may be pasted with its scheme, or hold several keys."""
+    entries = _listed(value)
+    if not isinstance(entries, list):
+        return entries
+    keys: list[str] = []
+    for number, entry in enumerate(entries, 1):
+        text = entry.get_secret_value() if isinstance(entry, SecretStr) else entry
+        if not isinstance(text, str):
+            raise ValueError(f"entry {number} is not text. Put it in quotes")
+        words = re.findall(r"""[^\s,;"'`“”‘’\[\]\u200b\ufeff]+""", re.sub(r"(?m)(?:^|\s)#\s.*", "", text))
+        if not (found := [word for word in words if not _NOT_A_KEY.fullmatch(word)]):
+            raise ValueError(f"entry {number} holds no key")
+        if any(map(_STAND_IN.search, found)):
+            raise ValueError(f"entry {number} is a masked key or a variable's name. Give the key or its hash")
+        keys += found + [key.lower() for key in found if _HASH.fullmatch(key)]
+        keys += text.split()[-1:] if len(found) > 1 else []  # The key itself may have a comma in it.
+    return list(dict.fromkeys(keys))
 
 
 HeaderName = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z0-9_.-]+$")]
@@ -62,9 +88,9 @@ class SelectionSettings(Section):
     opt_out_header: HeaderName = Field(
         "x-tracetap-opt-out", description="With the value `text`, no text is stored; with `record`, nothing."
     )
-    opt_out_text_keys: Annotated[list[SecretStr], BeforeValidator(_listed)] = Field(
+    opt_out_text_keys: Annotated[list[SecretStr], BeforeValidator(_api_keys)] = Field(
         [], description="API keys, or their `api_key_hash`, whose text is never stored."
     )
-    opt_out_record_keys: Annotated[list[SecretStr], BeforeValidator(_listed)] = Field(
+    opt_out_record_keys: Annotated[list[SecretStr], BeforeValidator(_api_keys)] = Field(
         [], description="API keys, or their `api_key_hash`, whose requests leave no record."
     )
