@@ -4,8 +4,7 @@ import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracetap_analysis.closed_loop import ClosedLoops, SessionsFromHashes, Wait
 from tracetap_analysis.reports import Note
@@ -13,8 +12,10 @@ from tracetap_record import fields
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress, tracked
 from tracetap_record.record import Prefix, Record
-from tracetap_store.data import read
 from tracetap_store.importers.cells import MAX_COUNT
+
+if TYPE_CHECKING:
+    from tracetap_store.reader import Requests
 
 
 class Request(NamedTuple):
@@ -65,8 +66,10 @@ class Workload:
         ]
 
 
-def load_workload(data: str | Path, hub: Path, progress: Progress = no_progress) -> Workload:
-    return workload_of(read(data, hub), str(data), progress)
+def load_workload(requests: "Requests", progress: Progress = no_progress) -> Workload:
+    if not requests.count():
+        raise requests.nothing_found()
+    return workload_of(requests.records(), requests.name, progress)
 
 
 def workload_of(records: Iterable[Record], name: str, progress: Progress = no_progress) -> Workload:

@@ -20,7 +20,7 @@ COMMANDS = {
     "Protect and check": ("scrub", "erase", "hash", "validate", "schema"),
     "Share": ("hub",),
     "Measure": ("replay", "stress", "compare", "report", "suite"),
-    "Ask what if": ("calibrate", "simulate", "cache", "plan", "synth"),
+    "Ask what if": ("calibrate", "size", "simulate", "cache", "plan", "synth"),
 }
 
 

@@ -12,6 +12,7 @@ from tracetap_lab.plan.study import PlanQuestion, make_plan
 from tracetap_lab.plan.sweep import find_turning_point
 from tracetap_lab.profile import load_profile
 from tracetap_record.errors import TracetapError
+from tracetap_store.reader import open_requests
 
 
 def test_the_queueing_model_is_exact_for_mm1_and_knows_overload():
@@ -79,7 +80,7 @@ def test_requests_at_one_moment_have_no_load():
 
 def test_code_turns_earlier_than_chat_on_the_azure_traces(tmp_path):
     workloads = [
-        load_workload(shared(f"data/azure2023_{name}.csv.zst"), tmp_path) for name in ("code", "conv")
+        load_workload(open_requests(shared(f"data/azure2023_{name}.csv.zst"))) for name in ("code", "conv")
     ]
     always_met = Slo(None, None)  # So sizes are ranked by p95 TTFT alone.
     question = PlanQuestion(

@@ -12,6 +12,7 @@ from tracetap_analysis.workload import Request, load_workload
 from tracetap_lab.synth.generate import generate
 from tracetap_lab.synth.model import learn
 from tracetap_record.errors import TracetapError
+from tracetap_store.reader import open_requests
 from tracetap_store.runs import read_run
 
 
@@ -40,7 +41,7 @@ def conversations(named=True):
 
 @pytest.mark.parametrize("name", ["code", "conv"])
 def test_the_azure_traces_are_matched(tmp_path, name):
-    source = load_workload(shared(f"data/azure2023_{name}.csv.zst"), tmp_path)
+    source = load_workload(open_requests(shared(f"data/azure2023_{name}.csv.zst")))
     made = generate(learn(source.requests, name), 4 * source.span_s, None, seed=7)
     real, fake = (np.array([request[:3] for request in side]).T for side in (source.requests, made))
     real_gaps, fake_gaps = np.diff(real[0]).round(3), np.diff(fake[0]).round(3)
@@ -73,7 +74,7 @@ def test_a_seed_gives_the_same_bytes(tmp_path):
     for out in outs:
         tracetap("synth", data, "--duration", 300, "--seed", 5, "--out", out)
     assert outs[0].read_bytes() == outs[1].read_bytes()
-    model = learn(load_workload(data, tmp_path).requests, "data")
+    model = learn(load_workload(open_requests(data)).requests, "data")
     assert generate(model, 300, None, 5) != generate(model, 300, None, 6)
 
 

@@ -3,8 +3,10 @@ from typing import Annotated
 
 import typer
 
-from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_out
+from tracetap.flags.data import DEFAULT_HUB, HubFlag, check_out
 from tracetap.flags.profile import KvTokensFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.flags.selection import Selection, with_selection
+from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_record.errors import require_extra
@@ -12,8 +14,10 @@ from tracetap_record.errors import require_extra
 _KV = "To estimate the KV capacity, if --kv-tokens is unknown"
 
 
+@with_selection
 def calibrate(
-    data: DataArgument,
+    sources: SourcesArgument,
+    selection: Selection,
     out: Annotated[
         Path, typer.Option(metavar="PROFILE", dir_okay=False, help="The profile to write, as JSON.")
     ],
@@ -70,33 +74,37 @@ def calibrate(
 ) -> None:
     """Fit a model of an engine to a capture's timings, or to a table of GPU measurements."""
     require_extra("data", "numpy", "scipy")
+    from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_lab.calibrate.capture import calibrate_capture
     from tracetap_lab.calibrate.kv_capacity import read_model_memory
+    from tracetap_lab.calibrate.observed import runs_of
     from tracetap_lab.calibrate.report import calibration_report
     from tracetap_lab.calibrate.table import calibrate_table, is_table
     from tracetap_lab.simulate.routing import routing_named
-    from tracetap_store.data import describe, read
+    from tracetap_store.reader import open_requests
 
-    check_out(out, data)
+    check_out(out, *sources)
     check_outputs(html, figures)
     limits = {"slots": slots, "token_budget": token_budget, "kv_tokens": kv_tokens}
     memory = model_config and read_model_memory(
         model_config, gpu_gb, weights_gb, gpu_memory_utilization, kv_bits
     )
-    if is_table(data):
-        profiles, notes = calibrate_table(Path(data), limits, select, memory)
+    if len(sources) == 1 and is_table(sources[0]):
+        profiles, notes = calibrate_table(Path(sources[0]), limits, select, memory)
+        report = calibration_report(sources[0], profiles, notes)
     else:
         with progress() as update:
-            limits["tensor_parallel"] = tensor_parallel
+            requests = open_requests(sources, selection, hub, update)
             profiles, notes = calibrate_capture(
-                [read(data, hub)],
-                describe(data, hub),
-                limits,
+                runs_of(requests, selection),
+                requests.info,
+                limits | {"tensor_parallel": tensor_parallel},
                 update,
                 replicas=replicas,
                 routing=routing_named(routing),
                 memory=memory,
             )
+        report = say_what_is_missing(calibration_report(requests.name, profiles, notes), requests)
     profiles[0].but(others=profiles[1:]).save(out)
-    show(calibration_report(data, profiles, notes), json, html, figures)
+    show(report, json, html, figures)
     remark(f"Wrote {out}")

@@ -2,8 +2,17 @@ from typing import Annotated
 
 import typer
 
-from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag
-from tracetap.flags.profile import AttainFlag, KvTokensFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.flags.data import DEFAULT_HUB, HubFlag
+from tracetap.flags.profile import (
+    AttainFlag,
+    KvTokensFlag,
+    ProfilesFlag,
+    SlotsFlag,
+    TokenBudgetFlag,
+    split_profiles,
+)
+from tracetap.flags.selection import Selection, with_selection
+from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_record.errors import require_extra
@@ -11,20 +20,16 @@ from tracetap_record.errors import require_extra
 _DERIVED = "Sizes without a profile"
 
 
+@with_selection
 def plan(
-    data: DataArgument,
+    sources: SourcesArgument,
+    selection: Selection,
     gpus: Annotated[int, typer.Option(min=1, max=1024, help="The budget: how many GPUs there are.")],
-    profile: Annotated[
-        list[str],
-        typer.Option(
-            "--profile", metavar="PROFILE...", help="A profile for each measured tensor-parallel size."
-        ),
-    ],
-    more_profiles: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PROFILE")] = None,
+    profile: ProfilesFlag,
     slo: SloFlag = None,
     attain: AttainFlag = 95,
     overlay: Annotated[
-        str | None, typer.Option(metavar="DATA", help="A second workload, drawn over the first.")
+        str | None, typer.Option(metavar="SOURCE", help="A second workload, drawn over the first.")
     ] = None,
     axis: Annotated[
         str, typer.Option(help="Show load as prefill (tokens/s per GPU), requests or utilisation.")
@@ -37,7 +42,7 @@ def plan(
     window: Annotated[
         float | None,
         typer.Option(
-            min=1, max=1e9, metavar="SECONDS", help="Length of a time window. Default: a sixth of DATA."
+            min=1, max=1e9, metavar="SECONDS", help="Length of a time window. Default: a sixth of the data."
         ),
     ] = None,
     slots: SlotsFlag = None,
@@ -85,24 +90,29 @@ def plan(
 ) -> None:
     """Find the best tensor-parallel size for a GPU budget, and the load at which it changes."""
     require_extra("data", "numpy")
+    from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_analysis.slo import Slo
     from tracetap_analysis.workload import load_workload
     from tracetap_lab.plan.figures import axis_named
     from tracetap_lab.plan.report import plan_report
     from tracetap_lab.plan.sizes import Scaling, parse_sizes
     from tracetap_lab.plan.study import PlanQuestion, make_plan
-    from tracetap_lab.profile import load_profile
+    from tracetap_store.reader import open_requests
 
     check_outputs(html, figures)
     changes = {"slots": slots, "token_budget": token_budget, "weights_gb": weights_gb, "gpu_gb": gpu_gb}
-    given = [load_profile(name) for name in (*profile, *(more_profiles or ()))]
-    profiles = [size.but(kv_tokens=kv_tokens, **changes) for one in given for size in one.sizes()]
+    sources, profiles = split_profiles(sources, profile, changes | {"kv_tokens": kv_tokens})
     scaling, wanted = Scaling(speedup, token_comm, step_comm), None if sizes is None else parse_sizes(sizes)
     question, chosen_axis = (
         PlanQuestion(gpus, profiles, Slo.parse(slo), scaling, wanted, requests, window, attain),
         axis_named(axis),
     )
     with progress() as update:
-        workloads = [load_workload(name, hub, update) for name in filter(None, (data, overlay))]
-        found = make_plan(workloads, question, update)
-    show(plan_report(found, chosen_axis), json, html, figures)
+        opened = [open_requests(sources, selection, hub, update)]
+        opened += [open_requests(overlay, hub=hub, progress=update)] if overlay else []
+        found = make_plan([load_workload(one, update) for one in opened], question, update)
+    report = plan_report(found, chosen_axis)
+    for one, side in reversed(list(zip(opened, ("", "overlay"), strict=False))):
+        say_what_is_missing(report, one, side)
+    report.caveats.sort(key=lambda note: note.kind not in ("missing", "slo_not_met"))
+    show(report, json, html, figures)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_records_out
+from tracetap.flags.data import DEFAULT_HUB, HubFlag, check_records_out
 from tracetap.flags.profile import (
     UNCHECKED,
     KvTokensFlag,
@@ -14,6 +14,8 @@ from tracetap.flags.profile import (
     TokenBudgetFlag,
     TransferFlag,
 )
+from tracetap.flags.selection import Selection, with_selection
+from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_lab.scheduler.cost import TRANSFER_MS
@@ -22,8 +24,10 @@ from tracetap_lab.simulate.routing import ROUTINGS, routing_named
 from tracetap_record.errors import require_extra
 
 
+@with_selection
 def simulate(
-    data: DataArgument,
+    sources: SourcesArgument,
+    selection: Selection,
     profile: ProfileFlag = None,
     policy: Annotated[
         list[str] | None,
@@ -80,17 +84,18 @@ def simulate(
     html: HtmlFlag = None,
     figures: FiguresFlag = None,
 ) -> None:
-    """Play DATA's arrivals and lengths through a model of an engine, under one or more policies."""
+    """Play recorded arrivals and lengths through a model of an engine, under one or more policies."""
     require_extra("data", "numpy")
+    from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_analysis.slo import Slo
     from tracetap_analysis.workload import load_workload
     from tracetap_lab.profile import load_profile
     from tracetap_lab.simulate import experiment
     from tracetap_lab.simulate.cluster import Cluster
     from tracetap_lab.simulate.report import simulation_report
-    from tracetap_store.data import describe
+    from tracetap_store.reader import open_requests
 
-    check_records_out(out, data)
+    check_records_out(out, *sources)
     check_outputs(html, figures)
     chosen = load_profile(profile).but(
         slots=slots, token_budget=token_budget, kv_tokens=kv_tokens, prefix_cache=prefix_cache
@@ -106,12 +111,13 @@ def simulate(
     )
     policies, limits = load_policies(policy or ["fcfs"], ageing), Slo.parse(slo)
     with progress() as update:
-        workload = load_workload(data, hub, update)
+        requests = open_requests(sources, selection, hub, update)
+        workload = load_workload(requests, update)
         simulation = experiment.simulate(
             workload, cluster, policies, limits, update, speed=speed, sessions=sessions
         )
         if out:
-            simulation.save(out, describe(data, hub))
-    show(simulation_report(simulation), json, html, figures)
+            simulation.save(out, requests.info)
+    show(say_what_is_missing(simulation_report(simulation), requests), json, html, figures)
     if out:
         remark(f"Wrote {out}")

@@ -3,22 +3,26 @@ from typing import Annotated
 
 import typer
 
-from tracetap.flags.data import DEFAULT_HUB, DataArgument, HubFlag, check_records_out
+from tracetap.flags.data import DEFAULT_HUB, HubFlag, check_records_out
 from tracetap.flags.profile import ProfileFlag
+from tracetap.flags.selection import Selection, with_selection
+from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_record.errors import require_extra
 
 
+@with_selection
 def synth(
-    data: DataArgument,
+    sources: SourcesArgument,
+    selection: Selection,
     duration: Annotated[
         float,
-        typer.Option(min=0.001, max=1e9, metavar="SECONDS", help="How much load to make."),
+        typer.Option(min=0.001, max=1e9, metavar="SECONDS", help="The length of the load to generate."),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The records to write.")],
     rate: Annotated[
-        float | None, typer.Option(min=1e-6, max=1e9, help="Requests a second. Default: DATA's own.")
+        float | None, typer.Option(min=1e-6, max=1e9, help="Requests a second. Default: the source's own.")
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same bytes.")] = 0,
     profile: ProfileFlag = None,
@@ -27,18 +31,20 @@ def synth(
     html: HtmlFlag = None,
     figures: FiguresFlag = None,
 ) -> None:
-    """Generate load like DATA's, of any duration and rate, with none of its text or identifiers."""
+    """Generate load like the source's, of any duration and rate, with none of its text or identifiers."""
     require_extra("data", "numpy", "scipy")
+    from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_analysis.workload import load_workload
     from tracetap_lab.profile import load_profile
     from tracetap_lab.synth.run import synthesise
-    from tracetap_store.data import describe
+    from tracetap_store.reader import open_requests
 
-    check_records_out(out, data)
+    check_records_out(out, *sources)
     check_outputs(html, figures)
     engine = load_profile(profile)
     with progress() as update:
-        source = load_workload(data, hub, update)
-        report = synthesise(source, describe(data, hub), out, duration, rate, seed, engine, update)
-    show(report, json, html, figures)
+        requests = open_requests(sources, selection, hub, update)
+        source = load_workload(requests, update)
+        report = synthesise(source, requests.info, out, duration, rate, seed, engine, update)
+    show(say_what_is_missing(report, requests), json, html, figures)
     remark(f"Wrote {out}")

@@ -22,8 +22,8 @@ HubFlag = Annotated[
 ]
 
 
-def check_records_out(out: Path | None, data: str) -> None:
-    check_out(out, data)
+def check_records_out(out: Path | None, *sources: str) -> None:
+    check_out(out, *sources)
     if out and out.suffix.lower() in (".csv", ".tsv", ".parquet", ".html"):
         raise TracetapError(
             f"--out writes records as JSON lines, so name it {out.stem}.jsonl or {out.stem}.jsonl.zst. "
@@ -31,6 +31,6 @@ def check_records_out(out: Path | None, data: str) -> None:
         )
 
 
-def check_out(out: Path | None, data: str) -> None:
-    if out and out.exists() and Path(data).exists() and out.samefile(data):
+def check_out(out: Path | None, *sources: str) -> None:
+    if out and out.exists() and any(Path(source).exists() and out.samefile(source) for source in sources):
         raise TracetapError(f"--out {out} would overwrite DATA. Name another file.")

@@ -1,8 +1,13 @@
 """Flags that the commands which model an engine share."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from tracetap_record.errors import TracetapError
+
+if TYPE_CHECKING:
+    from tracetap_lab.profile import Profile
 
 UNCHECKED = "Not checked against a real engine"
 
@@ -28,6 +33,14 @@ ProfileFlag = Annotated[
         help="A file from `tracetap calibrate`, or a built-in profile's name. Default: llama-8b-pro6000.",
     ),
 ]
+ProfilesFlag = Annotated[
+    list[str],
+    typer.Option(
+        "--profile",
+        metavar="PROFILE...",
+        help="Files from `tracetap calibrate`, or built-in names: one for each measured size.",
+    ),
+]
 SlotsFlag = Annotated[int | None, typer.Option(min=1, help="Requests in one batch (vLLM: max_num_seqs).")]
 TokenBudgetFlag = Annotated[
     int | None, typer.Option(min=1, help="Tokens in one step (vLLM: max_num_batched_tokens).")
@@ -50,3 +63,16 @@ TransferFlag = Annotated[
         rich_help_panel=UNCHECKED,
     ),
 ]
+
+
+def split_profiles(
+    arguments: list[str], names: list[str], changes: dict[str, Any]
+) -> tuple[list[str], list["Profile"]]:
+    """The sources, and every size of every profile. In `--profile A B`, B arrives among the arguments."""
+    from tracetap_lab.profile import is_profile, load_profile
+
+    sources = [argument for argument in arguments if not is_profile(argument)]
+    if not sources:
+        raise TracetapError("Only profiles were given. Also name the traffic: a capture folder or a trace.")
+    given = [load_profile(name) for name in (*names, *filter(is_profile, arguments))]
+    return sources, [size.but(**changes) for profile in given for size in profile.sizes()]

@@ -50,10 +50,10 @@ def calibrate_capture(
         limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, replicas, routing
     )
     credits = ", ".join(source.credit for source in info.sources if source.credit)
-    profiles = []
+    profiles, names = [], [Path(name).name for name in info.name.split(", ")]
     for number, (replica, seen) in enumerate(capture.replicas.items()):
         progress("Fitting", number, len(capture.replicas))
-        stem = re.sub(r"(\.[a-z]\w*)+$", "", Path(info.name).name, flags=re.IGNORECASE) or "capture"
+        stem = re.sub(r"(\.[a-z]\w*)+$", "", names[0], flags=re.IGNORECASE) or "capture"
         name = f"{stem}/{replica}" if len(capture.replicas) > 1 else stem
         usable = seen.is_timed & unflagged(seen.requests)
         if usable.sum() < MIN_REQUESTS:
@@ -61,7 +61,7 @@ def calibrate_capture(
                 Note(f"{name} was left out: only {usable.sum()} of its requests are timed and unflagged.")
             )
             continue
-        source = Path(info.name).name + (f" ({credits})" if credits else "")
+        source = ", ".join(names) + (f" ({credits})" if credits else "")
         profiles.append(_fit_and_judge(seen, usable, known).but(name=name, source=source))
         notes += _cautions(profiles[-1])
     if not profiles:

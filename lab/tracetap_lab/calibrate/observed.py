@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -12,6 +12,9 @@ from tracetap_analysis.workload import Request, request_of
 from tracetap_lab.simulate.phases import Mask, Phases
 from tracetap_record import fields
 from tracetap_record.record import Record
+from tracetap_record.selection import Selection
+from tracetap_store.inputs import FilePart
+from tracetap_store.reader import Requests, open_requests
 
 MAX_RECORDS = 200_000  # More add time and no accuracy.
 GAP_BETWEEN_RUNS_S = 600.0
@@ -54,6 +57,18 @@ class ObservedCapture:
     @property
     def timed(self) -> int:
         return self.counts["client" if self.is_client_side else "engine"]
+
+
+def runs_of(requests: Requests, selection: Selection) -> list[Iterator[Record]]:
+    """Plain files are read one by one, because separate benchmark runs often reuse times and ids."""
+    if not requests.count():
+        raise requests.nothing_found()
+    parts = requests.reader.parts
+    if len(parts) == 1 or not all(isinstance(part, FilePart) for part in parts):
+        return [requests.records()]
+    opened = [open_requests(part.name, selection) for part in parts]
+    by_start = sorted(opened, key=lambda one: one.value("SELECT min(arrival_s) FROM requests") or 0)
+    return [one.records() for one in by_start]
 
 
 def observe(runs: Iterable[Iterable[Record]]) -> ObservedCapture:

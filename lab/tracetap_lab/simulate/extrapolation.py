@@ -16,6 +16,7 @@ from tracetap_analysis.reports import Note
 from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.cost import LEAST_PAIR_COST
 from tracetap_lab.simulate.cluster import Cluster, SimulatedPhases
+from tracetap_lab.simulate.phases import Floats
 
 NOTABLE_SHARE = 0.01
 SMALLEST_FACTOR = 1.1
@@ -38,11 +39,12 @@ class Extrapolation:
         costs = (profile.cost.scaled(**cheaper), dearer)
         return [replace(cluster, profile=profile.but(cost=cost)) for cost in costs]
 
-    def note(self) -> Note:
+    def note(self, *, has_ranges: bool = True) -> Note:
         return Note(
             f"{self.share:.0%} of the requests lie outside the range that {self.profile_name} was fitted on "
-            f"({'; '.join(self.reasons)}). The results are extrapolated, so the headline gives ranges.",
-            "Calibrate on traffic like this to narrow them.",
+            f"({'; '.join(self.reasons)}). "
+            f"The results are extrapolated{', so the headline gives ranges' * has_ranges}.",
+            "For a firmer answer, calibrate on traffic like this.",
             "outside_fitted_range",
             is_warning=True,
         )
@@ -52,14 +54,20 @@ class Extrapolation:
 
 
 def find_extrapolation(profile: Profile, phases: SimulatedPhases) -> Extrapolation | None:
+    return extrapolation_of(profile, phases.prompt_tokens, phases.output_tokens, phases.batch_size)
+
+
+def extrapolation_of(
+    profile: Profile, prompts: Floats, outputs: Floats, batches: Floats
+) -> Extrapolation | None:
     if not (fitted := profile.fitted_range()):
         return None
     batch, prompt, output = (fitted[name][1] for name in ("batch_size", "prompt_tokens", "output_tokens"))
-    contexts = phases.prompt_tokens + phases.output_tokens
+    contexts = prompts + outputs
     measures = (
-        ("prompts", "tokens", phases.prompt_tokens, prompt, ("prefill_token_ms", "attention_pair_ms")),
+        ("prompts", "tokens", prompts, prompt, ("prefill_token_ms", "attention_pair_ms")),
         ("contexts", "tokens", contexts, prompt + output, ("context_token_ms",)),
-        ("batches", "requests", phases.batch_size, batch, ("decoder_ms", "context_token_ms")),
+        ("batches", "requests", batches, batch, ("decoder_ms", "context_token_ms")),
     )
     outside, reasons, factors = np.zeros(len(contexts), bool), [], dict[str, float]()
     for what, unit, values, highest, coefficients in measures:

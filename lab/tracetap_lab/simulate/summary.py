@@ -92,14 +92,20 @@ def summarise(traffic: Traffic, cluster: Cluster, phases: SimulatedPhases, slo: 
     }
 
 
-def _run_times_s(traffic: Traffic, phases: SimulatedPhases) -> Floats:
-    """For each agent run: the time from its first request to its last reply."""
+def run_spans_s(traffic: Traffic, phases: SimulatedPhases, *, with_single: bool) -> tuple[Floats, Floats]:
+    """When each agent run began and ended. `with_single` counts a request without a session as a run."""
     members = defaultdict(list)
     for index, run in enumerate(traffic.run_names()):
-        if traffic.sessions or isinstance(run, str):
+        if with_single or isinstance(run, str):
             members[run].append(index)
     ended_s = phases.arrival_s + phases.e2e_ms / 1000
-    return np.array([ended_s[run].max() - phases.arrival_s[run].min() for run in members.values()])
+    starts_s = np.array([phases.arrival_s[run].min() for run in members.values()])
+    return starts_s, np.array([ended_s[run].max() for run in members.values()])
+
+
+def _run_times_s(traffic: Traffic, phases: SimulatedPhases) -> Floats:
+    starts_s, ends_s = run_spans_s(traffic, phases, with_single=bool(traffic.sessions))
+    return ends_s - starts_s
 
 
 def _waits(phases: SimulatedPhases, chosen: Mask) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from heapq import heappush
 
 import numpy as np
@@ -14,7 +15,7 @@ from tracetap_analysis.workload import Request, Workload
 MAX_SIMULATED = 50_000  # Commands that simulate many layouts use the busiest stretch of a longer trace.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Traffic:
     requests: Sequence[Request]
     """In order of their recorded arrival."""
@@ -32,11 +33,11 @@ class Traffic:
     def span_s(self) -> float:
         return (self.requests[-1].arrival_s - self.requests[0].arrival_s) / self.speed
 
-    @property
+    @cached_property
     def has_cache_data(self) -> bool:
         return any(request.blocks or request.cached_tokens for request in self.requests)
 
-    @property
+    @cached_property
     def has_prefixes(self) -> bool:
         """Whether a router can tell which requests share a prefix."""
         return any(request.blocks or request.session for request in self.requests)

@@ -12,6 +12,8 @@ class Router:
 
     uses_prefixes = False
     """Whether it needs session ids or prefix hashes. Without them it can only balance load."""
+    is_searched = True
+    """Whether `tracetap size` tries it without being asked."""
 
     def __init__(self, replicas: list[Scheduler], loads: list[int], seed: int) -> None:
         """The caller keeps `loads`, each replica's count of unfinished requests, up to date."""

@@ -11,5 +11,7 @@ class RoundRobin(Router):
 
 
 class RandomReplica(Router):
+    is_searched = False  # Round robin needs no more knowledge, and spreads load better.
+
     def choose(self, request: Request, job: Job) -> int:
         return self._dice.randrange(len(self._loads))

@@ -1,0 +1,1 @@
+"""How many GPUs some traffic needs to meet an SLO."""

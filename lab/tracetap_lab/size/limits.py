@@ -1,0 +1,78 @@
+"""How much more traffic a layout can take, and what stops it there."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracetap_lab.simulate.cluster import Cluster, play
+from tracetap_lab.simulate.summary import attainment
+from tracetap_lab.simulate.traffic import Traffic
+from tracetap_lab.size.growth import grown
+from tracetap_lab.size.search import Search
+
+MAX_HEADROOM = 8.0  # times the traffic
+PRECISION = 1.04
+SPEEDUP = 1.25
+SMOOTHED_S = 600.0
+CHANGES = {
+    "KV memory": "twice the KV memory",
+    "bursts": "arrivals evenly spaced within each 10 minutes",
+    "prefill": "prefill 25% faster",
+    "decode": "decode 25% faster, with 25% more slots",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Headroom:
+    factor: float
+    """The layout still meets the target at this multiple of the traffic."""
+    failing_factor: float | None
+    """None if it passed even at `MAX_HEADROOM`."""
+    met_slo: float | None
+    """At the failing factor."""
+    met_slo_with: dict[str, float]
+    """The same with each of `CHANGES`."""
+
+    @property
+    def limit(self) -> str | None:
+        """The limit whose easing helps most."""
+        return max(self.met_slo_with, key=self.met_slo_with.__getitem__, default=None)
+
+
+def find_headroom(search: Search, cluster: Cluster) -> Headroom:
+    passed, failed = 1.0, math.inf
+    while failed / passed > PRECISION and passed < MAX_HEADROOM:
+        factor = math.sqrt(passed * failed) if failed < math.inf else min(1.2 * passed**2, MAX_HEADROOM)
+        if replace(search, traffic=grown(search.traffic, factor)).check(cluster):
+            passed = factor
+        else:
+            failed = factor
+    if failed == math.inf:
+        return Headroom(passed, None, None, {})
+    traffic, profile, cost = grown(search.traffic, failed), cluster.profile, cluster.profile.cost
+    prefill = dict.fromkeys(("prefill_token_ms", "attention_pair_ms"), 1 / SPEEDUP)
+    decode = dict.fromkeys(("base_ms", "decoder_ms", "context_token_ms"), 1 / SPEEDUP)
+    eased = {
+        "KV memory": (traffic, profile.but(kv_tokens=2 * profile.kv_capacity)),
+        "bursts": (_smoothed(traffic), profile),
+        "prefill": (traffic, profile.but(cost=cost.scaled(**prefill))),
+        "decode": (
+            traffic,
+            profile.but(cost=cost.scaled(**decode), slots=math.ceil(profile.slots * SPEEDUP)),
+        ),
+    }
+    shares = {
+        name: attainment(load.requests, play(load, replace(cluster, profile=engine)), search.slo)
+        for name, (load, engine) in eased.items()
+    }
+    return Headroom(passed, failed, attainment(traffic.requests, play(traffic, cluster), search.slo), shares)
+
+
+def _smoothed(traffic: Traffic) -> Traffic:
+    arrivals_s = np.array([request.arrival_s for request in traffic.requests])
+    starts = np.searchsorted(arrivals_s, np.arange(arrivals_s[0], arrivals_s[-1], SMOOTHED_S))
+    knots = np.unique([*starts, len(arrivals_s) - 1])
+    even_s = np.interp(np.arange(len(arrivals_s)), knots, arrivals_s[knots]).tolist()
+    requests = [one._replace(arrival_s=at_s) for one, at_s in zip(traffic.requests, even_s, strict=True)]
+    return replace(traffic, requests=requests)
