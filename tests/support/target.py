@@ -11,7 +11,7 @@ from aiohttp import web
 
 from tests.support.records import make_record
 from tracetap_lab.replay.arrivals import replay
-from tracetap_lab.replay.experiment import Load
+from tracetap_lab.replay.experiment import ReplayData
 from tracetap_lab.replay.options import ReplayOptions, StressOptions
 from tracetap_lab.replay.stress import stress
 from tracetap_store.data import read
@@ -148,5 +148,5 @@ def play(folder, records, *targets, command="replay", **options):
         records = path
     run, kind = (replay, ReplayOptions) if command == "replay" else (stress, StressOptions)
     urls = [getattr(target, "url", target) for target in targets]
-    outcome = run(Load.of(records), urls, kind.parse(options), folder / f"run-{number}")
+    outcome = run(ReplayData.of(records), urls, kind.parse(options), folder / f"run-{number}")
     return Played(outcome, list(read(outcome.folder)))

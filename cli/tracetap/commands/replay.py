@@ -5,13 +5,16 @@ import typer
 from tracetap.flags import load as flags
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.flags.load import duration_option, option
+from tracetap.flags.selection import Selection, with_selection
 from tracetap.output import JsonFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag
 
 
+@with_selection
 def replay(
-    data: flags.LoadArgument = None,
+    sources: flags.OptionalSources = None,
     *,
+    selection: Selection,
     target: flags.TargetFlag,
     as_recorded: Annotated[
         bool | None,
@@ -33,9 +36,11 @@ def replay(
     ] = None,
     out: flags.OutFlag = None,
     start: Annotated[
-        str | None, option("TIME", "Skip this much of DATA, such as 2h, or begin at this time.")
+        str | None, option("TIME", "Skip this much of the records, such as 2h, or begin at this time.")
     ] = None,
-    duration: Annotated[float | None, duration_option("Replay this much of DATA, in recorded time.")] = None,
+    duration: Annotated[
+        float | None, duration_option("Replay this much of the records, in recorded time.")
+    ] = None,
     sample: Annotated[float | None, option("SHARE", "Keep this share of the sessions, such as 0.1.")] = None,
     max_context: Annotated[int | None, option("TOKENS", "Limit each request, prompt plus output.")] = None,
     too_long: Annotated[

@@ -3,17 +3,24 @@ from typing import Annotated
 from tracetap.flags import load as flags
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.flags.load import option
+from tracetap.flags.selection import Selection, with_selection
 from tracetap.output import JsonFlag
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag
 
 
+@with_selection
 def stress(
-    data: flags.LoadArgument = None,
+    sources: flags.OptionalSources = None,
     *,
+    selection: Selection,
     target: flags.TargetFlag,
     concurrency: Annotated[str | None, option("N,N...", "Requests to keep in flight.", "20,30,50")] = None,
-    pools: Annotated[str | None, option("NAME,...", "Which pools to play.", "short,long,tools")] = None,
-    requests: Annotated[int | None, option("N", "For each pool and concurrency.", "5 × concurrency")] = None,
+    pools: Annotated[
+        str | None, option("NAME,...", "Which kinds of request to send.", "short,long,tools")
+    ] = None,
+    requests: Annotated[
+        int | None, option("N", "How many to send for each pool and concurrency.", "5 × concurrency")
+    ] = None,
     out: flags.OutFlag = None,
     model: flags.ModelFlag = None,
     slo: SloFlag = None,
@@ -28,9 +35,9 @@ def stress(
     html: HtmlFlag = None,
     figures: FiguresFlag = None,
 ) -> None:
-    """Hold fixed concurrencies on a server, with DATA's short, long and tool-calling requests.
+    """Keep a fixed number of requests in flight, drawn from the short, long and tool-calling ones.
 
-    Example: tracetap stress captures --target http://127.0.0.1:8000 --slo ttft=500,tpot=50
+    Example: tracetap stress captures --target localhost:8000 --slo ttft=500,tpot=50
     """
     from tracetap_lab.replay.options import StressOptions
     from tracetap_lab.replay.stress import stress as run

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tracetap.flags.data import DATA
+from tracetap.flags.sources import SOURCES
 from tracetap.flags.units import seconds
 from tracetap.output import progress
 from tracetap.reporting import check_outputs, show
@@ -27,13 +27,15 @@ def duration_option(text: str, default: str | bool = False) -> Any:
     return typer.Option(metavar="DURATION", parser=seconds, help=text, show_default=default)
 
 
-LoadArgument = Annotated[str | None, DATA]
+OptionalSources = Annotated[list[str] | None, SOURCES]
 TargetFlag = Annotated[
     list[str],
     option("URL", "The server; repeat it for several. An API key is read from TRACETAP_TARGET_API_KEY."),
 ]
 OutFlag = Annotated[Path | None, option("DIR", "A new folder for the records.", "runs/COMMAND-TIME")]
-RepeatFlag = Annotated[Path | None, option("DIR", "Take DATA and the settings from an earlier run's folder.")]
+RepeatFlag = Annotated[
+    Path | None, option("DIR", "Take the sources and the settings from an earlier run's folder.")
+]
 ModelFlag = Annotated[str | None, option("NAME", "The model to ask for.", "as recorded, else the target's")]
 SeedFlag = Annotated[int | None, option("N", "The seed for sampling and for generated prompts.", "0")]
 GpusFlag = Annotated[
@@ -58,21 +60,20 @@ def run_load(
     name: str, run: Callable[..., "RunResult"], kind: "type[Options]", given: dict[str, Any]
 ) -> None:
     """`given` holds the command's parameters by name."""
-    from tracetap_lab.replay.experiment import Load
+    from tracetap_lab.replay.experiment import ReplayData
     from tracetap_lab.replay.options import run_to_repeat
 
     repeated = run_to_repeat(given["repeat"], name) if given["repeat"] else None
     options = kind.parse({field: given[field] for field in kind.model_fields}, repeated)
-    if not (data := given["data"] or (repeated and repeated.data)):
-        raise TracetapError(f"Name the DATA to play, or a run to --repeat. See: tracetap {name} --help")
+    sources, selection, hub = given["sources"] or [], given["selection"], given["hub"]
+    if not (sources or repeated):
+        raise TracetapError(f"Name the records to send, or a run to --repeat. See: tracetap {name} --help")
     check_outputs(given["html"], given["figures"])
-    load = Load.of(data, given["hub"])
-    if repeated and repeated.data_hash != load.info.content_hash:
-        raise TracetapError(
-            f"{data} is not the data that this run played. Name that, or leave out --repeat. "
-            "To keep a live capture from changing, add it to the hub."
-        )
     with progress() as report_progress:
+        if repeated:
+            load = ReplayData.to_repeat(repeated, sources, hub, selection, report_progress)
+        else:
+            load = ReplayData.of(sources, hub, selection, report_progress)
         outcome = run(load, given["target"], options, given["out"], report_progress)
     show(outcome.report, given["json"], given["html"], given["figures"])
     if outcome.is_interrupted:

@@ -4,11 +4,9 @@ from typing import Annotated
 
 import typer
 
-SourcesArgument = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="SOURCE...",
-        help="A capture folder, a file of records, a public trace, s3://BUCKET/PREFIX, a sidecar's admin "
-        "address, or a dataset's name in the hub.",
-    ),
-]
+SOURCES = typer.Argument(
+    metavar="SOURCE...",
+    help="A capture folder, a file of records, a public trace, s3://BUCKET/PREFIX, a sidecar's admin "
+    "address, or a dataset's name in the hub.",
+)
+SourcesArgument = Annotated[list[str], SOURCES]

@@ -14,7 +14,7 @@ from tracetap_analysis.reports import Note, Report, Table
 from tracetap_analysis.slo import Slo
 from tracetap_lab.replay import notes
 from tracetap_lab.replay.apis import fallback_writer
-from tracetap_lab.replay.experiment import Experiment, Load, RunResult
+from tracetap_lab.replay.experiment import Experiment, ReplayData, RunResult
 from tracetap_lab.replay.find_speed import Step, next_speed, speed_report
 from tracetap_lab.replay.options import Options, ReplayOptions
 from tracetap_lab.replay.orders import RawReply
@@ -38,7 +38,7 @@ FIRST_STEP_PER_S = 1  # the mean rate at which the search for a speed starts
 
 
 def replay(
-    load: Load,
+    load: ReplayData,
     targets: Sequence[str],
     options: ReplayOptions | None = None,
     out: Path | None = None,
@@ -142,7 +142,7 @@ class _Replay:
         _add_run_times(report, schedule.run_times)
         if options.as_recorded:
             command = shlex.join(
-                ["tracetap", "compare", self._experiment.load.data, str(self._folder), "--check"]
+                ["tracetap", "compare", self._experiment.load.sources[0], str(self._folder), "--check"]
             )
             report.notes.append(Note("To judge the replies, run:", command, "next_step"))
         return self._end(report, [results], runner)

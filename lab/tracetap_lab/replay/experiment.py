@@ -1,14 +1,14 @@
-"""What replay and stress share: DATA, targets, the folder of results and its manifest."""
+"""What replay and stress share: the requests, the targets, and the run's folder with its manifest."""
 
 import shlex
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tracetap_analysis.reports import Report, short_name
+from tracetap_analysis.reports.missing import say_what_is_missing
 from tracetap_lab.replay.options import Options
 from tracetap_lab.replay.planning import TargetSet
 from tracetap_lab.replay.results import Results
@@ -16,30 +16,77 @@ from tracetap_lab.replay.selection import Records
 from tracetap_lab.replay.target import Target, inspect_target
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
-from tracetap_store import data as hub_data
+from tracetap_record.selection import Selection
+from tracetap_record.times import format_timestamp
 from tracetap_store.data import DataInfo
 from tracetap_store.hub_folder import DEFAULT_HUB
+from tracetap_store.reader import EVERYTHING, Requests, Sources, open_requests
 from tracetap_store.runs import Run, write_run
 
 RUNS_FOLDER = Path("runs")
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
-    """DATA, ready to be read as often as needed."""
+class ReplayData:
+    """The requests to send, ready to be read as often as needed."""
 
-    data: str  # as a command line names it
+    sources: Sequence[str]  # as a command line names them
     info: DataInfo
     records: Records
     hub: Path = DEFAULT_HUB
+    requests: Requests | None = None  # None for a load that is generated, not stored
 
     @property
     def name(self) -> str:
         return short_name(self.info.name)
 
+    @property
+    def selected(self) -> dict[str, str | None] | None:
+        """What `--repeat` needs to know of a selection. Ids, keys and `--where` are private, and not kept."""
+        if not self.requests or not self.requests.filter.conditions:
+            return None
+        since, until = (
+            None if at_s is None else format_timestamp(at_s) for at_s in self.requests.filter.period
+        )
+        ids = "SELECT md5(string_agg(request_id, ' ' ORDER BY request_id)) FROM requests"
+        return {"since": since, "until": until, "ids_hash": self.requests.value(ids)}
+
     @staticmethod
-    def of(data: str | Path, hub: Path = DEFAULT_HUB) -> "Load":
-        return Load(str(data), hub_data.describe(data, hub), partial(hub_data.read, data, hub), hub)
+    def of(
+        sources: Sources,
+        hub: Path = DEFAULT_HUB,
+        selection: Selection = EVERYTHING,
+        progress: Progress = no_progress,
+    ) -> "ReplayData":
+        names = [str(sources)] if isinstance(sources, str | Path) else list(map(str, sources))
+        requests = open_requests(names, selection, hub, progress)
+        if not requests.count():
+            raise requests.nothing_found()
+        return ReplayData(names, requests.info, requests.records, hub, requests)
+
+    @staticmethod
+    def to_repeat(
+        run: Run, sources: Sequence[str], hub: Path, selection: Selection, progress: Progress
+    ) -> "ReplayData":
+        """The requests that an earlier run sent. `sources` may name a new place for them."""
+        selected = run.outcome.get("selected") or {}
+        selection = replace(
+            selection,
+            since=selection.since or selected.get("since"),
+            until=selection.until or selected.get("until"),
+        )
+        load = ReplayData.of(sources or run.outcome.get("sources") or run.data, hub, selection, progress)
+        if run.data_hash != load.info.content_hash:
+            raise TracetapError(
+                f"{', '.join(load.sources)} is not the data that this run played. Name that, or leave out "
+                "--repeat. To keep a live capture from changing, add it to the hub."
+            )
+        if selected.get("ids_hash") != (load.selected or {}).get("ids_hash"):
+            raise TracetapError(
+                "That run selected other requests. Give the same --where, --trace-id, --session, --user "
+                "and --key again, since a run does not store them."
+            )
+        return load
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +101,7 @@ class Experiment:
     def __init__(
         self,
         command: str,
-        load: Load,
+        load: ReplayData,
         urls: Sequence[str],
         options: Options,
         out: Path | None,
@@ -83,7 +130,7 @@ class Experiment:
         engine, model = self.targets[0].engine, ", ".join(target_set.model_names)
         self._run = Run(
             command=self.command,
-            data=self.load.data,
+            data=", ".join(self.load.sources),
             data_hash=self.load.info.content_hash,
             data_sources=self.load.info.sources,
             seed=self.options.seed,
@@ -93,7 +140,8 @@ class Experiment:
             else {},
             model=model,
             model_version=engine.models.get(model) if engine else None,
-            outcome={"is_complete": False, "targets": [t.url for t in self.targets], "repeat": self.repeat},
+            outcome={"is_complete": False, "targets": [t.url for t in self.targets], "repeat": self.repeat}
+            | {"sources": list(self.load.sources), "selected": self.load.selected},
         )
         write_run(self.folder, self._run)
         return self.folder
@@ -126,5 +174,7 @@ class Experiment:
             "repeat with": self.repeat,
         }
         report.data |= {"out": str(self.folder), "interrupted": interrupted, "run": run.model_dump()}
+        if self.load.requests:
+            say_what_is_missing(report, self.load.requests)
         succeeded = sum(p.overview.total.requests - p.overview.total.failures.total() for p in parts)
         return RunResult(self.folder, report, interrupted, succeeded)

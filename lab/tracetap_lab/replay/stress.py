@@ -16,7 +16,7 @@ from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_analysis.slo import Slo
 from tracetap_analysis.stats import PERCENTILES, ratio
 from tracetap_lab.replay import notes
-from tracetap_lab.replay.experiment import Experiment, Load, RunResult
+from tracetap_lab.replay.experiment import Experiment, ReplayData, RunResult
 from tracetap_lab.replay.models import requested_model
 from tracetap_lab.replay.options import Pool, StressOptions
 from tracetap_lab.replay.planning import Planner, TargetSet
@@ -52,7 +52,7 @@ class _Level:
 
 
 def stress(
-    load: Load,
+    load: ReplayData,
     targets: Sequence[str],
     options: StressOptions | None = None,
     out: Path | None = None,

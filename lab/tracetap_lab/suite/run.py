@@ -10,7 +10,7 @@ from tracetap_analysis.tally import tally
 from tracetap_analysis.workload import workload_of
 from tracetap_lab.profile import Profile
 from tracetap_lab.replay.arrivals import replay
-from tracetap_lab.replay.experiment import Load
+from tracetap_lab.replay.experiment import ReplayData
 from tracetap_lab.replay.options import ReplayOptions
 from tracetap_lab.scheduler.policies import Policy
 from tracetap_lab.simulate.cluster import Cluster
@@ -65,7 +65,7 @@ def on_target(
 ) -> Result:
     """Prompts are salted, so that an earlier run leaves no cache hits."""
     options = ReplayOptions.parse({"speed": speed, "model": model, "slo": str(suite.slo), "cold": True})
-    load = Load(suite.label, describe_suite(suite), lambda: suite_records(suite))
+    load = ReplayData([suite.label], describe_suite(suite), lambda: suite_records(suite))
     outcome = replay(load, [target], options, out and out / suite.name, progress)
     notes = [
         *(note for note in outcome.report.notes if note.is_warning),

@@ -12,7 +12,7 @@ from tests.support.processes import TRACETAP, free_port, refusal, tracetap, wait
 from tests.support.records import make_record
 from tests.support.target import chat, fake_target, play
 from tracetap_lab.replay.arrivals import replay
-from tracetap_lab.replay.experiment import Load
+from tracetap_lab.replay.experiment import ReplayData
 from tracetap_lab.replay.options import ReplayOptions, StressOptions
 from tracetap_lab.replay.orders import SendOrder
 from tracetap_lab.replay.sender_process import SenderProcess
@@ -99,7 +99,7 @@ def test_one_command_repeats_a_run(tmp_path):
         assert sorted(asked.texts for asked in target.asked) == sent
         assert len(sent) == first["requests"] < 20
         with pytest.raises(TracetapError, match="runs must not mix"):
-            replay(Load.of(tmp_path / "data.jsonl"), [target.url], out=tmp_path / first["out"])
+            replay(ReplayData.of(tmp_path / "data.jsonl"), [target.url], out=tmp_path / first["out"])
         write_records(tmp_path / "data.jsonl", [make_record(0)])
         assert "not the data that this run played" in refusal(*command, cwd=tmp_path)
 
@@ -164,3 +164,19 @@ def test_a_fault_in_the_sender_ends_the_run_instead_of_hanging_it():
     with pytest.raises(TracetapError, match="sending process ended"):
         link.receive(None)
     link.close()
+
+
+def test_several_sources_and_a_selection_are_replayed_and_repeated(tmp_path):
+    write_records(
+        tmp_path / "a.jsonl", [chat(i, f"a{i}", scenario=("chat", "code")[i % 2]) for i in range(4)]
+    )
+    write_records(tmp_path / "b.jsonl", [chat(5, "b5", scenario="code")])
+    where = ("--where", 'scenario == "code"')
+    with fake_target() as target:
+        flags = ("--target", target.url.replace("http://127.0.0.1", "localhost"))
+        tracetap(
+            "replay", "a.jsonl", "b.jsonl", *flags, *where, "--timeout", "1m", "--out", "run", cwd=tmp_path
+        )
+        assert "selected other requests" in refusal("replay", "--repeat", "run", *flags, cwd=tmp_path)
+        tracetap("replay", "--repeat", "run", *flags, *where, cwd=tmp_path)
+    assert sorted(asked.words[0] for asked in target.asked) == ["a1", "a1", "a3", "a3", "b5", "b5"]
