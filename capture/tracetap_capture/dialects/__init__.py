@@ -10,7 +10,14 @@ from typing import Protocol, cast
 
 from tracetap_capture.dialects.content import ContentReader
 from tracetap_capture.dialects.framing import Inflater
-from tracetap_capture.dialects.loose import Object, TooLargeError, UnreadableError, count_values, parse_object
+from tracetap_capture.dialects.loose import (
+    REQUEST_LIMITS,
+    Object,
+    TooLargeError,
+    UnreadableError,
+    count_values,
+    parse_object,
+)
 from tracetap_capture.dialects.reply import Reader
 from tracetap_capture.dialects.reply_parser import Reply, ReplyParser
 from tracetap_capture.dialects.request import Request
@@ -20,8 +27,6 @@ from tracetap_record.routes import api_of
 
 __all__ = ["Reply", "ReplyParser", "Request", "parse_reply", "parse_request", "reply_parser"]
 
-# An agent's history of a million tokens has about 30,000 JSON objects and lists, and 70,000 values.
-MAX_REQUEST_CONTAINERS = 150_000
 MAX_STORED_VALUES = 600_000  # In the messages, tools and parameters of one record.
 
 
@@ -42,7 +47,7 @@ def parse_request(exchange: Exchange, keys: Keys, limit_bytes: int) -> Request:
     try:
         encoding = exchange.request_headers.get("content-encoding")
         data = Inflater(encoding, limit_bytes).feed(exchange.request_body).removeprefix(BOM_UTF8)
-        body = parse_object(data, MAX_REQUEST_CONTAINERS)
+        body = parse_object(data, REQUEST_LIMITS)
         request = _dialect(exchange.path).read_request(body, ContentReader(keys))
         if count_values([request.messages, request.tools, request.sampling]) > MAX_STORED_VALUES:
             raise TooLargeError("too many values to store")

@@ -5,23 +5,35 @@ A value of the wrong type reads as absent. The only error that a dialect raises 
 
 import gc
 import json
+import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 MAX_DEPTH = 100
-# Parsed, a JSON value takes 20 times its text or more, so the size of a body alone does not bound memory.
-MAX_VALUES = 4_000_000  # A prompt of token ids has one for each token.
-MAX_CONTAINERS = 2_000_000  # Objects and lists. A reply with log probabilities has dozens for each token.
 MAX_ITEMS = 50_000  # Messages, prompts, tools or choices. A history of a million tokens has about 5,000.
 _INT64 = 2**63
 _SLICE_BYTES = 2**18
 
-# An escaped backslash or a whole pair comes first, so that only a lone half is group 1.
-_SURROGATES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_LONE_SURROGATE = re.compile(
+    rb"\\ud(?:[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]\w\w\\ud)[c-f]\w\w)", re.IGNORECASE
+)
 
 type Object = dict[str, Any]
+
+
+class Limits(NamedTuple):
+    """Parsed, a JSON value can take 20 times its text, so the size of a body alone does not bound memory."""
+
+    containers: int  # Objects and lists.
+    values: int
+
+
+# An agent's history of a million tokens has about 30,000 containers. Each token id of a prompt is a value.
+REQUEST_LIMITS = Limits(containers=150_000, values=2_200_000)
+# Log probabilities take dozens of containers for each token. Each number of an embedding is a value.
+REPLY_LIMITS = Limits(containers=2_000_000, values=4_000_000)
 
 
 class UnreadableError(Exception):
@@ -32,18 +44,20 @@ class TooLargeError(UnreadableError):
     pass
 
 
-def parse_object(data: bytes, max_containers: int = MAX_CONTAINERS) -> Object:
-    if not isinstance(value := parse_json(data, max_containers), dict):
+def parse_object(data: bytes, limits: Limits = REPLY_LIMITS) -> Object:
+    if not isinstance(value := parse_json(data, limits), dict):
         raise UnreadableError("not a JSON object")
     return value
 
 
-def parse_json(data: bytes, max_containers: int = MAX_CONTAINERS) -> Any:
-    if len(data) > 3 * max_containers:  # The shortest container, with its comma, takes three bytes.
-        _check_size(data, max_containers)
+def parse_json(data: bytes, limits: Limits = REPLY_LIMITS) -> Any:
+    if len(data) > 3 * limits.containers:  # The shortest container, with its comma, takes three bytes.
+        _check_size(data, limits)
     try:
         value = orjson.loads(data)
     except orjson.JSONDecodeError:
+        value = None
+    if value is None:  # Outside the handler, since the exception holds a copy of the body.
         value = _parse_leniently(data)
     if len(data) > 4 * MAX_DEPTH:  # Most stream events are too short to need the check.
         count_values(value)
@@ -61,9 +75,9 @@ def count_values(value: Any) -> int:
     raise UnreadableError("nested too deeply")
 
 
-def _check_size(data: bytes, max_containers: int) -> None:
+def _check_size(data: bytes, limits: Limits) -> None:
     """Refuse a body with too many values before it is parsed. Brackets and commas in strings do not count."""
-    if data.count(b"{") + data.count(b"[") <= max_containers and data.count(b",") <= MAX_VALUES:
+    if data.count(b"{") + data.count(b"[") <= limits.containers and data.count(b",") <= limits.values:
         return
     data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     containers = values = in_string = 0
@@ -73,7 +87,7 @@ def _check_size(data: bytes, max_containers: int) -> None:
         in_string = (in_string + len(pieces) - 1) % 2
         containers += outside.count(b"{") + outside.count(b"[")
         values += outside.count(b",")
-        if containers > max_containers or values > MAX_VALUES:
+        if containers > limits.containers or values > limits.values:
             raise TooLargeError("too many JSON values")
 
 
@@ -83,12 +97,25 @@ def _parse_leniently(data: bytes) -> Any:
     `NaN`, `Infinity` and numbers out of range become null. Invalid UTF-8, and the half of an emoji that a
     JavaScript client leaves when it cuts a string, become U+FFFD.
     """
-    text = _SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data).decode(errors="replace")
+    if b"\0" in data:
+        raise UnreadableError("not JSON")
+    # Escaped backslashes are set aside as NULs, so that every backslash left starts an escape.
+    data = _LONE_SURROGATE.sub(rb"\\ufffd", data.replace(b"\\\\", b"\0")).replace(b"\0", b"\\\\")
     try:
-        value = json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else float(digits))
-        return orjson.loads(orjson.dumps(value))
-    except (ValueError, RecursionError, orjson.JSONEncodeError):
+        return _LENIENT_DECODER.decode(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
         raise UnreadableError("not JSON") from None
+
+
+def _finite(text: str) -> float | None:
+    return value if math.isfinite(value := float(text)) else None
+
+
+_LENIENT_DECODER = json.JSONDecoder(
+    parse_constant=_finite,
+    parse_float=_finite,
+    parse_int=lambda digits: int(digits) if len(digits) < 19 else _finite(digits),
+)
 
 
 def mapping(value: Any) -> Object:
@@ -138,6 +165,6 @@ def json_text(value: Any) -> str | None:
 def json_object(value: Any) -> Object:
     """The same kind of value as an object, which is empty if it is none."""
     try:
-        return parse_object(value.encode(), MAX_ITEMS) if isinstance(value, str) else mapping(value)
+        return parse_object(value.encode(), REQUEST_LIMITS) if isinstance(value, str) else mapping(value)
     except UnreadableError:
         return {}

@@ -1,7 +1,7 @@
 """What the dialects share in reading a request. Only fields that are named here or in a dialect are kept."""
 
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from tracetap_capture.dialects.content import ContentReader
@@ -14,6 +14,7 @@ from tracetap_record.transcript import content_text
 
 # A role is stored even when text is not, so it must be one of these.
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function", "ipython", "observation"})
+_MAX_CLIENT_FIELDS = 100
 
 
 @dataclass(slots=True, repr=False)
@@ -51,7 +52,7 @@ def read_common(body: Object, messages: list[Message]) -> Request:
         stream=body.get("stream") is True,
         user=json_text(body.get("user") or body.get("safety_identifier") or metadata.get("user_id")) or None,
         metadata=metadata,
-        client_metadata=mapping(body.get("client_metadata")),
+        client_metadata=dict(islice(mapping(body.get("client_metadata")).items(), _MAX_CLIENT_FIELDS)),
         extras={name: body[name] for name in REQUEST_FIELDS if name in body},
         cache_salt=string(body.get("cache_salt")),
     )
