@@ -14,7 +14,7 @@ from tracetap_record.record import Record
 
 
 @cache
-def _shipped() -> list[NoiseRule]:
+def shipped_rules() -> list[NoiseRule]:
     rules = yaml.safe_load(files("tracetap_capture").joinpath("noise_rules.yaml").read_bytes())
     return [NoiseRule(**rule) for rule in rules]
 
@@ -50,12 +50,12 @@ class _Matcher:
 
 class NoiseRules:
     def __init__(self, settings: SelectionSettings) -> None:
-        names = [rule.name for rule in _shipped()]
+        names = [rule.name for rule in shipped_rules()]
         if unknown := [name for name in settings.noise_rules_off if name not in names]:
             raise TracetapError(
                 f"noise_rules_off names '{unknown[0]}'; the shipped rules are {', '.join(names)}."
             )
-        shipped = [rule for rule in _shipped() if rule.name not in settings.noise_rules_off]
+        shipped = [rule for rule in shipped_rules() if rule.name not in settings.noise_rules_off]
         self._matchers = [_Matcher(rule) for rule in (*settings.noise_rules, *shipped)]
         # A longer message cannot match any rule, even with extra spaces, so it is not examined.
         self._longest_text = 20 + 2 * max((len(t) for m in self._matchers for t in m.rule.text), default=0)

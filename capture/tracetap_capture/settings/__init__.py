@@ -122,6 +122,8 @@ def _explain(
     fault: ErrorDetails, flags: dict[str, Any], variables: dict[str, Any], config: Path | None
 ) -> str:
     problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+    if fault["type"] == "string_pattern_mismatch":  # Header names and short names have patterns.
+        problem = "should be one short word of letters, digits, _, . and -"
     if not fault["loc"]:
         return f"Bad settings: {problem}."
     name, path = str(fault["loc"][0]), ".".join(str(part) for part in fault["loc"] if part != "[key]")

@@ -43,46 +43,43 @@ GpuSource = Annotated[Literal["auto", "off"], BeforeValidator(_off_as_yaml_reads
 class EngineSettings(Section):
     """Engine"""
 
-    engine: EngineName = Field("auto", description="Which engine the upstream is, if it is not recognised.")
+    engine: EngineName = Field("auto", description="The kind of engine, if it is not detected.")
     engine_api_key: SecretStr | None = Field(
-        None, description="Key for the engine's metrics and info routes. Never added to clients' requests."
+        None, description="Key for reading the engine's metrics. Never added to clients' requests."
     )
     replica: Name | None = Field(
-        None, description="This engine's name in records. Default: the host's name, for a loopback upstream."
+        None, description="The engine's name in records. A local one defaults to the host name."
     )
     role: Literal["prefill", "decode"] | None = Field(
-        None, description="Which half of each request this worker does, if its router does not say."
+        None, description="Whether this worker does only `prefill` or `decode`."
     )
-    otlp_listen: Address | None = Field(None, description="Receive the engine's spans here (OTLP over HTTP).")
+    otlp_listen: Address | None = Field(None, description="Address for receiving the engine's spans.")
     scrape: bool = Field(
-        True, description="Read the engine's metrics each second. Switch off if the upstream has replicas."
+        True, description="Read the engine's metrics. Turn off if the upstream has several replicas."
     )
     engine_metrics_url: HttpUrl | None = Field(
-        None, description="The engine's Prometheus page, if it is not at its usual path on the upstream."
+        None, description="The engine's metrics, if not at the usual path."
     )
     gpu: GpuSource = Field(
-        "auto", description="Read GPU utilisation: from dcgm_url if set, else from NVML for a local engine."
+        "auto", description="Read GPU utilisation from dcgm_url or NVML, or turn it `off`."
     )
     dcgm_url: HttpUrl | None = Field(
-        None, description="This node's dcgm-exporter, such as http://127.0.0.1:9400/metrics."
+        None, description="This node's dcgm-exporter, such as localhost:9400/metrics."
     )
     gpu_ids: Annotated[list[str], BeforeValidator(_devices)] = Field(
         [],
-        description="The engine's GPUs by index or UUID, if several are visible. "
-        "Write a MIG instance as GPU:INSTANCE, such as 0:3.",
+        description="The engine's GPUs, by index, UUID or GPU:INSTANCE for MIG.",
     )
     gpu_pod: Name | None = Field(None, description="Use the GPUs that dcgm-exporter lists for this pod.")
     gpu_namespace: Name | None = Field(None, description="The namespace of gpu_pod.")
-    scheduler: Name | None = Field(None, description="Declare the scheduling policy, such as fcfs.")
-    model_version: Name | None = Field(None, description="Declare the model's snapshot.")
-    prefix_cache: bool | None = Field(None, description="Declare whether the prefix cache is on.")
-    block_size: PositiveInt | None = Field(None, description="Declare the size of a KV block, in tokens.")
-    kv_tokens: PositiveInt | None = Field(None, description="Declare the KV capacity in tokens.")
-    tensor_parallel: PositiveInt | None = Field(None, description="Declare the tensor-parallel size.")
-    slots: PositiveInt | None = Field(None, description="Declare how many requests run at once.")
-    token_budget: PositiveInt | None = Field(
-        None, description="Declare the most tokens that one engine step computes."
-    )
+    scheduler: Name | None = Field(None, description="Scheduling policy, if not detected.")
+    model_version: Name | None = Field(None, description="Model version, if not detected.")
+    prefix_cache: bool | None = Field(None, description="Whether prefix caching is on, if not detected.")
+    block_size: PositiveInt | None = Field(None, description="Tokens per KV block, if not detected.")
+    kv_tokens: PositiveInt | None = Field(None, description="KV capacity in tokens, if not detected.")
+    tensor_parallel: PositiveInt | None = Field(None, description="Tensor-parallel size, if not detected.")
+    slots: PositiveInt | None = Field(None, description="Most requests at once, if not detected.")
+    token_budget: PositiveInt | None = Field(None, description="Most tokens per step, if not detected.")
 
     def declared(self, upstream: str) -> Declared:
         """A remote address may stand for many replicas, so only a local engine is named after the host."""

@@ -7,23 +7,26 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from tracetap_capture.settings.section import Section
 from tracetap_capture.settings.selection import HeaderName
-from tracetap_record.record import Record
+from tracetap_record.columns import column_names
 
 MAX_LABELS = 16
 MAX_VALUE_CHARS = 64
 NAME_PATTERN = r"^[a-z][a-z0-9_]{0,31}$"
 KEY_HASH_PATTERN = r"^[0-9a-f]{16}$"
-# A label is used by its bare name in filters and in Prometheus, where these names mean something else.
-RESERVED_NAMES = frozenset({*Record.__annotations__, "api_key_hash", "status_class", "le"})
 CREDENTIAL_HEADERS = frozenset(
     {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key", "x-goog-api-key"}
 )
 
 
+def reserved_names() -> frozenset[str]:
+    """A label is used by its bare name in filters and in Prometheus, where these mean something else."""
+    return column_names() | {"status_class", "le"}
+
+
 def _check_name(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError("should be up to 32 lower-case letters, digits and _, such as cost_center")
-    if name in RESERVED_NAMES:
+    if name in reserved_names():
         raise ValueError(f"'{name}' is already the name of a field; choose another, such as my_{name}")
     return name
 
@@ -67,20 +70,16 @@ class LabelSettings(Section):
 
     labels: dict[LabelName, LabelSource] = Field(
         default_factory=dict,
-        description="Labels that clients send, such as `team: {header: x-team}` or `app: {metadata: app}`.",
+        description="Labels that clients send, such as `team: {header: x-team}`.",
     )
     key_labels: Annotated[dict[str, dict[LabelName, LabelValue]], BeforeValidator(_check_hashes)] = Field(
         default_factory=dict,
-        description="Labels for each `api_key_hash`, which win over what the client sends.",
+        description="Labels by API key hash. They override the client's.",
     )
-    slo_ttft_seconds: float = Field(
-        10, gt=0, description="A streamed request meets the objective if its first token comes this soon."
-    )
-    slo_e2e_seconds: float | None = Field(
-        None, gt=0, description="If set, every request must also finish within this time."
-    )
+    slo_ttft_seconds: float = Field(10, gt=0, description="Objective for a stream's time to first token.")
+    slo_e2e_seconds: float | None = Field(None, gt=0, description="Objective for a request's total time.")
     slo_target: float = Field(
-        0.99, gt=0, lt=1, description="The share of requests that should meet the objective."
+        0.99, gt=0, lt=1, description="The share of requests that should meet the objectives."
     )
 
     @property

@@ -13,38 +13,31 @@ class ProxySettings(Section):
     """Proxy"""
 
     upstream: HttpUrl = Field(
-        description="The inference server, such as http://127.0.0.1:8000. A trailing /v1 is ignored."
+        description="The inference server, such as localhost:8000. A trailing /v1 is ignored."
     )
     listen: Address = Field("127.0.0.1:8800", description="Where clients connect.")
     max_body_bytes: ByteSize = Field(
         ByteSize(32 * 2**20),
         gt=0,
-        description="Capture limit for one request or reply. A larger one passes, recorded without text.",
+        description="Larger requests and replies are recorded without text.",
     )
     ask_usage: bool = Field(
         True,
-        description="Ask for usage in streams where the engine needs asking, and hide the extra event.",
+        description="Request token counts in streams, and hide them from the client.",
     )
-    grace_seconds: float = Field(
-        300, ge=0, description="After SIGTERM, how long requests in flight may take to finish."
-    )
-    silence_seconds: float = Field(
-        21_600, gt=0, description="Close a connection on which nothing has moved for this long."
-    )
+    grace_seconds: float = Field(300, ge=0, description="Time for open requests to finish after SIGTERM.")
+    silence_seconds: float = Field(21_600, gt=0, description="Close connections that are silent this long.")
     upstream_connect_seconds: float = Field(
         10, gt=0, description="Answer 502 if connecting to the engine takes longer."
     )
     upstream_idle_seconds: float = Field(
         0.25,
         ge=0,
-        description="Reuse a connection to the engine only if idle for less. "
-        "Keep it under half of the engine's keep-alive timeout.",
+        description="Drop engine connections idle this long. Keep it under half the engine's timeout.",
     )
-    upstream_ca: FilePath | None = Field(
-        None, description="Trust these certificates (PEM) for an https upstream, instead of the system's."
-    )
-    tls_cert: FilePath | None = Field(None, description="Serve clients over TLS with this chain (PEM).")
-    tls_key: FilePath | None = Field(None, description="The key for tls_cert, unless that file holds it.")
+    upstream_ca: FilePath | None = Field(None, description="PEM certificates to trust for an https upstream.")
+    tls_cert: FilePath | None = Field(None, description="PEM certificate for serving clients over TLS.")
+    tls_key: FilePath | None = Field(None, description="Private key for tls_cert, if separate.")
 
     @field_validator("upstream")
     @classmethod

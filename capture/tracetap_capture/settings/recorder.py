@@ -11,53 +11,47 @@ from tracetap_capture.settings.section import Address, HttpUrl, Section
 class RecorderSettings(Section):
     """Recorder and exporters"""
 
-    out: Path = Field(Path("captures"), description="The folder for segments.")
-    admin: Address = Field("127.0.0.1:8801", description="Where /healthz, /readyz, /metrics and /tail are.")
+    out: Path = Field(Path("captures"), description="Folder for the captures.")
+    admin: Address = Field("127.0.0.1:8801", description="Address for probes, /metrics and /tail.")
     tail_token: SecretStr | None = Field(
-        None, description="Bearer token for /tail. Without one, /tail works only on a loopback admin address."
+        None, description="Token for /tail. Required unless admin is on loopback."
     )
-    capture: bool = Field(True, description="Whether to capture at all. Traffic passes either way.")
+    capture: bool = Field(True, description="Record requests. Traffic passes either way.")
     buffer_bytes: ByteSize = Field(
         ByteSize(256 * 2**20),
         gt=0,
-        description="Memory for captures in flight or waiting for the recorder. Past it, captures are lost.",
+        description="Memory for requests that are not yet recorded.",
     )
     segment_bytes: ByteSize = Field(
-        ByteSize(256 * 2**20), gt=0, le=2**30, description="Seal a segment at this compressed size."
+        ByteSize(256 * 2**20), gt=0, le=2**30, description="Start a new segment file at this size."
     )
-    segment_seconds: float = Field(300, gt=0, description="Seal a segment at this age.")
-    disk_quota_bytes: ByteSize | None = Field(
-        None, gt=0, description="The most that segments in the folder may take. No limit by default."
-    )
+    segment_seconds: float = Field(300, gt=0, description="Start a new segment file at this age.")
+    disk_quota_bytes: ByteSize | None = Field(None, gt=0, description="Size limit for the capture folder.")
     disk_min_free_bytes: ByteSize | None = Field(
         None,
         ge=0,
-        description="Stop writing when only this much is free. By default 10% of the volume, at most 5 GiB.",
+        description="Disk space to leave free. Default: 10%, at most 5 GiB.",
     )
     over_quota: Literal["pause", "delete_oldest"] = Field(
-        "pause", description="At the quota: count new records as lost, or delete the oldest segments."
+        "pause", description="At the size limit, `pause` recording or `delete_oldest` segments."
     )
     retention_days: float | None = Field(
-        None, gt=0, description="Delete local and uploaded segments this long after their last request."
+        None, gt=0, description="Delete local and uploaded segments at this age."
     )
     s3_url: str | None = Field(
         None,
-        description="Move sealed segments to s3://BUCKET/PREFIX. The AWS_* variables say how to connect.",
+        description="Move finished segments to s3://BUCKET/PREFIX.",
     )
-    s3_endpoint: HttpUrl | None = Field(
-        None, description="The S3 server, if it is not AWS. Overrides AWS_ENDPOINT_URL for uploads."
-    )
-    s3_region: str | None = Field(None, description="The bucket's region. Overrides AWS_REGION for uploads.")
-    s3_shutdown_seconds: float = Field(
-        20, ge=0, description="At shutdown, how long to keep trying to upload what remains."
-    )
+    s3_endpoint: HttpUrl | None = Field(None, description="The S3 server, if not AWS.")
+    s3_region: str | None = Field(None, description="The bucket's region.")
+    s3_shutdown_seconds: float = Field(20, ge=0, description="Time for the last uploads at shutdown.")
     otlp_endpoint: HttpUrl | None = Field(
         None,
-        description="Send a span for each request to this collector. Overrides OTEL_EXPORTER_OTLP_ENDPOINT.",
+        description="Send a span per request to this collector.",
     )
-    otlp_text: bool = Field(False, description="Put the scrubbed messages into those spans.")
+    otlp_text: bool = Field(False, description="Include the scrubbed messages in spans.")
     fail_open: bool = Field(
-        False, description="With a bad config, start anyway and pass traffic without capturing it."
+        False, description="With invalid settings, pass traffic and store no text instead of exiting."
     )
 
     def min_free_bytes(self, volume_bytes: int) -> int:
@@ -75,7 +69,7 @@ class RecorderSettings(Section):
     @classmethod
     def _names_a_bucket(cls, url: str | None) -> str | None:
         if url is not None and not (url.startswith("s3://") and url[5:].partition("/")[0]):
-            raise ValueError("should be s3://BUCKET/PREFIX; another host goes in AWS_ENDPOINT_URL")
+            raise ValueError("should be s3://BUCKET/PREFIX; another host goes in s3_endpoint")
         return url
 
     @model_validator(mode="after")

@@ -16,15 +16,13 @@ class ScrubSettings(Section):
     )
     scrub_patterns: dict[str, str] = Field(
         default_factory=dict,
-        description="Your own patterns in RE2's syntax, each under the name that its placeholder gets.",
+        description="More patterns to remove, as `name: RE2 pattern`.",
     )
     scrub_terms: list[str] = Field(
         default_factory=list,
         description="Words and phrases to remove, in any letter case.",
     )
     scrub_terms_file: Path | None = Field(
-        None, description="A UTF-8 file of more such terms, on lines or between commas."
+        None, description="A file of more terms, separated by lines or commas."
     )
-    scrub_cache: ByteSize = Field(
-        ByteSize(64 * 2**20), description="Memory for messages already scrubbed, which return as history."
-    )
+    scrub_cache: ByteSize = Field(ByteSize(64 * 2**20), description="Memory for caching scrubbed messages.")

@@ -5,11 +5,20 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 
 from tracetap_record.units import parse_duration, parse_size, with_scheme
 
 _DURATION_UNITS = {"seconds": "s", "days": "d", "ms": "ms"}
+_BLANKS = ("", "None", "null")
 
 
 class Section(BaseModel):
@@ -29,12 +38,17 @@ class Section(BaseModel):
         name = info.field_name or ""
         kind, unit = plain_type(cls.model_fields[name].annotation), duration_unit(name)
         origin = get_origin(kind)
+        is_blank = value is None or (isinstance(value, str) and value.strip() in _BLANKS)
         if origin in (list, dict):
-            return origin() if value in (None, "") else value  # YAML reads `key:` alone as null.
+            if is_blank or value in ([], {}):
+                return origin()
+            return [value] if origin is list and isinstance(value, str) else value
         if origin is Literal and isinstance(value, str | None):
             return word if (word := str(value).strip().lower()) in get_args(kind) else value
+        if is_blank and cls.model_fields[name].default is None and kind is not SecretStr:
+            return None
         if isinstance(value, str) and (unit or kind is ByteSize):
-            if value.strip().lower() in ("", "none", "null"):
+            if value.strip().lower() == "none":
                 return None
             return parse_duration(value, unit) if unit else parse_size(value)
         return value

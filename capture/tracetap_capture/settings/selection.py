@@ -1,4 +1,4 @@
-"""Settings for which requests are kept, and how they are labelled."""
+"""Settings for which requests are recorded, and for the headers that describe them."""
 
 import re
 from typing import Annotated, Any, Self
@@ -7,19 +7,13 @@ from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, model
 
 from tracetap_capture.settings.section import Section
 
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 _NOT_A_KEY = re.compile(r"(?i)bearer|basic|token|authorization:?|(?:x-(?:goog-)?)?api-key:?|-")
 _STAND_IN = re.compile(r"\.\.\.|…|\*\*\*|\A\$[{(]|\A\$[A-Z_]+\Z|\A<.*>\Z")
 _HASH = re.compile(r"[0-9A-Fa-f]{16}")
 
 
-def _api_keys(value: Any) -> Any:
+def _api_keys(entries: Any) -> Any:
     """The keys as requests carry them. An entry may be pasted with its scheme, or hold several keys."""
-    entries = _listed(value)
     if not isinstance(entries, list):
         return entries
     keys: list[str] = []
@@ -39,7 +33,7 @@ def _api_keys(value: Any) -> Any:
 
 HeaderName = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z0-9_.-]+$")]
 Label = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
-Words = Annotated[list[Annotated[str, StringConstraints(min_length=1)]], BeforeValidator(_listed)]
+Words = list[Annotated[str, StringConstraints(min_length=1)]]
 
 
 class NoiseRule(Section):
@@ -60,37 +54,30 @@ class NoiseRule(Section):
 
 
 class SelectionSettings(Section):
-    """Selection and labels"""
+    """Selection"""
 
     secret: SecretStr | None = Field(
         None,
-        description="Keys every hash and placeholder. By default one is made and kept in the state folder.",
+        description="The key for all hashes and placeholders.",
     )
     tokenizer: str | None = Field(
         None,
-        description="A model's name on Hugging Face, its folder, or its tokenizer.json. "
-        "Prefix hashes then count tokens instead of bytes, and records get a recount.",
+        description="Count prompts in tokens with this Hugging Face model, folder or tokenizer.json.",
     )
-    sample_rate: float = Field(1, ge=0, le=1, description="The share of conversations to keep.")
-    noise_rules: list[NoiseRule] = Field([], description="Your own noise rules, beside the shipped ones.")
-    noise_rules_off: Annotated[list[Label], BeforeValidator(_listed)] = Field(
-        [], description="Shipped noise rules not to apply, by name."
-    )
-    scenarios: Annotated[list[Label], BeforeValidator(_listed)] = Field(
-        [], description="Values of x-scenario to accept, beside the built-in ones."
-    )
-    session_header: HeaderName = Field("x-session-id", description="The header that names a conversation.")
-    user_header: HeaderName | None = Field(
-        None, description="A header that names the user; stored as a hash."
-    )
-    region_header: HeaderName | None = Field(None, description="A header that names the client's region.")
-    region: Label | None = Field(None, description="The region of clients that name none.")
+    sample_rate: float = Field(1, ge=0, le=1, description="The share of conversations to record.")
+    noise_rules: list[NoiseRule] = Field([], description="More rules that recognise probes.")
+    noise_rules_off: list[Label] = Field([], description="Built-in noise rules to turn off.")
+    scenarios: list[Label] = Field([], description="More values to accept in x-scenario.")
+    session_header: HeaderName = Field("x-session-id", description="Header with the conversation's id.")
+    user_header: HeaderName | None = Field(None, description="Header with the user's id, stored hashed.")
+    region_header: HeaderName | None = Field(None, description="Header with the client's region.")
+    region: Label | None = Field(None, description="Region for clients that send none.")
     opt_out_header: HeaderName = Field(
-        "x-tracetap-opt-out", description="With the value `text`, no text is stored; with `record`, nothing."
+        "x-tracetap-opt-out", description="Header by which clients opt out of `text` or the `record`."
     )
     opt_out_text_keys: Annotated[list[SecretStr], BeforeValidator(_api_keys)] = Field(
-        [], description="API keys, or their `api_key_hash`, whose text is never stored."
+        [], description="API keys, or their hashes, whose text is never stored."
     )
     opt_out_record_keys: Annotated[list[SecretStr], BeforeValidator(_api_keys)] = Field(
-        [], description="API keys, or their `api_key_hash`, whose requests leave no record."
+        [], description="API keys, or their hashes, that get no records."
     )
