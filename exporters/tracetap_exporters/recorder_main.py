@@ -101,7 +101,7 @@ class RecorderApp:
         self._channel.send(Stop())
 
     def _new_builder(self, start: Start) -> tuple[RecordBuilder, Settings]:
-        """An edit from when no recorder was watching applies before the first capture is taken."""
+        """Apply a config edit that was made while no recorder ran, before taking the first capture."""
         try:
             settings = start.settings
             if start.config_path:
@@ -153,7 +153,7 @@ def _yield_to_the_proxy() -> None:
 
 @contextmanager
 def _log_held_back() -> Iterator[None]:
-    """A start that is refused says one line, without the news that came before it."""
+    """Hold back the log during start-up, so that a refused start prints only its reason."""
     root = logging.getLogger()
     (stderr,) = root.handlers
     held = MemoryHandler(HELD_LOG_LINES, target=stderr)
@@ -186,13 +186,13 @@ def main() -> NoReturn:
             pass
         assert isinstance(start, Start)
         with _log_held_back():
-            assembly = RecorderApp(channel, start)
+            app = RecorderApp(channel, start)
     except TracetapError as error:
         channel.send(Refused(str(error)))
     except (EOFError, ConnectionError):
         pass  # The proxy gave up first.
     else:
-        assembly.run()
+        app.run()
     os._exit(0)  # All is closed or past its deadline. Python would wait again for a stuck library's threads.
 
 

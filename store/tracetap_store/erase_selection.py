@@ -58,12 +58,19 @@ class EraseSelection:
             if trace_id.startswith(self._short_ids):
                 self.longer_ids.add(trace_id)
             return False
-        if all(lookup(record, path) in hashes for path, hashes in self._hashes.items()):
+        if all(_has(record, path, hashes) for path, hashes in self._hashes.items()):
             return True
         key_id = record.get("key_id")
         if key_id and key_id != self._key_id and any(lookup(record, path) for path in self._needs_secret):
             self.other_secrets.add(key_id)
         return False
+
+
+def _has(record: Record, path: str, hashes: set[str]) -> bool:
+    """A session includes its sub-agents, which have session ids of their own."""
+    return lookup(record, path) in hashes or (
+        path == "session_id" and record.get("parent_session_id") in hashes
+    )
 
 
 def _is_older(record: Record, before_s: float) -> bool:

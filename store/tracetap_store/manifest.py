@@ -1,4 +1,4 @@
-"""The manifest that stands beside each sealed segment."""
+"""The manifest that is stored beside each sealed segment."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class _Open(BaseModel):
 
 
 class Counts(_Open):
-    """The requests whose fate was settled while the segment was open: seen = written + left out + lost."""
+    """The requests that ended since the previous manifest: seen = written + left out + lost."""
 
     seen: int = 0
     written: int = 0

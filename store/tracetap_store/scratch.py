@@ -1,4 +1,4 @@
-"""Tables that would outgrow memory. SQLite keeps them in a file without a name, which a kill takes along."""
+"""Tables that would outgrow memory. SQLite keeps them in an unlinked file, freed even after SIGKILL."""
 
 import sqlite3
 from pathlib import Path

@@ -1,18 +1,31 @@
 """Against SeaweedFS."""
 
+import json
+import os
+import shutil
+import threading
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import zstandard
+from prometheus_client import CollectorRegistry
 
 from tests.support.accounts import ask, at_rest, manifest_totals
-from tests.support.processes import free_port, wait_for
+from tests.support.processes import free_port, tracetap, wait_for
 from tests.support.records import START_S, make_record
 from tests.support.s3 import s3_server
 from tests.support.segments import stored_records, write_segment
 from tests.support.servers import sidecar, simulated_engine
+from tracetap_capture.recorder.ledger import RecorderLedger
+from tracetap_capture.settings.recorder import RecorderSettings
+from tracetap_exporters.housekeeping import Housekeeper
+from tracetap_exporters.s3 import S3Uploader
 from tracetap_record.errors import TracetapError
 from tracetap_store.jsonl import encode_record
 from tracetap_store.retention import Retention
+from tracetap_store.s3_client import new_client
 from tracetap_store.store import open_store
 
 
@@ -123,3 +136,96 @@ def test_an_outage_and_a_restart_lose_and_double_nothing(tmp_path, s3):
         (tmp_path / "bucket" / name).write_bytes(data)
     assert manifest_totals(tmp_path / "bucket") == {"seen": 40, "written": 40}
     assert sorted(record["trace_id"] for record in stored_records(open_store(url))) == sorted(sent)
+
+
+def test_erase_reaches_old_versions(tmp_path, s3):
+    client, url = new_client(s3.endpoint, None), "s3://versioned/prod"
+    client.create_bucket(Bucket="versioned")
+    client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    records = [make_record(n, client={"user_hash": f"{n % 2:016x}"}) for n in range(5)]
+    for part in (records[:2], records[2:4], records[4:]):
+        write_segment(tmp_path, part)
+    s3.upload(tmp_path, url)
+    store = open_store(url)
+    for expired in store.segments()[1:]:
+        store.delete(expired)
+    command = ("erase", url, "--user", f"{1:016x}")
+    assert "Would remove 2 records" in tracetap(*command).stderr
+    assert "Removed 2 records" in tracetap(*command, "--yes").stderr
+    left = [
+        zstandard.open(
+            client.get_object(Bucket="versioned", Key=v["Key"], VersionId=v["VersionId"])["Body"]
+        ).read()
+        for v in client.list_object_versions(Bucket="versioned")["Versions"]
+        if v["Key"].endswith(".zst")
+    ]
+    assert left == [encode_record(records[0]), encode_record(records[4])]
+
+
+@contextmanager
+def stand_in(reply):
+    """A loopback server for what SeaweedFS cannot do. Yields its URL and the requests that it got."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            requests.append((self.command, self.path, self.headers.get("authorization", "")))
+            body = reply(self.path).encode()
+            self.send_response(200)
+            self.send_header("content-length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_DELETE = do_POST = do_PUT = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+def test_odd_keys_single_deletes_and_container_credentials(monkeypatch):
+    def reply(path):
+        if path == "/role":
+            keys = {"AccessKeyId": "FROMROLE", "SecretAccessKey": "s", "Token": "t"}
+            return json.dumps(keys | {"Expiration": "2099-01-01T00:00:00Z"})
+        entry = "<Contents><Key>p/{}</Key><Size>1</Size><ETag>e</ETag></Contents>"
+        return (
+            f"<ListBucketResult>{entry.format('other//file')}{entry.format('a.jsonl.zst')}</ListBucketResult>"
+        )
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr("botocore.credentials.InstanceMetadataProvider", None)  # It must not even be made.
+    with stand_in(reply) as (url, requests):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{url}/role")
+        store = open_store("s3://b/p")
+        (segment,) = store.segments()
+        store.delete(segment)
+    assert [request[:2] for request in requests[2:]] == [
+        ("DELETE", "/b/p/a.jsonl.zst"),
+        ("DELETE", "/b/p/a.manifest.json"),
+    ]
+    assert all("FROMROLE" in authorization for _, _, authorization in requests[1:])
+
+
+def test_the_backlog_is_counted_while_an_upload_hangs(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+    release, registry = threading.Event(), CollectorRegistry()
+    with stand_in(lambda _: release.wait() and "") as (url, requests):
+        settings = RecorderSettings(out=tmp_path, s3_url="s3://b/p", s3_endpoint=url, s3_shutdown_seconds=0)
+        write_segment(tmp_path, [make_record(0)])
+        housekeeper = Housekeeper(settings, registry, RecorderLedger(lambda _: None))
+        housekeeper.start()
+        uploader = S3Uploader(settings, registry, housekeeper)
+        wait_for(lambda: requests)
+        for order in (1, 2):
+            write_segment(tmp_path, [make_record(order)])
+        wait_for(lambda: registry.get_sample_value("tracetap_s3_backlog_segments") == 3)
+        assert registry.get_sample_value("tracetap_s3_oldest_waiting_seconds") > 0
+        shutil.rmtree(tmp_path)
+        housekeeper.close()
+        uploader.close()
+        release.set()

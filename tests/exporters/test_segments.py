@@ -1,15 +1,18 @@
 import json
+import random
 import secrets
 import shutil
 import subprocess
 import time
 from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import duckdb
 import pandas
 import pytest
+import zstandard
 from prometheus_client import CollectorRegistry
 
 from tests.support.accounts import manifest_totals, manifests
@@ -22,8 +25,9 @@ from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.segments import SegmentWriter
 from tracetap_record.errors import TracetapError
-from tracetap_store.jsonl import encode_record
+from tracetap_store.jsonl import encode_record, read_lines
 from tracetap_store.manifest import Counts, EngineFacts, Manifest
+from tracetap_store.retention import Retention
 from tracetap_store.sealing import seal_orphan
 from tracetap_store.store import open_store
 
@@ -207,3 +211,103 @@ def test_an_unreadable_manifest_is_named(tmp_path, text, cause):
     store = open_store(str(tmp_path))
     with pytest.raises(TracetapError, match=f"{path.name} .*{cause}"):
         store.manifest(store.segments()[0])
+
+
+def test_an_unusable_folder_shows_without_traffic_and_capture_starts_when_it_works(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    with writing(tmp_path / "file/captures") as session:
+        wait_for(lambda: session.gauge("folder_writable") == 0)
+        assert "Nothing is stored" in caplog.text
+        assert session.write() == "disk_error"
+        (tmp_path / "file").unlink()
+        assert session.write() == "written"
+
+
+def test_a_deleted_open_segment_is_counted_as_lost_once(tmp_path):
+    with writing(tmp_path) as session:
+        session.write()
+        session.write()
+        next(tmp_path.rglob("*.open")).unlink()
+        wait_for(lambda: session.lost("deleted") == 2)
+        assert session.write() == "written"
+        assert settled(session._ledger.totals) == 3
+    assert manifest_totals(tmp_path) == {"seen": 3, "written": 1, "deleted": 2}
+
+
+def test_writing_stops_while_the_margin_is_still_free(tmp_path, monkeypatch):
+    disk = SimpleNamespace(total=20 * 2**30, free=2 * 2**30)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
+    with writing(tmp_path) as session:
+        assert session.write() == "disk_full"
+        disk.free += 2**20
+        assert session.write() == "written"
+    assert manifest_totals(tmp_path) == {"seen": 2, "written": 1, "disk_full": 1}
+
+
+def test_deleting_what_was_never_uploaded_is_a_loss(tmp_path):
+    with writing(tmp_path, disk_quota_bytes=8000, over_quota="delete_oldest", s3_url="s3://b/p") as session:
+        for _ in range(6):
+            session.write(size=3000)
+            wait_for(lambda: not list(tmp_path.rglob("*.open")))
+            session.housekeeper.make_room()
+            session.ledger.report()
+    kept = len(stored_records(open_store(str(tmp_path))))
+    assert kept < 6
+    assert manifest_totals(tmp_path) == {"seen": 6, "written": kept, "not_uploaded": 6 - kept}
+
+
+def first_release_orphan(folder, number, lines):
+    """One unfinished frame without a checksum."""
+    packer, path = zstandard.ZstdCompressor().compressobj(), folder / f"20261227T100000Z-old-00000{number}"
+    data = b"".join(packer.compress(line) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for line in lines)
+    path.with_suffix(".jsonl.zst.open").write_bytes(data)
+    return path
+
+
+def test_orphans_of_the_first_release_keep_every_good_line(tmp_path):
+    good = [encode_record(record) for record in RECORDS]
+    bad = [b"{\n", encode_record(RECORDS[0] | {"timestamp": 1766844000})]
+    first_release_orphan(tmp_path, 0, good[:1]).with_suffix(".manifest.json").touch()
+    second = first_release_orphan(tmp_path, 1, [good[1], bad[0], good[2], bad[1], good[3]])
+    assert stored_lines(tmp_path) == [*good[:2], bad[0], good[2], bad[1], good[3]]
+    with writing(tmp_path):
+        pass
+    assert stored_lines(tmp_path) == good
+    assert second.with_suffix(".damaged").read_bytes() == b"".join(bad)
+    with mock.patch("time.time", return_value=4e9):
+        Retention(open_store(str(tmp_path)), 1).expire()
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+def stored_lines(folder):
+    paths = sorted(folder.glob("*.jsonl.zst*"))
+    return [line for path in paths for _, line in read_lines(path.open("rb"), path.name)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_flipped_bit_in_an_orphan_costs_one_record_and_alters_none(tmp_path, seed):
+    dice = random.Random(seed)
+    path = open_segment(tmp_path, RECORDS).path
+    data = bytearray(path.read_bytes())
+    data[dice.randrange(len(data) // 2, len(data))] ^= 1 << dice.randrange(8)
+    path.write_bytes(data)
+    store = open_store(str(tmp_path))
+    manifest = seal_orphan(store, store.segments()[0])
+    assert all(record in RECORDS for record in stored_records(store))
+    assert (manifest.records, manifest.counts.lost, len(store.damaged_files())) == (3, {"damaged": 1}, 1)
+
+
+def test_disk_follows_new_text_when_sessions_outgrow_the_window(tmp_path, monkeypatch):
+    for module in ("sealing", "segment_format"):
+        monkeypatch.setattr(f"tracetap_store.{module}.WINDOW_LOG", 17)
+    dice, histories, records = random.Random(1), [[] for _ in range(12)], []
+    for order in range(120):
+        history = histories[order % 12]
+        history.append({"role": "user", "content": dice.randbytes(200 if history else 20_000).hex()})
+        records.append(make_record(order, session_id=f"{order % 12:016x}", messages=list(history)))
+    segment, new_bytes = open_segment(tmp_path, records), 12 * (20_000 + 9 * 200)
+    store = open_store(str(tmp_path))
+    assert stored_records(store) == records
+    assert segment.size_bytes < 1.6 * new_bytes
+    assert segment.seal(Counts(seen=120, written=120), complete=True).size_bytes < 1.6 * new_bytes
+    assert sorted(stored_records(store), key=lambda record: record["arrival_order"]) == records

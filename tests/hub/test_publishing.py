@@ -1,7 +1,9 @@
 import importlib.util
 import json
+import os
 import re
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.support.tools import missing
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scrub import Scrubber
 from tracetap_hub import publishing
+from tracetap_hub.publishing.free_text import without_path
 from tracetap_record.errors import TracetapError
 from tracetap_record.fields import is_flagged
 from tracetap_record.keys import load_keys
@@ -241,3 +244,55 @@ def test_publishing_again_leaves_no_index_of_what_was_there_before(hub):
     assert b"SINCEERASED" in (out / "index.sqlite").read_bytes()
     hub.add([make_record(1)], "--replace")
     assert b"SINCEERASED" not in all_bytes(publish(hub, "internal"))
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("/home/mira/models/qwen3-8b.gguf", "qwen3-8b.gguf"),
+        ("C:\\Users\\mira\\llama\\", "llama"),
+        ("~mira/tuned", "tuned"),
+        ("mira/weights.gguf", "weights.gguf"),
+        ("/home/mira/Mira-tuned", "local"),
+        ("/home/mira/.cache/hub/models--Qwen--Qwen3-8B/snapshots/0f3c", "Qwen/Qwen3-8B"),
+        ("s3://mira/models/x", "x"),
+        ("Qwen/Qwen3-8B", "Qwen/Qwen3-8B"),
+    ],
+)
+def test_a_model_loses_its_folders(given, shown):
+    assert without_path(given) == shown
+
+
+@pytest.mark.parametrize("tier", ["public", "registered"])
+def test_publishing_lists_free_text_first_and_exposes_no_path(hub, tier):
+    records = [chat(n, f"Question {n}", model="/srv/falcon/qwen3.gguf", scenario="code") for n in range(6)]
+    hub.add(records, "--credit", "The platform team")
+    command = ("publish", NAME, "--tier", tier, "--out", out := hub.folder / tier, "--no-text")
+    listed = hub.run(*command, "--dry-run").stderr
+    assert all(f'"{text}"' in listed for text in ("qwen3.gguf", "The platform team", "code", NAME))
+    assert not list(out.iterdir())
+    assert listed.splitlines()[:-1] == hub.run(*command).stderr.splitlines()[:-1]
+    assert b"qwen3.gguf" in all_bytes(out)
+    assert b"falcon" not in all_bytes(out)
+
+
+def test_only_the_public_tier_is_readable_by_others(hub, request):
+    request.addfinalizer(partial(os.umask, os.umask(0o022)))
+    write_records(hub.folder / "in.jsonl", [chat(n, f"Question {n}") for n in range(6)])
+    tracetap("hub", "add", hub.folder / "in.jsonl", "--as", NAME, "--hub", hub.root)
+    site = hub.folder / "site"
+    tracetap("hub", "publish", NAME, "--tier", "public", "--out", site / "a", "--hub", hub.root)
+    assert {path.stat().st_mode & 0o777 for path in [hub.root, *hub.root.rglob("*")]} == {0o750, 0o640}
+    assert {path.stat().st_mode & 0o777 for path in [site, *site.rglob("*")]} == {0o755, 0o644}
+
+
+def test_rm_removes_a_dataset_and_names_its_copies(hub):
+    other = "flows/prod/chat/other"
+    for name in (NAME, other):
+        hub.add([chat(n, f"Question {n}") for n in range(6)], name=name)
+    out = publish(hub, "internal", "--no-text")
+    with pytest.raises(TracetapError, match="No dataset"):
+        hub.run("rm", NAME, "flows/prod")
+    assert hub.json("rm", NAME)["copies"] == [str(out / NAME)]
+    assert hub.sql("select distinct dataset from requests") == [(other,)]
+    assert not (hub.root / NAME).exists()

@@ -7,16 +7,20 @@ import sys
 import time
 
 import pytest
+import zstandard
 
+from tests.support.accounts import ask, at_rest, manifest_totals
 from tests.support.processes import refusal, tracetap
 from tests.support.records import START_S, make_record
 from tests.support.s3 import s3_server
 from tests.support.segments import open_segment, stored_records, write_segment
+from tests.support.servers import sidecar, simulated_engine
 from tracetap_record.keys import Keys, load_keys
 from tracetap_store.erase import Erasure, erase_from_store
 from tracetap_store.erase_selection import EraseSelection
-from tracetap_store.jsonl import read_lines
+from tracetap_store.jsonl import encode_record, read_lines
 from tracetap_store.store import FolderStore, open_store
+from tracetap_store.totals import UnrecordedUsage
 
 TRACE = "7d1c0e5a-9b3f-4c2d-8e6a-1b0f3c5d7e92"
 
@@ -199,3 +203,71 @@ def test_on_a_full_disk_a_segment_goes_whole_if_nothing_in_it_would_stay(folder,
     erase_from_store(FolderStore(folder), EraseSelection(load_keys(), before_s=START_S + 7), True, erasure)
     assert (orders(folder), erasure.counts.total()) == ([6, 7, 8, 9, 10, 11], 6)
     assert list(erasure.unchanged.values()) == ["No space left on device."]
+
+
+def erase(location, apply=True, **conditions):
+    erasure = Erasure()
+    erase_from_store(open_store(str(location)), EraseSelection(load_keys(), **conditions), apply, erasure)
+    return erasure
+
+
+def test_a_running_sidecar_seals_its_open_segment_for_erase(tmp_path):
+    with simulated_engine(tmp_path, "--speed", 1000) as engine, sidecar(tmp_path, engine) as tap:
+        for user in ("ann", "bob", "ann"):
+            ask(tap, f"From {user}", user=user)
+        at_rest(tap, 3)
+        assert "Removed 2 records" in tracetap("erase", tap.out, "--user", "ann", "--yes").stderr
+        ask(tap, "Later", user="bob")
+        assert [record["messages"][0]["content"] for record in tap.stop()] == ["From bob", "Later"]
+    assert not any(path.stat().st_mode & 0o007 for path in tap.out.rglob("*"))
+    assert manifest_totals(tap.out) == {"seen": 4, "written": 4}
+
+
+def test_a_writer_that_does_not_seal_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("tracetap_store.erase.SEAL_WAIT_S", 0)
+    segment = open_segment(tmp_path, records(0))
+    assert erase(tmp_path, users=["user-0"]).open_segments == {str(segment.path): 2}
+
+
+@pytest.mark.bad_records
+@pytest.mark.parametrize("has_checksum", [True, False])
+def test_a_flipped_bit_gets_no_fresh_checksum(tmp_path, has_checksum):
+    write_segment(tmp_path, records(0))
+    store = FolderStore(tmp_path)
+    (segment,) = store.segments()
+    path, text = tmp_path / segment.name, b"".join(lines(tmp_path))
+    assert zstandard.get_frame_parameters(path.read_bytes()).has_checksum
+    data = zstandard.ZstdCompressor(level=-5, write_checksum=has_checksum).compress(text)
+    signed = store.manifest(segment).model_copy(update={"sha256": hashlib.sha256(data).hexdigest()})
+    store.write_manifest(segment, signed)
+    path.write_bytes(data.replace(b"Question", b"Puestion", 1))
+    before = files(tmp_path)
+    assert "damaged" in erase(tmp_path, users=["user-0"]).unchanged[str(path)]
+    assert files(tmp_path) == before
+
+
+def test_set_aside_bytes_plain_files_tables_and_totals_are_reached(tmp_path):
+    keys = load_keys()
+    row = UnrecordedUsage(period="2026-03-02T00:00:00.000Z", reason="opt_out")
+    rows = [row.model_copy(update={"api_key_hash": keys.hash("api_key", f"key-{n}")}) for n in (0, 1)]
+    write_segment(tmp_path, records(0), unrecorded=rows)
+    gone, kept = map(encode_record, records(0, 2))
+    (tmp_path / "a.damaged").write_bytes(gone + kept)
+    (tmp_path / "b.damaged").write_bytes(gone + b"{\n")
+    (tmp_path / "results.jsonl").write_bytes(gone + kept)
+    (path,) = tmp_path.rglob("*.zst")
+    for name in (path.name, "deleted.jsonl.zst"):
+        path.with_name(f".{name}.{'0' * 16}.table").touch()
+    erasure = erase(tmp_path, api_keys=["key-0"])
+    assert (erasure.counts.total(), list(erasure.unchanged)) == (6, [str(tmp_path / "b.damaged")])
+    assert not any(rows[0].api_key_hash.encode() in data for data in files(tmp_path).values())
+    assert (tmp_path / "a.damaged").read_bytes() == (tmp_path / "results.jsonl").read_bytes() == kept
+    assert rows[1].api_key_hash in next(tmp_path.rglob("*.manifest.json")).read_text()
+    assert not list(tmp_path.rglob("*.table"))
+
+
+def test_a_session_goes_with_its_sub_agents(tmp_path):
+    parent, _, child, other = records(0, 4)
+    write_segment(tmp_path, [parent, child | {"parent_session_id": parent["session_id"]}, other])
+    erase(tmp_path, sessions=["s0"])
+    assert orders(tmp_path) == [3]

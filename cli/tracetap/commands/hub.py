@@ -174,6 +174,9 @@ def publish(
     tier: Annotated[str, typer.Option(metavar="public|registered|internal", help="Who may read it.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The tier's folder. It can hold many datasets.")],
     no_text: NoTextFlag = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the names and notes that would be exposed, and stop.")
+    ] = False,
     config: ConfigFlag = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
@@ -185,13 +188,40 @@ def publish(
     from tracetap_hub.publishing import publish
 
     settings = load_section(CleaningSettings, config, content="none" if no_text else None)
+
+    def list_free_text(values: dict[str, list[str]]) -> bool:
+        remark("Apart from any conversations, readers will see this text:")
+        for field, texts in values.items():
+            remark(f"  {field}: " + ", ".join(f'"{text}"' for text in texts))
+        return not dry_run
+
     with progress() as report:
-        card = publish(HubFolder(hub), name, tier, out, settings, report)
+        card = publish(HubFolder(hub), name, tier, out, settings, report, list_free_text)
     if json:
         print_json(card.model_dump())
     for warning in card_page.warnings(card):
         remark(warning, "yellow")
-    remark(f"Published {card.name} in the {card.tier} tier. Open {out / 'index.html'}")
+    if dry_run:
+        remark("Nothing was published. To publish, leave out --dry-run.")
+    else:
+        remark(f"Published {card.name} in the {card.tier} tier. Open {out / 'index.html'}")
+
+
+@hub.command()
+def rm(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Whole names, as hub ls shows them.")],
+    hub: HubFlag = DEFAULT_HUB,
+    json: JsonFlag = False,
+) -> None:
+    """Delete datasets and their rows in the index. Their exports and publications stay."""
+    from tracetap_hub.removing import remove_datasets
+
+    copies = remove_datasets(HubFolder(hub), names)
+    if json:
+        print_json({"removed": names, "copies": [copy.path for copy in copies]})
+    remark(f"Removed {', '.join(names)}.")
+    for copy in copies:
+        remark(f"A copy of {copy.dataset} remains in {copy.path}.", "yellow")
 
 
 @hub.command()

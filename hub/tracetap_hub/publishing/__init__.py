@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tracetap_analysis.statistics import Tally
@@ -12,11 +12,13 @@ from tracetap_hub.cleaning.cleaner import CleaningSettings
 from tracetap_hub.copies import note_copy
 from tracetap_hub.dataset import completed, verified_records, write_card, write_dataset
 from tracetap_hub.publishing import catalogue, tiers
+from tracetap_hub.publishing.free_text import FreeText
 from tracetap_hub.publishing.tiers import PUBLIC, REGISTERED, TIERS, Tier
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.keys import Keys, load_keys
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
+from tracetap_store.access import open_to_everyone
 from tracetap_store.card import Card, TimeRange, read_card
 from tracetap_store.hub_folder import HubFolder
 
@@ -28,8 +30,12 @@ def publish(
     out: Path,
     settings: CleaningSettings,
     progress: Progress = no_progress,
+    confirm: Callable[[dict[str, list[str]]], bool] = lambda _: True,
 ) -> Card:
-    """The published card. With `content: none` in the settings, the text is left out."""
+    """Return the published card. With `content: none` in the settings, the text is left out.
+
+    `confirm` gets the free-text values by field before anything is exposed, and returns whether to go on.
+    """
     require_extra("data", "matplotlib", "jinja2")
     if not (tier := TIERS.get(tier_name.lower())):
         raise TracetapError(f"No tier '{tier_name}'. Choose from: {', '.join(TIERS)}.")
@@ -44,6 +50,7 @@ def publish(
     scrubber = _scrubber(keys, settings, keeps_text=keeps_text)
     stated = tiers.published_card(card, tier, _scrubbing_notes(tier, had_text, keeps_text))
     records, target = _counted(verified_records(folder, card), card, progress), HubFolder(out)
+    free_text, new_parents = FreeText(), [parent for parent in out.parents if not parent.exists()]
     with target.draft() as draft:
         if tiers.is_aggregated(card, tier):
             published = _write_statistics(draft, tiers.aggregated_records(records, card, scrubber), stated)
@@ -52,18 +59,22 @@ def publish(
             own_keys = Keys(
                 keys.derive(f"publish/{tier.name}/{keeps_text}/{card.name}/{card.content_hash}").hex()
             )
-            written = write_dataset(
-                draft, tiers.published_records(records, card, tier, scrubber, own_keys), stated
-            )
+            records = tiers.published_records(records, card, tier, scrubber, own_keys)
+            written = write_dataset(draft, free_text.gathering(records), stated)
             assert written
             published = written
-            if os.access(hub.root, os.W_OK):
-                note_copy(hub, out / card.name, "publication", card)
+        free_text.add(published.model_dump(), "card")
+        if not confirm(free_text.by_field()):
+            return published
+        if not tiers.is_aggregated(card, tier) and os.access(hub.root, os.W_OK):
+            note_copy(hub, out / card.name, "publication", card)
         with target.locked():
             catalogue.claim(out, tier)
             index.discard(target)  # Reading the folder as a hub made one, which may name erased records.
             target.commit(draft, card.name)
             catalogue.write(target)
+    for parent in new_parents if tier is PUBLIC else ():
+        open_to_everyone(parent)
     return published
 
 

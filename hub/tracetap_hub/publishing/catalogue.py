@@ -1,4 +1,4 @@
-"""What stands at the top of a publication: its tier, its terms, a static page, and checksums of it all."""
+"""The files at the top of a publication: its tier, its terms, a static page, and checksums."""
 
 import hashlib
 from importlib.resources import files
@@ -7,8 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tracetap_hub import card_page
-from tracetap_hub.publishing.tiers import TIERS, Tier
+from tracetap_hub.publishing.tiers import PUBLIC, TIERS, Tier
 from tracetap_record.errors import TracetapError
+from tracetap_store.access import open_to_everyone
 from tracetap_store.card import Card, read_card
 from tracetap_store.documents import read_document, write_document
 from tracetap_store.hub_folder import HubFolder
@@ -50,7 +51,7 @@ def write(publication: HubFolder) -> None:
     """Bring the page and the checksums in step with the datasets."""
     tier = TIERS[_tier_of(publication.root)]
     out, names = publication.root, publication.names()
-    contents = {name: sorted(path for path in (out / name).iterdir() if path.is_file()) for name in names}
+    contents = {name: sorted(path for path in (out / name).glob("[!.]*") if path.is_file()) for name in names}
     write_document(out / CATALOGUE_FILE, _Catalogue(tier=tier.name, datasets=names))
     _write_text(out / TERMS_FILE, f"# Terms of the {tier.name} tier\n\n{tier.terms}\n")
     _write_text(
@@ -61,6 +62,10 @@ def write(publication: HubFolder) -> None:
     _write_text(
         out / CHECKSUMS_FILE, "".join(f"{_sha256(path)}  {path.relative_to(out)}\n" for path in listed)
     )
+    if tier is PUBLIC:
+        folders = {out / parent for path in listed for parent in path.relative_to(out).parents}
+        for path in [*listed, out / CHECKSUMS_FILE, *folders]:
+            open_to_everyone(path)
 
 
 def _tier_of(out: Path) -> str:

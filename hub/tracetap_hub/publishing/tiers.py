@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.engine import ENGINE_FACTS
 from tracetap_hub.publishing import whitelist
+from tracetap_hub.publishing.free_text import remove_paths, without_path
 from tracetap_hub.publishing.rekey import Rekeyer
 from tracetap_record.errors import TracetapError
 from tracetap_record.keys import Keys
@@ -78,6 +79,7 @@ def published_records(
             if _is_open(card) and _was_captured(original, card):
                 raise TracetapError(f"{card.name} holds captured requests, which its card does not say.")
             record = whitelist.only(whitelist.PUBLIC if tier is PUBLIC else whitelist.REGISTERED, original)
+            remove_paths(record)
             scrubber.record(record)
             yield rekeyer.rekeyed(record, original)
 
@@ -91,6 +93,7 @@ def aggregated_records(records: Iterable[Record], card: Card, scrubber: Scrubber
         if (label := record.get("model_version") or record.get("model")) and versions.get(label, 0) < floor:
             record["model_version"] = "other"
         record["model"] = None if record.get("model_version") else record.get("model")
+        remove_paths(record)
         scrubber.record(record)
         yield record
 
@@ -104,7 +107,7 @@ def published_card(card: Card, tier: Tier, scrubbing_notes: str) -> Card:
     return Card(
         name=card.name,
         usage_limits=f"{tier.terms} {card.usage_limits}" if tier is REGISTERED else card.usage_limits,
-        tokenizer=card.tokenizer,
+        tokenizer=card.tokenizer and without_path(card.tokenizer),
         seeds=card.seeds,
         licence=card.licence,
         sources=card.sources,
