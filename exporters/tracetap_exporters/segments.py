@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 FLUSH_S = 0.1
 BATCH_BYTES = 2**20  # Lines are flushed in batches of about this size, at most.
 QUEUE_BYTES = 64 * 2**20  # Lines that may wait for a slow disk. One longer line may wait alone.
-MAX_TEXT_BYTES = 8 * 2**30  # Of JSON in one segment. This bounds the time that sealing takes at shutdown.
+MAX_TEXT_BYTES = 6 * 2**30  # Of JSON in one segment. This bounds the time that sealing takes at shutdown.
 CLOSE_S = 40.0
 SEGMENTS_PER_QUOTA = 8  # Only sealed segments can be deleted or uploaded, so a quota must hold several.
 

@@ -1,7 +1,9 @@
 """A client for S3, set up from the AWS_* variables alone."""
 
+import logging
 import os
 import re
+from functools import partial
 from typing import Any
 
 import botocore.session
@@ -20,6 +22,8 @@ CREDENTIAL_VARIABLES = (
 )
 SILENCE_S = 15  # An attempt fails when the server has sent nothing for this long.
 ATTEMPTS = 3
+
+logging.getLogger("botocore").setLevel(logging.ERROR)  # It logs routine steps, such as finding credentials.
 
 
 def check_credentials(location: str) -> None:
@@ -47,6 +51,7 @@ def new_client(endpoint: str | None, region: str | None) -> Any:
         }
     )
     session.set_config_variable("region", region)
+    session.set_config_variable("ignore_configured_endpoint_urls", True)  # S3's endpoint is not for STS.
     session.register_component("credential_provider", _credential_chain(session))
     config = Config(
         signature_version=UNSIGNED if _is_set("AWS_SKIP_SIGNATURE") else "s3v4",
@@ -66,9 +71,10 @@ def new_client(endpoint: str | None, region: str | None) -> Any:
 
 def _credential_chain(session: Any) -> Any:
     """The library's default chain would end by asking the cloud's metadata address. This one only if told."""
+    sts_client = partial(session.create_client, endpoint_url=_first("AWS_ENDPOINT_URL_STS"))
     providers = [
         credentials.EnvProvider(),
-        credentials.AssumeRoleWithWebIdentityProvider(dict, session.create_client, profile_name=None),
+        credentials.AssumeRoleWithWebIdentityProvider(dict, sts_client, profile_name=None),
         credentials.ContainerProvider(),
     ]
     if address := _first("AWS_METADATA_ENDPOINT"):

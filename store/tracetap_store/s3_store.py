@@ -141,7 +141,8 @@ class S3Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, ClientError, ValueError) as error:
+        except (BotoCoreError, ClientError, ValueError, KeyError, RuntimeError) as error:
+            # The last three come from settings or credentials that are malformed or have expired.
             if _code(error) in ("NoSuchKey", "NoSuchVersion", "404"):
                 raise FileNotFoundError(self.location) from None
             raise TracetapError(

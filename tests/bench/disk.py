@@ -81,9 +81,8 @@ def main():
                 f"exit after SIGTERM: {time.monotonic() - began:.1f} s, with {open_bytes / 1e6:.0f} MB open"
             )
         sizes, totals = [path.stat().st_size for path in tap.out.rglob("*.zst")], manifest_totals(tap.out)
-        print(
-            f"{totals}; segments: {len(sizes)}; disk: {sum(sizes) / totals['written'] / 1e3:.1f} KB a record"
-        )
+        each_kb = sum(sizes) / totals["written"] / 1e3
+        print(f"{totals} in {len(sizes)} segments: {each_kb:.1f} KB a record")
 
 
 if __name__ == "__main__":

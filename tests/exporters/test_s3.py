@@ -210,6 +210,49 @@ def test_odd_keys_single_deletes_and_container_credentials(monkeypatch):
     assert all("FROMROLE" in authorization for _, _, authorization in requests[1:])
 
 
+@pytest.mark.parametrize("role", ["web identity", "instance"])
+def test_a_role_is_fetched_from_the_address_that_was_given(tmp_path, monkeypatch, role):
+    keys = {"AccessKeyId": "FROMROLE", "SecretAccessKey": "s", "Expiration": "2099-01-01T00:00:00Z"}
+
+    def reply(path):
+        if path.startswith("/latest/"):
+            return json.dumps(keys | {"Token": "t"}) if path.endswith("/name") else "name"
+        fields = "".join(
+            f"<{name}>{value}</{name}>" for name, value in (keys | {"SessionToken": "t"}).items()
+        )
+        result = "AssumeRoleWithWebIdentityResult"
+        return f"<R><{result}><Credentials>{fields}</Credentials></{result}></R>"
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    (tmp_path / "token").write_text("a token")
+    with stand_in(reply) as (url, requests):
+        variables = {"METADATA_ENDPOINT": url}
+        if role == "web identity":
+            variables = {
+                "WEB_IDENTITY_TOKEN_FILE": tmp_path / "token",
+                "ROLE_ARN": "arn:aws:iam::1:role/tracetap",
+            }
+        for name, value in (variables | {"ENDPOINT_URL": url, "ENDPOINT_URL_STS": url}).items():
+            monkeypatch.setenv(f"AWS_{name}", str(value))
+        assert open_store("s3://b/p").segments() == []
+    assert "FROMROLE" in requests[-1][2]
+
+
+def test_erase_beside_a_sidecar_that_uploads(tmp_path, s3):
+    url = s3.new_url()
+    with (
+        simulated_engine(tmp_path, "--speed", 1000) as engine,
+        sidecar(tmp_path, engine, "--s3-url", url) as tap,
+    ):
+        for user in ("ann", "bob"):
+            ask(tap, f"From {user}", user=user)
+        at_rest(tap, 2)
+        assert "Removed 1 record" in tracetap("erase", url, tap.out, "--user", "ann", "--yes").stderr
+        tap.stop()
+    assert [record["messages"][0]["content"] for record in stored_records(open_store(url))] == ["From bob"]
+
+
 def test_the_backlog_is_counted_while_an_upload_hangs(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
