@@ -71,7 +71,7 @@ def main():
             send(tap, options)
             (recorder,) = psutil.Process(tap.process.pid).children()
             print(
-                f"sent in {time.monotonic() - began:.0f} s; recorder: {recorder.memory_info().rss / 1e6:.0f} MB"
+                f"sent in {time.monotonic() - began:.0f} s; RSS {recorder.memory_info().rss / 1e6:.0f} MB"
             )
             open_bytes = sum(path.stat().st_size for path in tap.out.rglob("*.open"))
             began = time.monotonic()
