@@ -70,9 +70,7 @@ def main():
             began = time.monotonic()
             send(tap, options)
             (recorder,) = psutil.Process(tap.process.pid).children()
-            print(
-                f"sent in {time.monotonic() - began:.0f} s; RSS {recorder.memory_info().rss / 1e6:.0f} MB"
-            )
+            print(f"sent in {time.monotonic() - began:.0f} s; RSS {recorder.memory_info().rss / 1e6:.0f} MB")
             open_bytes = sum(path.stat().st_size for path in tap.out.rglob("*.open"))
             began = time.monotonic()
             tap.process.terminate()
