@@ -20,6 +20,7 @@ from functools import cache, partial
 from typing import Any
 
 from tracetap_lab.replay.connection import Connection
+from tracetap_lab.replay.cpu_priority import ask_for_prompt_wakeups
 from tracetap_lab.replay.orders import Address, Frames, RawReply, SendOrder, frame
 from tracetap_record.errors import describe_bug
 
@@ -170,6 +171,7 @@ def main() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard % 2**63, MAX_OPEN_FILES), hard))
+    ask_for_prompt_wakeups()
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)
     loop = asyncio.SelectorEventLoop(PreciseSelector())
