@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -14,6 +15,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure as Canvas
 
 from tracetap_analysis.figures import Figure, Mark, Series
+from tracetap_store.jsonl import replacing
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Markers differ too, for grey print.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#5d6672", "#b5a800")
@@ -54,6 +56,18 @@ STYLE: dict[Any, Any] = {
 }
 # No dates, so that the same data gives the same bytes.
 _METADATA = {"svg": dict.fromkeys(["Creator", "Date", "Format", "Type"]), "pdf": {"CreationDate": None}}
+
+
+def save(figure: Figure, folder: Path) -> None:
+    """Write NAME.svg, NAME.pdf and NAME.csv."""
+    contents = [*render(figure, ("svg", "pdf")), figure.csv().encode(errors="replace")]
+    for suffix, content in zip(("svg", "pdf", "csv"), contents, strict=True):
+        with replacing(folder / f"{figure.stem}.{suffix}") as file:
+            file.write(content)
+
+
+def svg(figure: Figure) -> str:
+    return render(figure, ["svg"])[0].decode()
 
 
 def render(figure: Figure, formats: Sequence[str]) -> list[bytes]:

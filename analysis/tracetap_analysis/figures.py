@@ -1,21 +1,18 @@
-"""A figure is data plus a kind. It becomes SVG, PDF or CSV, and users' text stays text in all three."""
+"""A figure is data plus a kind. `drawing` turns it into SVG and PDF. Users' text stays text."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
-from tracetap_store.jsonl import replacing
+from tracetap_record.values import spreadsheet_safe
 
 type Kind = Literal["lines", "steps", "bars", "histogram", "cdf", "scatter", "timeline"]
 
 HISTOGRAM_BINS = 40
 CDF_POINTS = 200
-# A spreadsheet runs a cell that starts with one of these.
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,17 +64,6 @@ class Figure:
     def stem(self) -> str:
         return re.sub(r"[^\w-]+", "-", self.name, flags=re.ASCII).strip("-") or "figure"
 
-    def svg(self) -> str:
-        return self.render("svg")[0].decode()
-
-    def pdf(self) -> bytes:
-        return self.render("pdf")[0]
-
-    def render(self, *formats: str) -> list[bytes]:
-        from tracetap_analysis.drawing import render  # Matplotlib is slow to import, and optional.
-
-        return render(self, formats)
-
     def csv(self) -> str:
         """The numbers as drawn, one row for each point."""
         drawn = list(self.drawn())
@@ -95,13 +81,6 @@ class Figure:
                 writer.writerow(map(_inert, [series.name, *values]))
         return text.getvalue()
 
-    def save(self, folder: Path) -> None:
-        """Write NAME.svg, NAME.pdf and NAME.csv."""
-        contents = [*self.render("svg", "pdf"), self.csv().encode(errors="replace")]
-        for suffix, content in zip(("svg", "pdf", "csv"), contents, strict=True):
-            with replacing(folder / f"{self.stem}.{suffix}") as file:
-                file.write(content)
-
     def drawn(self) -> Iterator[Series]:
         """The series that have data, with raw values reduced to bins or quantiles."""
         filled = [series for series in self.series if len(series.x)]
@@ -114,7 +93,7 @@ class Figure:
 
 
 def _inert(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    return spreadsheet_safe(value) if isinstance(value, str) else value
 
 
 def _binned(filled: Sequence[Series], *, log: bool) -> Iterator[Series]:

@@ -31,6 +31,12 @@ class Slo:
         """A reply of one token has no time per token."""
         return ttft_ms <= (self.ttft_ms or math.inf) and (tpot_ms or 0) <= (self.tpot_ms or math.inf)
 
+    @property
+    def sql(self) -> str:
+        """`is_met` for a row."""
+        limits = {"ttft_ms": self.ttft_ms, "coalesce(tpot_ms, 0)": self.tpot_ms}
+        return " AND ".join(f"{value} <= {limit}" for value, limit in limits.items() if limit) or "true"
+
     def __str__(self) -> str:
         limits = {"ttft": self.ttft_ms, "tpot": self.tpot_ms}
         return ",".join(f"{name}={limit:.10g}" for name, limit in limits.items() if limit)

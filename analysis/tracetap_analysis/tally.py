@@ -1,18 +1,18 @@
-"""The figures that every experiment reports, defined once.
+"""The figures that every report gives for a set of requests, defined once.
 
-Load counts every request. Latency leaves flagged records out, and a failure is an SLO miss.
+Load counts every request. Latencies follow `aggregates.latency_sql`, and a failure is an SLO miss.
 """
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from tracetap_analysis.aggregates import CACHE_HIT_RATIO, distribution_sql, latency_sql, unpack_distribution
 from tracetap_analysis.slo import Slo
-from tracetap_analysis.stats import MAX_KEPT_VALUES, Values, ratio
-from tracetap_record import fields
+from tracetap_analysis.stats import ratio
 from tracetap_record.record import Record
+from tracetap_store.table import MemoryTable, Table
 
 LATENCIES = {
     "ttft_ms": "time to first token",
@@ -23,121 +23,84 @@ LATENCIES = {
     "prefill_dur_ms": "engine: prefill",
     "decode_dur_ms": "engine: decode",
 }
+# The values whose distributions a tally holds, and the SQL for each.
+VALUES = {
+    "prompt_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    **{name: latency_sql(name) for name in LATENCIES},
+    "send_lag_ms": "send_lag_ms",
+}
+COLUMNS = (  # all that a tally reads
+    *("prompt_tokens", "completion_tokens", "cached_tokens", "send_lag_ms", *LATENCIES),
+    *("arrival_s", "ended_s", "flagged", "abandoned", "failed", "failure", "finish_reason"),
+)
+MAX_SAMPLE = 100_000
 
 
-def tpot_ms(record: Record) -> float | None:
-    """The mean time for each output token after the first: by the proxy's clock, else the engine's."""
-    timing, tokens = fields.timing(record), fields.completion_tokens(record) or 0
-    first, last = timing.get("ttft_ms"), timing.get("e2e_ms")
-    decode = (
-        fields.server_metrics(record).get("decode_dur_ms") if first is None or last is None else last - first
-    )
-    return decode / (tokens - 1) if decode is not None and tokens > 1 else None
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """The distribution of one value."""
+
+    _summary: dict[str, Any]
+
+    @property
+    def count(self) -> int:
+        return int(self._summary["count"])
+
+    @property
+    def mean(self) -> float | None:
+        return self._summary["mean"]  # type: ignore[no-any-return]
+
+    def at(self, rank: int) -> float | None:
+        """One of `stats.PERCENTILES`."""
+        return self._summary[f"p{rank}"]  # type: ignore[no-any-return]
+
+    def summary(self) -> dict[str, Any]:
+        return dict(self._summary)
 
 
-class Measured:
-    """One record's numbers, read once however many tallies it joins."""
-
-    __slots__ = ("arrival_s", "cached_tokens", "end_s", "failure", "finish", "is_flagged", "values")
-
-    def __init__(self, record: Record) -> None:
-        engine, timing, total_ms = fields.server_metrics(record), fields.timing(record), fields.e2e_ms(record)
-        self.arrival_s = fields.arrival_s(record)
-        self.end_s = self.arrival_s + (total_ms or 0) / 1000
-        self.cached_tokens = fields.cached_tokens(record)
-        self.finish = fields.finish_reason(record)
-        self.is_flagged = fields.is_flagged(record)
-        self.failure = failure_kind(record) if self.is_flagged and fields.is_failure(record) else None
-        if self.failure and self.finish != "abort":
-            self.finish = "error"
-        found: dict[str, float | None] = {
-            "prompt_tokens": fields.prompt_tokens(record),
-            "output_tokens": fields.completion_tokens(record),
-            "send_lag_ms": timing.get("send_lag_ms"),
-        }
-        if not self.is_flagged:
-            found |= {
-                "ttft_ms": fields.ttft_ms(record),
-                "tpot_ms": tpot_ms(record),
-                "itl_p99_ms": timing.get("itl_p99_ms"),
-                "e2e_ms": total_ms,
-                "queue_delay_ms": engine.get("queue_delay_ms"),
-                "prefill_dur_ms": engine.get("prefill_dur_ms"),
-                "decode_dur_ms": engine.get("decode_dur_ms"),
-            }
-        self.values = {name: value for name, value in found.items() if value is not None}
-
-
-def failure_kind(record: Record) -> str:
-    kind, status = (record.get("error") or {}).get("kind"), record.get("status") or 0
-    if status >= 400 and kind in (None, "http_error"):
-        return f"http_{status}"
-    return kind or fields.finish_reason(record) or "error"
-
-
+@dataclass(frozen=True, slots=True)
 class Tally:
     """What a set of requests adds up to."""
 
-    def __init__(self, slo: Slo, kept_values: int = MAX_KEPT_VALUES) -> None:
-        self.slo = slo
-        self.requests = self.flagged = 0
-        self.first_s, self.last_arrival_s, self.last_end_s = math.inf, -math.inf, -math.inf
-        self.values: defaultdict[str, Values] = defaultdict(lambda: Values(kept_values))
-        self.failures: Counter[str] = Counter()
-        self.finishes: Counter[str] = Counter()
-        self.judged = self.met_slo = 0
-        self.busy_s = 0.0  # the sum of all requests' lifetimes
-        self._good_tokens = self._cached_tokens = self._cacheable_tokens = 0.0
-
-    def add(self, request: Measured) -> None:
-        self.requests += 1
-        self.flagged += request.is_flagged
-        self.first_s = min(self.first_s, request.arrival_s)
-        self.last_arrival_s = max(self.last_arrival_s, request.arrival_s)
-        self.last_end_s = max(self.last_end_s, request.end_s)
-        self.busy_s += request.end_s - request.arrival_s
-        self.finishes[request.finish or "unknown"] += 1
-        values = request.values
-        for name, value in values.items():
-            self.values[name].add(value)
-        if request.cached_tokens is not None:
-            self._cached_tokens += request.cached_tokens
-            self._cacheable_tokens += values.get("prompt_tokens", 0)
-        if request.failure:
-            self.failures[request.failure] += 1
-            self.judged += 1
-        elif "ttft_ms" in values:
-            self.judged += 1
-            if self.slo.is_met(values["ttft_ms"], values.get("tpot_ms")):
-                self.met_slo += 1
-                self._good_tokens += values.get("output_tokens", 0)
+    slo: Slo
+    values: dict[str, Spread]
+    failures: Counter[str]
+    finishes: Counter[str]
+    requests: int
+    flagged: int
+    abandoned: int
+    first_s: float
+    last_arrival_s: float
+    last_end_s: float
+    busy_s: float  # the sum of all requests' lifetimes
+    judged: int  # against the SLO
+    met_slo: int
+    good_tokens: int  # the output of those that met it
+    prompt_tokens: int | None
+    output_tokens: int | None
+    cache_hit_ratio: float | None
 
     @property
     def duration_s(self) -> float:
         """From the first arrival to the last reply's end."""
-        return max(0.0, self.last_end_s - self.first_s)
+        return self.last_end_s - self.first_s
 
     @property
     def arrivals_per_s(self) -> float | None:
-        return ratio(self.requests - 1, self.last_arrival_s - self.first_s) if self.requests else None
-
-    @property
-    def cache_hit_ratio(self) -> float | None:
-        """Cached over prompt tokens, of the requests whose engine reported them."""
-        return ratio(self._cached_tokens, self._cacheable_tokens)
+        return ratio(self.requests - 1, self.last_arrival_s - self.first_s)
 
     @property
     def slo_attainment(self) -> float | None:
         """The share of requests that met the SLO. None for data that has no timings."""
-        is_timed = self.values["ttft_ms"].count or self.failures.total() == self.requests
+        is_timed = self.values["ttft_ms"].count > self.abandoned or self.failures.total() == self.requests
         return ratio(self.met_slo, self.judged) if is_timed else None
 
     def summary(self, gpus: int | None = None, duration_s: float | None = None) -> dict[str, Any]:
         """Goodput is output tokens a second, of requests that met the SLO."""
         duration_s = self.duration_s if duration_s is None else duration_s
-        prompts, outputs = self.values["prompt_tokens"], self.values["output_tokens"]
-        is_judged = self.slo_attainment is not None and (outputs.count or not self.met_slo)
-        goodput = ratio(self._good_tokens, duration_s) if is_judged else None
+        is_judged = self.slo_attainment is not None and (self.output_tokens is not None or not self.met_slo)
+        goodput = ratio(self.good_tokens, duration_s) if is_judged else None
         return {
             "requests": self.requests,
             "flagged": self.flagged,
@@ -146,19 +109,62 @@ class Tally:
             "finish_reasons": dict(self.finishes.most_common()),
             "duration_s": duration_s,
             "requests_per_s": ratio(self.requests - self.failures.total(), duration_s),
-            "prompt_tokens_per_s": ratio(prompts.total, duration_s) if prompts.count else None,
-            "output_tokens_per_s": ratio(outputs.total, duration_s) if outputs.count else None,
+            "prompt_tokens_per_s": ratio(self.prompt_tokens, duration_s),
+            "output_tokens_per_s": ratio(self.output_tokens, duration_s),
             "slo": asdict(self.slo),
             "slo_attainment": self.slo_attainment,
             "goodput_tokens_per_s": goodput,
-            "goodput_tokens_per_s_per_gpu": None if goodput is None else ratio(goodput, gpus),
+            "goodput_tokens_per_s_per_gpu": ratio(goodput, gpus),
             "cache_hit_ratio": self.cache_hit_ratio,
             **{name: self.values[name].summary() for name in ("prompt_tokens", "output_tokens", *LATENCIES)},
         }
 
 
 def tally(records: Iterable[Record], slo: Slo) -> Tally:
-    result = Tally(slo)
-    for record in records:
-        result.add(Measured(record))
-    return result
+    return tally_of(MemoryTable(records), slo)
+
+
+def tally_of(table: Table, slo: Slo, rows: str = "requests") -> Tally:
+    """`rows` is a table, or a query in brackets, that has the `COLUMNS`."""
+    return _tally(slo, **table.query(f"SELECT {_aggregates(slo)} FROM {rows}")[0])
+
+
+def tallies_by(table: Table, slo: Slo, group: str, rows: str = "requests") -> dict[str, Tally]:
+    """One for each value of the SQL expression `group` but null, the one with the most requests first."""
+    found = table.query(
+        f"SELECT {group} AS label, {_aggregates(slo)} FROM {rows} WHERE {group} IS NOT NULL"
+        " GROUP BY 1 ORDER BY count(*) DESC, 1"
+    )
+    return {row.pop("label"): _tally(slo, **row) for row in found}
+
+
+def sample(table: Table, values: list[str], rows: str = "requests") -> list[list[float]]:
+    """For each SQL expression, its values where none is null: in order of arrival, and thinned evenly."""
+    known = f"FROM {rows} WHERE {' AND '.join(f'{value} IS NOT NULL' for value in values)}"
+    step = 1 + max(0, table.value(f"SELECT count(*) {known}") - 1) // MAX_SAMPLE
+    listed = ", ".join(values)
+    found = table.stream(
+        f"SELECT {listed} {known} AND hash(arrival_s, {listed}) % {step} = 0 ORDER BY arrival_s, {listed}"
+    )
+    return [list(column) for column in zip(*found, strict=True)] or [[] for _ in values]
+
+
+def _aggregates(slo: Slo) -> str:
+    timed = "NOT flagged AND ttft_ms IS NOT NULL"
+    met = f"{timed} AND {slo.sql}"
+    finish = "CASE WHEN failed AND finish_reason IS DISTINCT FROM 'abort' THEN 'error' ELSE finish_reason END"
+    return f"""
+        [{", ".join(map(distribution_sql, VALUES.values()))}] AS spreads,
+        histogram(failure) AS failures, histogram(coalesce({finish}, 'unknown')) AS finishes,
+        count(*) AS requests, count(*) FILTER (flagged) AS flagged, count(*) FILTER (abandoned) AS abandoned,
+        coalesce(min(arrival_s), 0) AS first_s, coalesce(max(arrival_s), 0) AS last_arrival_s,
+        coalesce(max(ended_s), 0) AS last_end_s, coalesce(sum(e2e_ms), 0) / 1000 AS busy_s,
+        count(*) FILTER (failed OR {timed}) AS judged, count(*) FILTER ({met}) AS met_slo,
+        coalesce(sum(completion_tokens) FILTER ({met}), 0) AS good_tokens,
+        sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS output_tokens,
+        {CACHE_HIT_RATIO} AS cache_hit_ratio"""
+
+
+def _tally(slo: Slo, spreads: list[Any], failures: Any, finishes: Any, **totals: Any) -> Tally:
+    values = {name: Spread(unpack_distribution(one)) for name, one in zip(VALUES, spreads, strict=True)}
+    return Tally(slo, values, Counter(failures), Counter(finishes), **totals)

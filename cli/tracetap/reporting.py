@@ -54,8 +54,10 @@ def show(report: "Report", json: bool, html: Path | None = None, figures: Path |
         write_page(report, html)
         remark(f"Wrote {html}")
     if figures:
+        from tracetap_analysis.drawing import save
+
         for figure in report.figures:
-            figure.save(figures)
+            save(figure, figures)
         remark(f"Wrote {len(report.figures)} figures to {figures}")
 
 

@@ -60,10 +60,12 @@ def completed(card: Card, tally: Tally) -> Card:
 
 
 def write_card(folder: Path, card: Card, tally: Tally, *, with_load: bool) -> Card:
+    from tracetap_analysis.drawing import svg  # Matplotlib is slow to import, and optional.
+
     figures = [tally.lengths_figure(), *([tally.load_figure()] if with_load else [])]
     card = card.model_copy(update={"plots": [f"{figure.stem}.svg" for figure in figures]})
     for figure, name in zip(figures, card.plots, strict=True):
-        (folder / name).write_text(figure.svg(), "utf-8")
+        (folder / name).write_text(svg(figure), "utf-8")
     rewrite_card(folder, card)
     return card
 

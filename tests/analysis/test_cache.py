@@ -1,4 +1,6 @@
 import random
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,10 +15,14 @@ from tracetap_capture.prefix import PrefixHasher
 from tracetap_record.errors import TracetapError
 from tracetap_record.keys import load_keys
 from tracetap_store.data import read
+from tracetap_store.jsonl import write_records
+from tracetap_store.reader import open_requests
 
 
 def study(records, is_off=False):
-    return cache_report("data", collect(records, "data"), None, is_off).data
+    with tempfile.TemporaryDirectory() as folder:
+        write_records(path := Path(folder, "records.jsonl"), records)
+        return cache_report("data", collect(open_requests(path)), None, is_off).data
 
 
 def hashed(order, blocks, cached, replica="a", **fields):

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tracetap_analysis.drawing import render, save
 from tracetap_analysis.figures import Figure, Mark, Series
 
 HOSTILE = ["<b>&$\\frac{$\x00你", "=1+1"]
@@ -25,7 +26,7 @@ def rows(figure):
 @pytest.mark.parametrize("kind", SHAPES)
 def test_users_text_stays_text(tmp_path, kind):
     series = [Series(name, **SHAPES[kind]) for name in HOSTILE]
-    Figure("../a name", kind, "t", "x", "y", series, marks=[Mark("$m", x=1)]).save(tmp_path)
+    save(Figure("../a name", kind, "t", "x", "y", series, marks=[Mark("$m", x=1)]), tmp_path)
     texts = list(ElementTree.parse(tmp_path / "a-name.svg").getroot().itertext())
     assert {"<b>&$\\frac{$\ufffd你", "=1+1", "$m"} <= set(texts)
     assert (tmp_path / "a-name.pdf").read_bytes().startswith(b"%PDF")
@@ -46,4 +47,4 @@ def test_the_csv_holds_what_is_drawn():
 @pytest.mark.parametrize("values", [[], [0, 0], [7]])
 def test_little_data_on_a_log_axis_gives_the_same_bytes_twice(values):
     figure = Figure("f", "cdf", "t", "x", "y", [Series("s", values)], log_x=True)
-    assert figure.render("svg", "pdf") == figure.render("svg", "pdf")
+    assert render(figure, ("svg", "pdf")) == render(figure, ("svg", "pdf"))

@@ -12,6 +12,7 @@ from tests.support.tools import program, shared
 from tracetap_analysis.reports.overview import Overview
 from tracetap_analysis.slo import Slo
 from tracetap_store.jsonl import write_records
+from tracetap_store.table import MemoryTable
 
 HOSTILE = "</svg><script>document.title='taken'</script>\x1b[2J$^$"
 
@@ -71,10 +72,7 @@ def test_chromium_shows_the_page(made, tmp_path):
 
 
 def test_groups_queues_and_endings():
-    overview = Overview(Slo())
-    for record in traffic():
-        overview.add(record)
-    report = overview.report("t")
+    report = Overview(MemoryTable(traffic()), Slo()).report("t")
     assert {name: group["requests"] for name, group in report.data["groups"]["scenario"].items()} == {
         "chat": 80,
         HOSTILE: 40,
@@ -89,10 +87,8 @@ def test_groups_queues_and_endings():
 
 @pytest.mark.parametrize("gap_s", [0, 0.01, 7, 86_400 * 40])
 def test_the_load_figure_holds_every_request_in_few_bins(gap_s):
-    overview = Overview(Slo())
-    for order in range(999, -1, -1):
-        overview.add(make_record(order, order * gap_s))
-    figure = overview.timeline.figures()[0]
+    table = MemoryTable(make_record(order, order * gap_s) for order in range(999, -1, -1))
+    figure = Overview(table, Slo()).report("t").figures[0]
     unit_s = {"time (seconds)": 1, "time (minutes)": 60, "time (days)": 86_400}[figure.x_label]
     assert np.diff(figure.series[0].x) @ figure.series[0].y[:-1] * unit_s == pytest.approx(1000)
     assert len(figure.series[0].y) < 250
@@ -105,4 +101,4 @@ def test_a_public_trace():
 
 
 def test_a_bad_grouping(made):
-    assert "--by takes: scenario" in refusal("report", made[0] / "data.jsonl", "--by", "colour")
+    assert "--by takes a label" in refusal("report", made[0] / "data.jsonl", "--by", "colour")

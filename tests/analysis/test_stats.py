@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support.records import make_record
 from tracetap_analysis.slo import Slo
-from tracetap_analysis.stats import Values, distribution
+from tracetap_analysis.stats import distribution
 from tracetap_analysis.tally import tally
 from tracetap_record.errors import TracetapError
 from tracetap_store.runs import Run, read_run, write_run
@@ -51,14 +51,13 @@ def test_percentiles_are_numpys(values):
     assert [found["p50"], found["p99"]] == pytest.approx(np.percentile(values, [50, 99]).tolist(), abs=1e-6)
 
 
-def test_values_stay_bounded_in_order_and_fair():
-    values = Values(limit=2000)
-    for number in range(50_000):
-        values.add(number)
-    assert 900 < len(values.kept) <= 2000
-    assert list(values.kept) == sorted(values.kept)
-    assert (values.count, values.mean, values.summary()["max"]) == (50_000, 24_999.5, 49_999)
-    assert values.at(50) == pytest.approx(25_000, rel=0.08)
+def test_a_request_that_was_given_up_counts_as_its_wait():
+    answered = [make_record(order, timing={"ttft_ms": 80, "e2e_ms": 500}) for order in range(2)]
+    hung = [
+        make_record(n, timing={"e2e_ms": 10_000}, completion={"finish_reason": "abort"}) for n in range(8)
+    ]
+    summary = tally([*answered, *hung], Slo()).summary()
+    assert (summary["ttft_ms"]["p50"], summary["e2e_ms"]["p99"], summary["slo_attainment"]) == (1e4, 1e4, 0.2)
 
 
 def test_a_manifest_ignores_unknown_fields_and_refuses_what_it_cannot_read(tmp_path):

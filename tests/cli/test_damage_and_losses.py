@@ -30,7 +30,7 @@ def cut(tmp_path):
     return folder, path
 
 
-@pytest.mark.parametrize("command", ["top", "tail --no-follow", "explain req_00000001"])
+@pytest.mark.parametrize("command", ["report", "top", "cache", "tail --no-follow", "explain req_00000001"])
 def test_what_is_missing_comes_first(cut, command):
     folder, path = cut
     result = tracetap(*command.split(), folder)

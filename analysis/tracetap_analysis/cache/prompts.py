@@ -1,7 +1,7 @@
 """Records reduced to their hashes and what the engine said of its cache."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,13 +10,15 @@ from tracetap_analysis.workload import block_ids, block_tokens
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
+from tracetap_store.reader import Requests
+from tracetap_store.table import ARRIVAL_ORDER
 
 OPENING_CHARS = 60
 
 
 class Prompt(NamedTuple):
     request_id: str
-    scenario: str
+    group: str
     replica: str | None
     tokens: int
     cached_tokens: int | None
@@ -37,24 +39,29 @@ class Prompt(NamedTuple):
 
 @dataclass(slots=True)
 class Prompts:
+    by: str = "scenario"
+    """The label or column that names a request's group."""
     hashed: list[Prompt] = field(default_factory=list)
     observed: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """By scenario, over the records that have `cached_tokens`: `requests`, `prompt` and `cached` tokens."""
+    """By group, over the records that have `cached_tokens`: `requests`, `prompt` and `cached` tokens."""
     requests: Counter[str] = field(default_factory=Counter)
     schemes: Counter[str] = field(default_factory=Counter)
 
 
-def collect(records: Iterable[Record], name: str) -> Prompts:
-    found = Prompts()
+def collect(requests: Requests, by: str = "scenario") -> Prompts:
+    found = Prompts(by)
+    groups = requests.stream(f"SELECT {requests.column(by)}::VARCHAR FROM requests ORDER BY {ARRIVAL_ORDER}")
     sidecars: dict[str, tuple[float, float]] = {}  # the first and last arrival of each that names no replica
-    for record in records:
-        _add(found, record)
+    for record, (group,) in zip(requests.records(), groups, strict=True):
+        _add(found, record, group or "unknown")
         if (instance := record.get("instance")) and not (record.get("engine") or {}).get("replica"):
             at_s = fields.arrival_s(record)
             sidecars[instance] = (sidecars.get(instance, (at_s,))[0], at_s)
+    if not found.requests:
+        raise requests.nothing_found()
     if not (found.hashed or found.observed):
         raise TracetapError(
-            f"{name} has neither prefix.hashes nor cached_tokens, so it says nothing about a cache. "
+            f"{requests.name} has neither prefix.hashes nor cached_tokens, so it says nothing about a cache. "
             "Use a capture, or a trace with block ids such as Mooncake's."
         )
     if all(before[1] <= after[0] for before, after in pairwise(sidecars.values())):
@@ -63,12 +70,12 @@ def collect(records: Iterable[Record], name: str) -> Prompts:
     return found
 
 
-def _add(found: Prompts, record: Record) -> None:
-    scenario, prefix = record.get("scenario") or "unknown", record.get("prefix") or {}
+def _add(found: Prompts, record: Record, group: str) -> None:
+    prefix = record.get("prefix") or {}
     tokens, cached = fields.prompt_tokens(record), fields.cached_tokens(record)
-    found.requests[scenario] += 1
+    found.requests[group] += 1
     if tokens and cached is not None:
-        found.observed[scenario].update(requests=1, prompt=tokens, cached=cached)
+        found.observed[group].update(requests=1, prompt=tokens, cached=cached)
     if not tokens and prefix.get("unit") == "token":
         tokens = prefix.get("length")
     if not tokens or prefix.get("hashes") is None:
@@ -80,7 +87,7 @@ def _add(found: Prompts, record: Record) -> None:
     )
     prompt = Prompt(
         record["request_id"],
-        scenario,
+        group,
         (record.get("engine") or {}).get("replica") or record.get("instance"),
         tokens,
         cached,

@@ -12,7 +12,7 @@ from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_analysis.stats import ratio
 from tracetap_record.progress import Progress, no_progress
 
-TOP_PROMPTS = 10
+TOP_PROMPTS, GROUPS_SHOWN = 10, 30
 # For each cause: its name, what would cure it, and what the data needs to show it.
 _CAUSES = {
     causes.EVICTED: ("evicted", "more KV memory", "cached_tokens and a replica"),
@@ -52,7 +52,8 @@ def cache_report(
         "distinct_blocks": distinct,
         "cache_hit_ratio": ratio(observed["cached"], observed["prompt"]),
         "ideal": ratios(prompts, ideal_hits),
-        "scenarios": _scenarios(found, ideal_hits),
+        "by": found.by,
+        _groups_key(found.by): _groups(found, ideal_hits),
         "capacities": sized,
         "missed_tokens": {
             cause: misses.total(cause)
@@ -77,20 +78,24 @@ def cache_report(
     )
 
 
-def _scenarios(found: Prompts, ideal_hits: list[int]) -> list[Row]:
+def _groups(found: Prompts, ideal_hits: list[int]) -> list[Row]:
     tokens, reusable = Counter[str](), Counter[str]()
     for prompt, hits in zip(found.hashed, ideal_hits, strict=True):
-        tokens[prompt.scenario] += prompt.tokens
-        reusable[prompt.scenario] += prompt.tokens_in(hits)
+        tokens[prompt.group] += prompt.tokens
+        reusable[prompt.group] += prompt.tokens_in(hits)
     return [
         {
-            "scenario": scenario,
+            found.by: group,
             "requests": requests,
-            "cache_hit_ratio": ratio(found.observed[scenario]["cached"], found.observed[scenario]["prompt"]),
-            "ideal_ratio": ratio(reusable[scenario], tokens[scenario]),
+            "cache_hit_ratio": ratio(found.observed[group]["cached"], found.observed[group]["prompt"]),
+            "ideal_ratio": ratio(reusable[group], tokens[group]),
         }
-        for scenario, requests in found.requests.most_common()
+        for group, requests in found.requests.most_common()
     ]
+
+
+def _groups_key(by: str) -> str:
+    return "scenarios" if by == "scenario" else "groups"
 
 
 def _top_prompts(found: Prompts, misses: causes.Misses) -> list[Row]:
@@ -108,12 +113,13 @@ def _top_prompts(found: Prompts, misses: causes.Misses) -> list[Row]:
 
 
 def _tables(data: Row) -> Iterator[Table]:
+    by = data["by"]
     yield Table(
-        "By scenario",
-        ("scenario", "requests", "observed (%)", "ideal (%)"),
+        f"By {by}",
+        (by, "requests", "observed (%)", "ideal (%)"),
         [
-            [s["scenario"], s["requests"], percent(s["cache_hit_ratio"]), percent(s["ideal_ratio"])]
-            for s in data["scenarios"]
+            [s[by], s["requests"], percent(s["cache_hit_ratio"]), percent(s["ideal_ratio"])]
+            for s in data[_groups_key(by)][:GROUPS_SHOWN]
         ],
         "Observed is cached over prompt tokens, as the engine reported them. Ideal is one endless cache.",
     )
@@ -185,8 +191,8 @@ def _figures(data: Row) -> Iterator[Figure]:
             log_x=True,
             marks=[Mark(label, y=percent(level)) for label, level in levels.items() if level is not None],
         )
-    series = []
+    by, series = data["by"], []
     for kind, key in (("observed", "cache_hit_ratio"), ("ideal", "ideal_ratio")):
-        known = [row for row in data["scenarios"] if row[key] is not None]
-        series.append(Series(kind, [row["scenario"] for row in known], [percent(row[key]) for row in known]))
-    yield Figure("scenarios", "bars", "Hit ratio by scenario", "prompt tokens hit (%)", "", series)
+        known = [row for row in data[_groups_key(by)][:GROUPS_SHOWN] if row[key] is not None]
+        series.append(Series(kind, [row[by] for row in known], [percent(row[key]) for row in known]))
+    yield Figure(_groups_key(by), "bars", f"Hit ratio by {by}", "prompt tokens hit (%)", "", series)

@@ -1,34 +1,30 @@
-"""`tracetap report`: the overview of any DATA."""
+"""`tracetap report`: the overview of any sources."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from tracetap_analysis.reports import Note, Report, short_name
+from tracetap_analysis.reports.missing import say_what_is_missing
 from tracetap_analysis.reports.overview import Overview
 from tracetap_analysis.slo import Slo
-from tracetap_record.errors import TracetapError
-from tracetap_record.progress import Progress, no_progress, tracked
 from tracetap_record.times import format_timestamp
-from tracetap_store.data import describe, read
+from tracetap_store.reader import Requests
 
 
 def report_on(
-    data: str,
-    hub: Path,
+    requests: Requests,
     slo: Slo,
-    groupings: Sequence[str],
-    gpus: int | None,
-    progress: Progress = no_progress,
+    by: Sequence[str] = (),
+    gpus: int | None = None,
+    *,
+    with_figures: bool = True,
 ) -> Report:
-    info, overview, is_relative = describe(data, hub), Overview(slo, groupings), False
-    for record in tracked(read(data, hub), progress, "Reading records"):
-        overview.add(record)
-        is_relative = is_relative or "relative_time" in (record.get("flags") or ())
-    total = overview.total
-    if not total.requests:
-        raise TracetapError(f"{data} holds no requests.")
-    report = overview.report(short_name(info.name), gpus)
-    start = "" if is_relative else f" from {format_timestamp(total.first_s)}"
+    overview, info = Overview(requests, slo, by), requests.info
+    if not (total := overview.total).requests:
+        raise requests.nothing_found()
+    report = overview.report(
+        ", ".join(map(short_name, info.name.split(", "))), gpus, with_figures=with_figures
+    )
+    start = "" if "relative_time" in overview.flags else f" from {format_timestamp(total.first_s)}"
     report.subtitle = f"{total.duration_s:,.0f} s of traffic{start}"
     if info.sample_rate < 1:
         text = (
@@ -38,4 +34,4 @@ def report_on(
     credits = "; ".join(source.credit for source in info.sources if source.credit)
     report.facts = {"data": info.content_hash, "licence": info.licence, "credit": credits or None}
     report.data = {"data": info.name, "data_hash": info.content_hash, **report.data}
-    return report
+    return say_what_is_missing(report, requests)

@@ -1,72 +1,90 @@
 """What any set of records amounts to: `tracetap report`, and the body of a replay's report."""
 
-from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
+from tracetap_analysis.aggregates import distribution_sql, unpack_distribution
 from tracetap_analysis.figures import Figure, Series
 from tracetap_analysis.reports import Note, Report, Table, percent
-from tracetap_analysis.reports.timeline import Timeline
+from tracetap_analysis.reports.timeline import timeline_figures
 from tracetap_analysis.slo import Slo
-from tracetap_analysis.tally import LATENCIES, Measured, Tally
-from tracetap_record import fields
-from tracetap_record.errors import TracetapError
+from tracetap_analysis.tally import COLUMNS, LATENCIES, VALUES, Tally, sample, tallies_by, tally_of
+from tracetap_record.columns import sql_text
 from tracetap_record.lengths import INPUT_EDGES_TOKENS
-from tracetap_record.record import Record
+from tracetap_store.table import Table as RequestTable
 
-# For each grouping, the fields that name a record's group: the first that it has.
-GROUPINGS = {
-    "scenario": ("scenario",),
-    "client": ("client.api_key_hash", "client.user_hash", "client.sdk_version"),
-    "replica": ("engine.replica",),
-    "model_version": ("model_version",),
-    "model": ("model",),
-    "sdk": ("client.sdk_version",),
-    "region": ("client.region",),
-}
 DEFAULT_GROUPINGS = ("scenario", "client", "replica", "model_version")
+MAX_DEFAULT_LABELS = 4
 MAX_GROUPS, OTHER_GROUPS = 1000, "(others)"
 GROUPS_SHOWN, BARS_SHOWN = 12, 8
-GROUP_KEPT_VALUES = 10_000
 _SIZES = ("under 256", "256 to 1k", "1k to 4k", "4k to 16k", "over 16k")
 _PHASES = {"queue": "queue_delay_ms", "prefill": "prefill_dur_ms", "decode": "decode_dur_ms"}
 _STATISTICS = ("count", "mean", "p50", "p90", "p95", "p99", "max")
 
 
-def parse_groupings(text: str | None) -> Sequence[str]:
-    names = (text or "").lower().replace("-", "_").replace(",", " ").split()
-    if unknown := [name for name in names if name not in GROUPINGS]:
-        raise TracetapError(f"Cannot group by '{unknown[0]}'. --by takes: {', '.join(GROUPINGS)}.")
-    return names or DEFAULT_GROUPINGS
+_DESCRIPTIVE_FLAGS = {
+    "simulated_engine": "Requests answered by a simulated engine, whose timings come from a model",
+    "simulated_arrival": "Requests with simulated arrival times",
+}
 
 
 class Overview:
-    def __init__(self, slo: Slo, groupings: Sequence[str] = DEFAULT_GROUPINGS) -> None:
-        self.total, self.timeline = Tally(slo), Timeline()
-        self._groups: dict[str, dict[str, Tally]] = {name: {} for name in groupings}
-        self._kinds: dict[str, Tally] = {}  # by scenario and prompt length, where the queue time is known
-        self._flags: Counter[str] = Counter()
+    def __init__(self, table: RequestTable, slo: Slo, by: Sequence[str] = ()) -> None:
+        """`by` names columns or labels. Without any, it shows those that tell requests apart."""
+        self._table, self._is_asked = table, bool(by)
+        labels = [f"labels.{label}" for label in list(table.labels)[:MAX_DEFAULT_LABELS]]
+        self._groupings = {name.removeprefix("labels."): name for name in by or (*labels, *DEFAULT_GROUPINGS)}
+        groups = [
+            f"{table.column(name)}::VARCHAR AS group_{n}" for n, name in enumerate(self._groupings.values())
+        ]
+        # One pass over the segments' tables, instead of one for each of the queries below.
+        columns = ", ".join([*COLUMNS, "flags", "scenario", *groups])
+        table.query(f"CREATE OR REPLACE TABLE overview AS SELECT {columns} FROM requests")
+        self.total = tally_of(table, slo, "overview")
 
-    def add(self, record: Record) -> None:
-        request = Measured(record)
-        self.total.add(request)
-        self.timeline.add(request)
-        self._flags.update(record.get("flags") or ())
-        for name, groups in self._groups.items():
-            if label := next(filter(None, (fields.lookup(record, path) for path in GROUPINGS[name])), None):
-                self._group(groups, str(label)).add(request)
-        if "queue_delay_ms" in request.values:
-            size = _SIZES[bisect_right(INPUT_EDGES_TOKENS, request.values.get("prompt_tokens", 0))]
-            size = size if "prompt_tokens" in request.values else "unknown length"
-            self._group(self._kinds, ", ".join(filter(None, (record.get("scenario"), size)))).add(request)
+    @cached_property
+    def flags(self) -> dict[str, int]:
+        return (
+            self._table.value("SELECT histogram(flag) FROM (SELECT unnest(flags) AS flag FROM overview)")
+            or {}
+        )
 
-    def _group(self, groups: dict[str, Tally], label: str) -> Tally:
-        label = label if label in groups or len(groups) < MAX_GROUPS else OTHER_GROUPS
-        if label not in groups:
-            groups[label] = Tally(self.total.slo, GROUP_KEPT_VALUES)
-        return groups[label]
+    def ttft_by_arrival(self) -> list[tuple[float, float]]:
+        """Seconds from the first arrival, and TTFT."""
+        arrivals_s, ttfts_ms = sample(self._table, ["arrival_s", VALUES["ttft_ms"]], "overview")
+        return [(at_s - self.total.first_s, ms) for at_s, ms in zip(arrivals_s, ttfts_ms, strict=True)]
 
-    def report(self, title: str, gpus: int | None = None) -> Report:
+    @cached_property
+    def _groups(self) -> dict[str, dict[str, Tally]]:
+        return {name: self._tallies(f"group_{number}") for number, name in enumerate(self._groupings)}
+
+    def _tallies(self, group: str) -> dict[str, Tally]:
+        largest = self._table.query(
+            f"SELECT {group} AS label, count(*) AS requests FROM overview WHERE {group} IS NOT NULL"
+            f" GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {MAX_GROUPS + 1}"
+        )
+        if all(one["requests"] == self.total.requests for one in largest):
+            return {one["label"]: self.total for one in largest}
+        if len(largest) > MAX_GROUPS:
+            named = ", ".join(sql_text(one["label"]) for one in largest[:MAX_GROUPS])
+            group = f"CASE WHEN {group} NOT IN ({named}) THEN '{OTHER_GROUPS}' ELSE {group} END"
+        return tallies_by(self._table, self.total.slo, group, "overview")
+
+    @cached_property
+    def _queues(self) -> dict[str, dict[str, Any]]:
+        """Queue times by scenario and prompt length, the longest first."""
+        edges = zip(INPUT_EDGES_TOKENS, _SIZES, strict=False)
+        sizes = " ".join(f"WHEN prompt_tokens < {edge} THEN '{size}'" for edge, size in edges)
+        size = f"CASE WHEN prompt_tokens IS NULL THEN 'unknown length' {sizes} ELSE '{_SIZES[-1]}' END"
+        queue = VALUES["queue_delay_ms"]
+        found = self._table.query(
+            f"SELECT concat_ws(', ', scenario, {size}) AS kind, {distribution_sql(queue)} AS queue FROM overview"
+            f" WHERE {queue} IS NOT NULL GROUP BY 1 ORDER BY avg({queue}) DESC, 1 LIMIT {MAX_GROUPS}"
+        )
+        return {one["kind"]: unpack_distribution(one["queue"]) for one in found}
+
+    def report(self, title: str, gpus: int | None = None, *, with_figures: bool = True) -> Report:
         total, summary = self.total, self.total.summary(gpus)
         headline = {
             "requests": total.requests,
@@ -79,35 +97,36 @@ class Overview:
             "met the SLO (%)": percent(total.slo_attainment),
             "cache hits (%)": percent(total.cache_hit_ratio),
         }
-        kinds = _sorted(self._kinds, "queue_delay_ms")
         return Report(
             title,
             headline={label: value for label, value in headline.items() if value is not None},
             notes=list(self._notes()),
-            tables=[table for table in self._tables(kinds) if table.rows],
-            figures=[*self.timeline.figures(), *(f for f in self._figures(kinds) if any(f.drawn()))],
+            tables=[table for table in self._tables() if table.rows],
+            figures=[figure for figure in self._figures() if any(figure.drawn())] if with_figures else [],
             data=summary
-            | {"arrivals_per_s": total.arrivals_per_s, "flags": dict(self._flags)}
+            | {"arrivals_per_s": total.arrivals_per_s, "flags": self.flags}
             | {"groups": {name: self._summaries(groups) for name, groups in self._groups.items()}}
-            | {"queue_by_kind": {label: t.values["queue_delay_ms"].summary() for label, t in kinds.items()}},
+            | {"queue_by_kind": self._queues},
         )
 
     def _summaries(self, groups: dict[str, Tally]) -> dict[str, object]:
-        return {label: t.summary(duration_s=self.total.duration_s) for label, t in _sorted(groups).items()}
+        return {label: tally.summary(duration_s=self.total.duration_s) for label, tally in groups.items()}
 
     def _notes(self) -> Iterable[Note]:
         total = self.total
-        if total.flagged:
-            text = f"{total.flagged:,} flagged records count as load, but are left out of the latencies."
+        if total.abandoned:
+            text = f"Requests given up before any output: {total.abandoned:,}. Each counts in TTFT and total"
+            yield Note(
+                f"{text} time with its wait, so the true figures are at least these.", kind="abandoned"
+            )
+        if left_out := total.flagged - total.abandoned:
+            text = f"Flagged records that count as load, but are left out of the latencies: {left_out:,}."
             yield Note(text, kind="flagged")
-        for flag, text in (
-            ("simulated_engine", "were answered by a simulated engine, whose timings come from a model."),
-            ("simulated_arrival", "have simulated arrival times."),
-        ):
-            if self._flags[flag]:
-                yield Note(f"{self._flags[flag]:,} requests {text}", kind=flag)
+        for flag, text in _DESCRIPTIVE_FLAGS.items():
+            if flag in self.flags:
+                yield Note(f"{text}: {self.flags[flag]:,}.", kind=flag)
 
-    def _tables(self, kinds: dict[str, Tally]) -> Iterable[Table]:
+    def _tables(self) -> Iterable[Table]:
         total = self.total
         names = {"prompt_tokens": "prompt tokens", "output_tokens": "output tokens"}
         names |= {key: f"{name} (ms)" for key, name in (LATENCIES | {"send_lag_ms": "send lag"}).items()}
@@ -118,10 +137,9 @@ class Overview:
             "Lengths and times", ["", *_STATISTICS], rows, caption * (total.slo_attainment is not None)
         )
         for name, groups in self._groups.items():
-            if len(groups) > 1 or (groups and tuple(self._groups) != DEFAULT_GROUPINGS):
+            if len(groups) > 1 or (groups and self._is_asked):
                 yield _group_table(name.replace("_", " "), groups, total)
-        queues = {label: tally.values["queue_delay_ms"] for label, tally in kinds.items()}
-        rows = [[label, queue.count, queue.mean, queue.at(95)] for label, queue in queues.items()]
+        rows = [[kind, queue["count"], queue["mean"], queue["p95"]] for kind, queue in self._queues.items()]
         yield Table(
             "Longest queues",
             ["kind, prompt tokens", "requests", "mean (ms)", "p95 (ms)"],
@@ -131,15 +149,19 @@ class Overview:
         rows = [[name, count, percent(count / total.requests)] for name, count in endings.items()]
         yield Table("How requests ended", ["finish reason", "requests", "share (%)"], rows)
 
-    def _figures(self, kinds: dict[str, Tally]) -> Iterable[Figure]:
+    def _series(self, name: str, value: str) -> Series:
+        return Series(name, sample(self._table, [VALUES[value]], "overview")[0])
+
+    def _figures(self) -> Iterable[Figure]:
+        yield from timeline_figures(self._table, self.total, "overview")
         values, endings = self.total.values, _endings(self.total)
-        lengths = [Series(name, values[f"{name}_tokens"].kept) for name in ("prompt", "output")]
+        lengths = [self._series(name, f"{name}_tokens") for name in ("prompt", "output")]
         yield Figure("lengths", "histogram", "Lengths", "tokens", "requests", lengths, log_x=True)
         names = {"first token": "ttft_ms", "per output token": "tpot_ms", "total": "e2e_ms"}
-        times = [Series(name, values[key].kept) for name, key in names.items()]
+        times = [self._series(name, key) for name, key in names.items()]
         yield Figure("latency", "cdf", "Latency", "ms", "share of requests", times, log_x=True)
         groups = next((groups for groups in self._groups.values() if len(groups) > 1), {})
-        shown = dict(list(({"all": self.total} | _sorted(groups)).items())[:BARS_SHOWN])
+        shown = dict(list(({"all": self.total} | groups).items())[:BARS_SHOWN])
         phases = [
             Series(name, list(shown), [tally.values[key].mean for tally in shown.values()])
             for name, key in _PHASES.items()
@@ -147,17 +169,12 @@ class Overview:
         ]
         caption = "The engine's own figures."
         yield Figure("phases", "bars", "Where the time went", "mean (ms)", "", phases, caption, stacked=True)
-        queues = {f"{k} ({t.requests:,})": t.values["queue_delay_ms"].mean for k, t in kinds.items()}
+        queues = {f"{kind} ({queue['count']:,})": queue["mean"] for kind, queue in self._queues.items()}
         waits = [Series("mean", list(queues)[:BARS_SHOWN], list(queues.values())[:BARS_SHOWN])]
         caption = "By scenario and prompt tokens; in brackets, how many."
         yield Figure("queues", "bars", "Which requests queue longest", "mean queue (ms)", "", waits, caption)
         counts = [Series("requests", list(endings), list(endings.values()))]
         yield Figure("finish-reasons", "bars", "Finish reasons", "requests", "", counts)
-
-
-def _sorted(groups: dict[str, Tally], by: str | None = None) -> dict[str, Tally]:
-    """The highest mean of a value first, or else the most requests."""
-    return dict(sorted(groups.items(), key=lambda g: -(g[1].values[by].mean or 0) if by else -g[1].requests))
 
 
 def _endings(total: Tally) -> dict[str, int]:
@@ -176,11 +193,11 @@ def _group_table(name: str, groups: dict[str, Tally], total: Tally) -> Table:
             *(t.values["ttft_ms"].at(50), t.values["ttft_ms"].at(95), t.values["queue_delay_ms"].mean),
             percent(t.cache_hit_ratio),
         ]
-        for label, t in list(_sorted(groups).items())[:GROUPS_SHOWN]
+        for label, t in list(groups.items())[:GROUPS_SHOWN]
     ]
     remarks = []
     if len(groups) > GROUPS_SHOWN:
         remarks.append(f"The {GROUPS_SHOWN} largest of {len(groups):,}; --json has all.")
     if nameless := total.requests - sum(tally.requests for tally in groups.values()):
-        remarks.append(f"{nameless:,} requests name no {name}.")
+        remarks.append(f"Requests with no {name}: {nameless:,}.")
     return Table(f"By {name}", [*columns, "mean queue (ms)", "cache hits (%)"], rows, " ".join(remarks))

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from tracetap_analysis.drawing import render
 from tracetap_analysis.figures import Figure
 from tracetap_analysis.reports import Report, Table
 from tracetap_store.jsonl import replacing
@@ -31,7 +32,7 @@ def write_page(report: Report, path: Path) -> None:
 
 
 def _plot(figure: Figure) -> dict[str, Any]:
-    svg, pdf = figure.render("svg", "pdf")
+    svg, pdf = render(figure, ("svg", "pdf"))
     files = {
         "svg": ("image/svg+xml", svg),
         "pdf": ("application/pdf", pdf),
