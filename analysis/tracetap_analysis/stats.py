@@ -28,7 +28,7 @@ class Values:
         return self._percentiles()[rank - 1]
 
     def summary(self) -> dict[str, Any]:
-        """`count`, `mean`, `p50`, `p90`, `p95`, `p99` and `max`. Without values, all but the count are None."""
+        """`count`, `mean`, `p50`, `p90`, `p95`, `p99` and `max`. Only the count is never None."""
         cuts = self._percentiles()
         return {
             "count": self.count,

@@ -9,7 +9,6 @@ from tests.support.lab import GPU, poisson_records, report_of, saved
 from tests.support.processes import refusal, tracetap
 from tests.support.records import make_record
 from tests.support.tools import shared
-from tracetap_analysis.tally import tpot_ms
 from tracetap_analysis.workload import workload_of
 from tracetap_lab.calibrate.capture import calibrate_capture
 from tracetap_lab.calibrate.table import calibrate_table
@@ -17,7 +16,7 @@ from tracetap_lab.profile import load_profile
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.results import records as results
 from tracetap_record.errors import TracetapError
-from tracetap_record.fields import e2e_ms, ttft_ms
+from tracetap_record.fields import e2e_ms, tpot_ms, ttft_ms
 from tracetap_store.data import DataInfo, read
 from tracetap_store.jsonl import read_records
 

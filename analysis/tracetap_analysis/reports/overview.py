@@ -79,7 +79,8 @@ class Overview:
         size = f"CASE WHEN prompt_tokens IS NULL THEN 'unknown length' {sizes} ELSE '{_SIZES[-1]}' END"
         queue = VALUES["queue_delay_ms"]
         found = self._table.query(
-            f"SELECT concat_ws(', ', scenario, {size}) AS kind, {distribution_sql(queue)} AS queue FROM overview"
+            f"SELECT concat_ws(', ', scenario, {size}) AS kind, {distribution_sql(queue)} AS queue"
+            " FROM overview"
             f" WHERE {queue} IS NOT NULL GROUP BY 1 ORDER BY avg({queue}) DESC, 1 LIMIT {MAX_GROUPS}"
         )
         return {one["kind"]: unpack_distribution(one["queue"]) for one in found}
