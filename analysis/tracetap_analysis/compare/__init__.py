@@ -1,6 +1,6 @@
 """`tracetap compare`: how two sets of records differ in behaviour and in speed, and why."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,12 @@ from tracetap_analysis.compare.sides import MIN_CACHED_SHARE, SPLITS, Side
 from tracetap_analysis.compare.verdict import Judgement, match_requests
 from tracetap_analysis.figures import Figure, Series
 from tracetap_analysis.reports import Note, Report, Table, percent
+from tracetap_analysis.reports.missing import say_what_is_missing
 from tracetap_analysis.slo import Slo
 from tracetap_record.progress import Progress, no_progress
+from tracetap_record.selection import Selection
+from tracetap_store.reader import EVERYTHING, open_requests
+from tracetap_store.runs import read_run
 
 _STATISTICS = {"mean": mean, "p50": rank(50), "p95": rank(95), "p99": rank(99)}
 _MEASURES = {
@@ -62,9 +66,18 @@ def compare(
     *,
     limits: Limits | None = None,
     with_texts: bool = False,
+    selection: Selection = EVERYTHING,
 ) -> Report:
     """With `with_texts`, the report quotes the replies of the worst pairs."""
-    a, b = Side("A", data_a, hub, slo, progress), Side("B", data_b, hub, slo, progress)
+    runs = {"A": read_run(data_a), "B": read_run(data_b)}
+
+    def side_of(label: str, data: str) -> Side:
+        # A run has times and ids of its own, so beside a capture only --where applies to it.
+        is_the_run = runs[label] and not all(runs.values())
+        chosen = replace(EVERYTHING, where=selection.where) if is_the_run else selection
+        return Side(label, open_requests(data, chosen, hub, progress), runs[label], slo, progress)
+
+    a, b = side_of("A", data_a), side_of("B", data_b)
     rows = {split: _rows(a, b, split) for split in SPLITS}
     # A is the reference, unless it is plainly a run and B is not.
     is_swapped = (a.run or a.is_replay) and not (b.run or b.is_replay)
@@ -77,7 +90,7 @@ def compare(
         columns = ["", *(f"{s.label} (n = {s.splits[split].requests:,})" for s in (a, b)), "B − A", "change"]
         cells = [row.cells() for row in rows[split]]
         tables.append(Table(f"{split.title()} requests", columns, cells, _CAPTIONS.get(split, "")))
-    return Report(
+    report = Report(
         "Comparison",
         f"A: {a.info.name} · B: {b.info.name}",
         headline=judgement.headline(),
@@ -94,6 +107,9 @@ def compare(
         | {"splits": {split: _split_json(a, b, split, rows[split]) for split in SPLITS}}
         | {"diagnoses": [asdict(finding) for finding in findings]},
     )
+    for side in (b, a):
+        say_what_is_missing(report, side.requests, side.label)
+    return report
 
 
 def _rows(a: Side, b: Side, split: str) -> list[_Row]:
@@ -148,7 +164,7 @@ def _gaps(a: Side, b: Side) -> list[Note]:
 
 def _figures(a: Side, b: Side, rows: dict[str, list[_Row]]) -> list[Figure]:
     def spread(key: str, title: str) -> Figure:
-        series = [Series(side.label, side.total.values[key].kept) for side in (a, b)]
+        series = [Series(side.label, side.values(key)) for side in (a, b)]
         return Figure(key, "cdf", title, "ms", "share of requests", series, log_x=True)
 
     def bars(name: str, title: str, chosen: dict[str, _Row]) -> Figure:

@@ -1,36 +1,46 @@
 """One side of a comparison: its requests added up, and what its manifests say."""
 
 from collections import Counter
-from functools import partial
-from itertools import islice
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 from tracetap_analysis.compare.intervals import Estimate, Statistic, estimate, share
 from tracetap_analysis.compare.replies import ReplyFacts, reply_facts
 from tracetap_analysis.slo import Slo
-from tracetap_analysis.stats import Values
-from tracetap_analysis.tally import Measured, Tally
+from tracetap_analysis.tally import COLUMNS, VALUES, sample, tally_of
 from tracetap_record import fields
-from tracetap_record.errors import TracetapError
+from tracetap_record.columns import sql_text
 from tracetap_record.lengths import has_text
 from tracetap_record.progress import Progress, tracked
 from tracetap_record.record import Record
-from tracetap_store.data import describe, read
-from tracetap_store.runs import read_run
+from tracetap_record.row import Row
+from tracetap_store.reader import Requests
+from tracetap_store.runs import Run
 
 # A chat template alone gives nearly every request a few cached tokens, so "cached" asks for more.
 MIN_CACHED_SHARE = 0.1
 MAX_PAIRED = 100_000
 PAIRED_LATENCIES = ("ttft_ms", "tpot_ms", "e2e_ms")
 SPLITS = ("all", "cached", "uncached")
+_SPLIT = (
+    f"CASE WHEN prompt_tokens > 0 AND cached_tokens >= {MIN_CACHED_SHARE} * prompt_tokens THEN 'cached'"
+    " WHEN prompt_tokens > 0 AND cached_tokens IS NOT NULL THEN 'uncached' END"
+)
+
+
+def _rows(split: str) -> str:
+    return "compared" if split == "all" else f"(FROM compared WHERE split = '{split}')"
 
 
 class Side:
-    def __init__(self, label: str, data: str, hub: Path, slo: Slo, progress: Progress) -> None:
-        self.label, self.info, self.run = label, describe(data, hub), read_run(data)
-        self.splits = {split: Tally(slo) for split in SPLITS}
+    def __init__(self, label: str, requests: Requests, run: Run | None, slo: Slo, progress: Progress) -> None:
+        self.label, self.requests, self.info, self.run = label, requests, requests.info, run
+        columns = f"{', '.join(COLUMNS)}, {_SPLIT} AS split"
+        requests.query(f"CREATE TABLE compared AS SELECT {columns} FROM requests")
+        self.splits = {split: tally_of(requests, slo, _rows(split)) for split in SPLITS}
         self.total = self.splits["all"]
+        if not self.total.requests:
+            raise requests.nothing_found()
         self.empty_outputs = 0
         self.is_replay = False
         self.model_versions: Counter[str] = Counter()
@@ -38,37 +48,28 @@ class Side:
         self.lengths: dict[str, tuple[float, float]] = {}
         self.replies: list[ReplyFacts] = []
         self._has_forced_replies = self._has_text = False
-        self._read = partial(read, data, hub)
-        self._cached, self._cacheable = Values(), Values()  # Fed together, they keep the same places.
+        self._samples: dict[tuple[str, str], list[float]] = {}
         self._seed = ord(label)  # The two sides must be resampled independently.
-        for record in tracked(self._read(), progress, f"Reading {label}"):
-            self._add(record)
-        if not self.total.requests:
-            raise TracetapError(f"{data} holds no requests.")
+        for number, record in enumerate(tracked(requests.records(), progress, f"Reading {label}")):
+            self._add(record, is_paired=number < MAX_PAIRED)
 
-    def _add(self, record: Record) -> None:
-        request = Measured(record)
-        prompt, output = request.values.get("prompt_tokens"), request.values.get("output_tokens")
-        self.total.add(request)
-        if request.cached_tokens is not None and prompt:
-            self.splits["cached" if request.cached_tokens >= MIN_CACHED_SHARE * prompt else "uncached"].add(
-                request
-            )
-            self._cached.add(request.cached_tokens)
-            self._cacheable.add(prompt)
+    def _add(self, record: Record, *, is_paired: bool) -> None:
+        request = Row.of(record)
+        prompt, output = request.prompt_tokens, request.completion_tokens
         generates = fields.api_traits(record).generates
         is_empty = "empty_output" in (record.get("flags") or ()) or (output == 0 and generates)
         self.empty_outputs += is_empty and not fields.is_failure(record)
         self.is_replay = self.is_replay or bool(record.get("replay_of"))
         if version := record.get("model_version"):
             self.model_versions[version] += 1
-        if self.total.requests <= MAX_PAIRED:
-            latencies_ms = {key: request.values[key] for key in PAIRED_LATENCIES if key in request.values}
+        if is_paired:
+            timed = () if request.flagged else PAIRED_LATENCIES
+            latencies_ms = {key: ms for key in timed if (ms := getattr(request, key)) is not None}
             self.replies.append(reply_facts(record, latencies_ms))
         self._has_text = self._has_text or has_text(record)
         if record.get("replay_of") and (record.get("sampling") or {}).get("ignore_eos"):
             self._has_forced_replies = True
-        if prompt and output and not request.is_flagged and self.total.requests <= MAX_PAIRED:
+        if prompt and output and not request.flagged and is_paired:
             for name in filter(None, (record["request_id"], record.get("replay_of"))):
                 self.lengths[name] = prompt, output
 
@@ -91,16 +92,21 @@ class Side:
         return bool(self.run and self.run.outcome.get("is_complete") is False)
 
     def records_with_ids(self, ids: set[str]) -> dict[str, Record]:
-        """Reads the data again, so that no text has to be held in memory."""
-        found = (record for record in self._read() if record["request_id"] in ids)
-        return {record["request_id"]: record for record in islice(found, len(ids))}
+        found = self.requests.records(f"request_id IN ({', '.join(map(sql_text, ids)) or 'NULL'})")
+        return {record["request_id"]: record for record in found}
+
+    def values(self, key: str, split: str = "all") -> list[float]:
+        if (key, split) not in self._samples:
+            [self._samples[key, split]] = sample(self.requests, [VALUES[key]], _rows(split))
+        return self._samples[key, split]
 
     def estimate(self, key: str, statistic: Statistic, split: str = "all") -> Estimate:
-        return estimate(statistic, self.splits[split].values[key].kept, seed=self._seed)
+        return estimate(statistic, self.values(key, split), seed=self._seed)
 
-    @property
+    @cached_property
     def hit_ratio(self) -> Estimate:
-        return estimate(share, self._cached.kept, self._cacheable.kept, seed=self._seed)
+        columns = sample(self.requests, ["cached_tokens", "nullif(prompt_tokens, 0)"], "compared")
+        return estimate(share, *columns, seed=self._seed)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import typer
 
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.flags.load import GpusFlag
+from tracetap.flags.selection import Selection, with_selection
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_record.errors import require_extra
@@ -24,9 +25,11 @@ def _limit(text: str) -> Any:
     return typer.Option(metavar="PERCENT", parser=_percent, help=text, rich_help_panel="Limits")
 
 
+@with_selection
 def compare(
     a: Annotated[str, typer.Argument(metavar="DATA", help="A: the reference, such as the capture.")],
     b: Annotated[str, typer.Argument(metavar="DATA", help="B: the run to judge, such as its replay.")],
+    selection: Selection,
     check: Annotated[
         bool, typer.Option("--check", help="Exit with 1 on a regression, or with 3 if B cannot be judged.")
     ] = False,
@@ -46,6 +49,8 @@ def compare(
 ) -> None:
     """Compare a run with its original or with another run: first behaviour, then speed.
 
+    The selection applies to both, except that only --where applies to a run beside a capture.
+
     Example: tracetap compare captures runs/candidate --check
     """
     require_extra("data", "numpy", "jsonschema_rs")
@@ -62,7 +67,9 @@ def compare(
         latency_only=latency_only,
     )
     with progress() as update:
-        result = compare_data(a, b, hub, Slo.parse(slo), gpus, update, limits=limits, with_texts=bool(html))
+        result = compare_data(
+            a, b, hub, Slo.parse(slo), gpus, update, limits=limits, with_texts=bool(html), selection=selection
+        )
     show(result, json, html, figures)
     if check:
         _exit_with_verdict(result.data["check"], result.data["behaviour"]["is_judged"])

@@ -37,7 +37,7 @@ class Step:
             return "requests failed"
         if tally.slo_attainment is not None and tally.met_slo < MIN_ATTAINMENT * (tally.judged - too_long):
             return "missed the SLO"
-        if _is_growing(self.results.overview.timeline.ttft_by_arrival()):
+        if _is_growing(self.results.overview.ttft_by_arrival()):
             return "the queue kept growing"
         if tally.last_arrival_s - tally.first_s > MAX_STRETCH * self.played_s / self.speed + STRETCH_SLACK_S:
             return "turns fell behind"

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from tracetap_analysis.reports.overview import Overview
 from tracetap_analysis.slo import Slo
 from tracetap_analysis.stats import Values
-from tracetap_analysis.tally import failure_kind
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.dialects import Reply, parse_reply
 from tracetap_capture.exchange import Exchange
@@ -29,6 +29,7 @@ from tracetap_record.keys import load_keys
 from tracetap_record.record import Record
 from tracetap_store.jsonl import encode_record
 from tracetap_store.manifest import Counts, EngineFacts, Manifest
+from tracetap_store.reader import open_requests
 from tracetap_store.segment_format import new_stem
 from tracetap_store.store import FolderStore
 
@@ -155,7 +156,7 @@ class Fidelity:
             self.model_versions[version] += 1
         prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
         if error:
-            self.error_messages.setdefault(failure_kind(record), error.get("message") or "")
+            self.error_messages.setdefault(fields.failure(record) or "error", error.get("message") or "")
             if error.get("kind") == CONTEXT_OVERFLOW and len(self.refused_for_context) < MAX_NAMED_REQUESTS:
                 self.refused_for_context.append(planned.request.record["request_id"])
         elif prompt is not None and output is not None:
@@ -174,7 +175,7 @@ class Results:
     def __init__(
         self, recorder: ReplayRecorder, folder: Path, slo: Slo, on_record: Callable[[int], None]
     ) -> None:
-        self.folder, self.overview, self.fidelity = folder, Overview(slo), Fidelity()
+        self.folder, self.fidelity, self._slo = folder, Fidelity(), slo
         self._recorder, self._on_record = recorder, on_record
         self._segment = recorder.open_segment(folder)
 
@@ -182,9 +183,13 @@ class Results:
         record = self._recorder.record(planned, raw)
         line = Line(encode_record(record), record["timestamp"], record.get("session_id"))
         self._segment.append([line], announce=lambda _: None)
-        self.overview.add(record)
         self.fidelity.add(planned, record)
-        self._on_record(self.overview.total.requests)
+        self._on_record(self._segment.records)
+
+    @cached_property
+    def overview(self) -> Overview:
+        """Ask for it only after the run."""
+        return Overview(open_requests(self.folder), self._slo)
 
     def __enter__(self) -> "Results":
         self._on_record(0)
