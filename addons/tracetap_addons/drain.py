@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # Signals are handled from before mitmproxy is imported.
     from mitmproxy import http
 
-    from tracetap_addons.internals.server import ProxyServer
+    from tracetap_addons.server.listener import ProxyServer
 
 # Kubernetes tells a pod to stop before every node has stopped sending it new connections.
 ACCEPT_AFTER_STOP_S = 5
@@ -24,11 +24,11 @@ class Drain:
     def __init__(self) -> None:
         self.retiring = asyncio.Event()
         self.stopping = asyncio.Event()
-        self._impatient = False
+        self._cut_now = False
 
     def stop(self) -> None:
         """The second call ends the grace period."""
-        self._impatient = self.stopping.is_set()
+        self._cut_now = self.stopping.is_set()
         self.retiring.set()
         self.stopping.set()
 
@@ -47,9 +47,9 @@ class Drain:
         started_s = time.monotonic()
         was_busy = server.requests_in_flight() > 0
         # The client of a stream that began before the signal was not told to close, and may send one more.
-        while was_busy and _any_active(server) and not self._impatient:
+        while was_busy and _any_active(server) and not self._cut_now:
             waited_s = time.monotonic() - started_s
-            if waited_s >= server.settings.grace_seconds:
+            if waited_s >= server.settings().grace_seconds:
                 break
             if waited_s >= ACCEPT_AFTER_STOP_S:
                 listener.close()
@@ -57,7 +57,7 @@ class Drain:
             await asyncio.sleep(POLL_S)
         listener.close()
         cut = server.requests_in_flight()
-        for connection in server.connections:
+        for connection in list(server.connections):
             connection.cut("shutdown")
         return cut
 
@@ -67,6 +67,6 @@ def _any_active(server: ProxyServer) -> bool:
 
 
 def _close_idle(server: ProxyServer) -> None:
-    for connection in server.connections:
+    for connection in list(server.connections):
         if not connection.in_flight() and connection.silent_s() > IDLE_CLOSE_S:
-            connection.close()
+            connection.abort()

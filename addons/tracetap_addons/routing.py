@@ -17,8 +17,3 @@ class Routing:
         request.headers["Host"] = self._host
         if self._prefix and request.path.startswith("/"):
             request.path = self._prefix + request.path
-
-    def websocket_message(self, flow: http.HTTPFlow) -> None:
-        """mitmproxy would keep every message for as long as the socket lives."""
-        assert flow.websocket
-        del flow.websocket.messages[:-1]

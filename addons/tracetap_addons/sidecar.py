@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import uvloop
+
 from tracetap_addons.drain import Drain
-from tracetap_addons.internals.loop import new_loop
 from tracetap_addons.link import RecorderLink
 from tracetap_capture.logs import log, log_loop_error, log_to_stderr
 from tracetap_capture.settings import Settings
@@ -21,7 +22,7 @@ FEW_STREAMS = 2000
 def run_sidecar(settings: Settings, config: Path | None, flags: dict[str, Any]) -> None:
     """Serve until SIGTERM or Ctrl-C. The recorder reads `config` and `flags` again on a reload."""
     log_to_stderr()
-    asyncio.run(_run(settings, RecorderLink(settings, config, flags)), loop_factory=new_loop)
+    asyncio.run(_run(settings, RecorderLink(settings, config, flags)), loop_factory=uvloop.new_event_loop)
 
 
 async def _run(settings: Settings, link: RecorderLink) -> None:
@@ -39,11 +40,11 @@ async def _run(settings: Settings, link: RecorderLink) -> None:
 
 async def _serve(settings: Settings, link: RecorderLink, drain: Drain) -> None:
     # Imported only now, so that mitmproxy loads while the recorder's process is starting.
-    from tracetap_addons.internals.server import ProxyServer
     from tracetap_addons.routing import Routing
+    from tracetap_addons.server.listener import ProxyServer
     from tracetap_addons.tap import Tap
 
-    server = ProxyServer(settings, [Tap(link), Routing(settings.upstream), drain])
+    server = ProxyServer(lambda: link.settings, [Tap(link), Routing(settings.upstream), drain])
     link.requests_in_flight = server.requests_in_flight
     listener = await server.listen()
     await link.started()

@@ -31,7 +31,7 @@ from tests.support.wire_engine import (
     stream,
     wire_engine,
 )
-from tracetap_addons.internals.relay import CLOSE_AFTER_STREAM_S
+from tracetap_addons.server.upstream import CLOSE_AFTER_STREAM_S
 
 
 @pytest.mark.parametrize("streamed", [True, False], ids=["stream", "plain call"])
@@ -232,7 +232,7 @@ def test_only_silence_times_a_request_out(engine, tmp_path):
 BUGGY = """
 from tracetap.main import main
 from tracetap_addons import capture
-from tracetap_addons import captured_flow as passage
+from tracetap_addons import captured_flow
 from tracetap_addons import usage
 
 def plant(owner, name, word):
@@ -243,9 +243,9 @@ def plant(owner, name, word):
         return real(*args)
     setattr(owner, name, buggy)
 
-plant(passage, "_header_dict", "bug-in-head")
-plant(passage, "with_usage_asked", "bug-in-ask")
-plant(capture.Capture, "add_request", "bug-in-upload")
+plant(captured_flow, "_header_dict", "bug-in-head")
+plant(captured_flow, "with_usage_asked", "bug-in-ask")
+plant(capture.Capture, "set_request", "bug-in-upload")
 plant(capture.Capture, "add_reply", "bug-in-reply")
 plant(usage.UsageHider, "feed", "bug-in-hider")
 main()

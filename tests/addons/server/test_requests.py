@@ -1,4 +1,4 @@
-"""Hazards of stock mitmproxy in front of an inference server."""
+"""Unusual requests and connections."""
 
 import asyncio
 import gc
@@ -14,7 +14,7 @@ from mitmproxy.connection import Server
 from tests.support.processes import free_port
 from tests.support.servers import sidecar
 from tests.support.wire_engine import CHAT, Client, answer, chat, chunk, reply
-from tracetap_addons.internals.server import ProxyServer
+from tracetap_addons.server.listener import ProxyServer
 from tracetap_capture.settings import Settings
 
 
@@ -96,7 +96,7 @@ def test_a_long_lived_client_leaves_no_flows_or_connections_behind(engine):
 
     async def serve():
         settings = Settings(upstream=engine.url, listen=f"127.0.0.1:{free_port()}")
-        async with await ProxyServer(settings, [KeepAlive()]).listen():
+        async with await ProxyServer(lambda: settings, [KeepAlive()]).listen():
             return await asyncio.to_thread(ask_often, f"http://{settings.listen}")
 
     gc.collect()

@@ -1,4 +1,4 @@
-"""HTTP/1.1's chunked framing, taken off a body that arrives cut anywhere."""
+"""The three ways in which an HTTP/1 body ends, each read from bytes that arrive cut anywhere."""
 
 import re
 
@@ -12,16 +12,42 @@ _SIZE, _CHUNK_END, _TRAILER = "size", "chunk end", "trailer"  # the kinds of lin
 
 
 def chunk(payload: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(payload), payload)
+    """Nothing for an empty payload, since an empty chunk would end the body."""
+    return payload and b"%x\r\n%b\r\n" % (len(payload), payload)
 
 
-class Dechunker:
-    """Extensions and trailers are dropped. Feed it no more once it is `over`."""
+class Body:
+    over = False  # The body has ended, or its framing is `broken`. Feed it no more bytes.
+    broken = False
+    rest = b""  # what came after the body's end
+
+    def feed(self, data: bytes) -> bytes:
+        """The payload in `data`."""
+        raise NotImplementedError
+
+
+class UnframedBody(Body):
+    """It ends with its connection."""
+
+    def feed(self, data: bytes) -> bytes:
+        return data
+
+
+class SizedBody(Body):
+    def __init__(self, size: int) -> None:
+        self._left_bytes, self.over = size, not size
+
+    def feed(self, data: bytes) -> bytes:
+        if len(data) >= self._left_bytes:
+            data, self.rest, self.over = data[: self._left_bytes], data[self._left_bytes :], True
+        self._left_bytes -= len(data)
+        return data
+
+
+class ChunkedBody(Body):
+    """Extensions and trailers are dropped."""
 
     def __init__(self) -> None:
-        self.over = False  # the body has ended, or its framing is `broken`
-        self.broken = False
-        self.rest = b""  # what came after the body's end
         self._next_line = _SIZE
         self._line = b""  # the start of an unfinished line
         self._left_bytes = 0  # of the current chunk's payload
@@ -33,7 +59,6 @@ class Dechunker:
         return rest[:-2] if is_whole and self._next_line == _SIZE and not self._line else None
 
     def feed(self, data: bytes) -> bytes:
-        """The payload in `data`."""
         pieces: list[bytes] = []
         at = 0
         while at < len(data) and not self.over:

@@ -1,8 +1,4 @@
-"""TLS on either side, by the standard library.
-
-mitmproxy's own TLS mints a CA at start and accepts any name. It also decrypts above the socket, where
-the relay cannot reach.
-"""
+"""TLS on either side, from the standard library. mitmproxy's own would make a CA and accept any name."""
 
 import ssl
 
