@@ -51,7 +51,7 @@ class Dynamo(Adapter):
         source="frontend",
     )
     fix_hints: ClassVar[Mapping[str, str]] = {
-        "timings": "Start Dynamo's frontend with --router-mode kv and without DYN_DISABLE_FRONTEND_NVEXT.",
+        "timings": "Start Dynamo's frontend without DYN_DISABLE_FRONTEND_NVEXT.",
         "load": "Start Dynamo's frontend without DYN_METRICS_PREFIX.",
     }
     doctor_note = "Dynamo cannot tell a worker's queue from its prefill, and its load covers all workers."
