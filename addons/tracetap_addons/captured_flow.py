@@ -1,12 +1,15 @@
-"""One captured request in the proxy: copying it and its reply, asking for usage and hiding the answer."""
+"""One captured request in the proxy: copying it and its reply, asking for figures and hiding the answer."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from mitmproxy import http
 
+from tracetap_addons.asking import MAX_ASK_BYTES, edit_body
 from tracetap_addons.capture import Capture
-from tracetap_addons.usage import MAX_ASK_BYTES, UsageHider, with_usage_asked
+from tracetap_addons.hiding import Hider
+from tracetap_capture.engines.asks import NO_ASKS, Asks
 from tracetap_capture.exchange import Ending
 
 # The key in `flow.metadata` for the seconds that the engine was held back for a slow client.
@@ -24,27 +27,38 @@ def _header_dict(headers: http.Headers) -> dict[str, str]:
     }
 
 
+def _refuse_compression(request: http.Request) -> None:
+    """Nothing can be cut out of a compressed reply."""
+    if "accept-encoding" in request.headers:
+        request.headers["accept-encoding"] = "identity"
+
+
 class CapturedFlow:
     """Only `raw_content` is ever read: `content` would inflate a compressed body on the event loop.
 
     The stream callbacks never raise, since mitmproxy would drop the data in hand.
     """
 
-    def __init__(self, capture: Capture, may_ask: bool, on_bug: Callable[[str, Exception], None]) -> None:
+    def __init__(self, capture: Capture, asks: Asks, on_bug: Callable[[str, Exception], None]) -> None:
         self.capture = capture
         self.usage_leaked = False  # We asked, and the reply came in a form that cannot be filtered.
-        self._may_ask = may_ask
+        self._asks = asks  # what the engine needs to be asked
+        self._asked = NO_ASKS  # what was really added to this request
         self._on_bug = on_bug
-        self._hider: UsageHider | None = None
+        self._hider: Hider | None = None
 
     def request_began(self, request: http.Request) -> None:
         """Gather a modest body whole, so that it can be edited, and is recorded if the engine is down."""
         self.capture.exchange.request_headers = headers = _header_dict(request.headers)
+        if (header := self._asks.header) and header.name not in headers:
+            request.headers[header.name] = header.value
+            self._asked = Asks(header=header)
+            _refuse_compression(request)
         length = headers.get("content-length", "")
         if length.isdecimal():
             gather = self.capture.expect_request(int(length)) and int(length) <= MAX_ASK_BYTES
         else:
-            gather = self._may_ask
+            gather = self._asks != NO_ASKS
         if not gather:
             request.stream = self._pass_request
 
@@ -60,8 +74,7 @@ class CapturedFlow:
                 request.raw_content = asking
                 if "content-length" in request.headers:
                     request.headers["content-length"] = str(len(asking))
-                if "accept-encoding" in request.headers:  # No event can be cut out of a compressed stream.
-                    request.headers["accept-encoding"] = "identity"
+                _refuse_compression(request)
             # The edit changes nothing that is recorded, and keeping the original would double the memory.
             self.capture.set_request(asking or body)
         self.capture.end_request()
@@ -71,17 +84,27 @@ class CapturedFlow:
         exchange = self.capture.exchange
         exchange.status = reply.status_code
         exchange.reply_headers = headers = _header_dict(reply.headers)
+        if self._asked != NO_ASKS:
+            self._start_hiding(request, reply, headers)
+        reply.stream = self._pass_reply
+
+    def _start_hiding(self, request: http.Request, reply: http.Response, headers: dict[str, str]) -> None:
+        for name in self._asked.header.reply_headers if self._asked.header else ():
+            reply.headers.pop(name, None)
+        succeeded = reply.status_code < 300
         declares_stream = "text/event-stream" in headers.get("content-type", "").lower()
+        has_answers = declares_stream or (succeeded and bool(self._asked.fields))
         # Gateways drop or change a stream's content type, so any reply of unknown length may be a stream.
-        if not declares_stream and ("content-length" in headers or reply.status_code >= 300):
-            self._hider = None
-        elif self._hider and headers.get("content-encoding", "identity").lower() != "identity":
-            self._hider, self.usage_leaked = None, declares_stream
-        elif self._hider and "content-length" in headers:  # from a gateway that buffers
+        if not has_answers and ("content-length" in headers or not succeeded):
+            return
+        if headers.get("content-encoding", "identity").lower() != "identity":
+            self.usage_leaked = has_answers
+            return
+        self._hider = Hider(self._asked)
+        if "content-length" in headers:
             del reply.headers["content-length"]
             if request.is_http11:
                 reply.headers["transfer-encoding"] = "chunked"
-        reply.stream = self._pass_reply
 
     def end(self, flow: http.HTTPFlow, ending: Ending) -> None:
         exchange, connected_at = self.capture.exchange, flow.server_conn.timestamp_tcp_setup
@@ -95,11 +118,11 @@ class CapturedFlow:
         self.capture.submit(ending)
 
     def _ask(self, body: bytes) -> bytes | None:
-        if not self._may_ask or not self.capture.is_open or len(body) > MAX_ASK_BYTES:
+        if self._asks == NO_ASKS or not self.capture.is_open or len(body) > MAX_ASK_BYTES:
             return None
-        if asking := with_usage_asked(body):
-            self._hider = UsageHider()
-        return asking
+        edited, asked = edit_body(body, self._asks)
+        self._asked = replace(asked, header=self._asked.header)
+        return None if edited is body else edited
 
     def _pass_request(self, data: bytes) -> Forward:
         """Called with each piece of the body, and with b"" at its end."""
@@ -113,7 +136,7 @@ class CapturedFlow:
         """Called with each piece of the body, and with b"" at its end."""
         hider = self._hider
         if not data:
-            return (hider and hider.held) or []
+            return self._end_reply(hider) if hider else []
         try:
             self.capture.add_reply(data)
         except Exception as error:
@@ -127,6 +150,13 @@ class CapturedFlow:
             self._hider = None
             self._on_bug("hide_usage", error)
             return held + data
+
+    def _end_reply(self, hider: Hider) -> Forward:
+        try:
+            return hider.finish() or []
+        except Exception as error:
+            self._on_bug("hide_usage", error)
+            return hider.held or []
 
     def _give_up(self, place: str, error: Exception) -> None:
         self._on_bug(place, error)

@@ -13,6 +13,7 @@ from tracetap_addons.budget import Budget
 from tracetap_addons.supervision.health import HealthMetrics
 from tracetap_addons.supervision.outbox import Outbox
 from tracetap_addons.supervision.supervisor import Supervisor
+from tracetap_capture.engines.asks import Asks
 from tracetap_capture.recorder.ledger import ProxyLedger
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings import Settings
@@ -48,9 +49,9 @@ class RecorderLink:
         return self.supervisor.settings
 
     @property
-    def ask_usage(self) -> bool:
-        """Whether the engine reports usage in a stream only on request."""
-        return self.supervisor.ask_usage
+    def asks(self) -> Asks:
+        """What this engine reports only on request."""
+        return self.supervisor.asks
 
     async def start(self) -> None:
         """Open the admin port and spawn the recorder, without waiting for it."""

@@ -10,11 +10,12 @@ from typing import Concatenate
 
 from mitmproxy import http
 
+from tracetap_addons.asking import can_ask
 from tracetap_addons.capture import Capture
 from tracetap_addons.captured_flow import CapturedFlow, StartStreaming
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
-from tracetap_addons.usage import can_ask
+from tracetap_capture.engines.asks import NO_ASKS
 from tracetap_capture.exchange import Ending, Exchange
 from tracetap_capture.logs import complain
 from tracetap_record.errors import describe_bug
@@ -113,10 +114,9 @@ class Tap:
             query=query,
             arrival_order=self._link.begin(),
         )
-        may_ask = (
-            settings.ask_usage and self._link.ask_usage and not self._engine_compresses and can_ask(path)
-        )
-        captured = CapturedFlow(Capture(exchange, self._link), may_ask, self.report_bug)
+        may_ask = settings.ask_usage and not self._engine_compresses and can_ask(path)
+        asks = self._link.asks if may_ask else NO_ASKS
+        captured = CapturedFlow(Capture(exchange, self._link), asks, self.report_bug)
         self.captured[flow.id] = captured
         captured.request_began(request)
         if exchange.span_id:

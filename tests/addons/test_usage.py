@@ -7,8 +7,19 @@ from hypothesis import strategies as st
 from tests.support.cutting import pieces_of
 from tests.support.tools import ROOT
 from tests.support.wire_engine import DONE, USAGE, event
+from tracetap_addons.asking import edit_body
 from tracetap_addons.chunked import Dechunker
-from tracetap_addons.usage import MAX_USAGE_EVENT_BYTES, UsageHider, with_usage_asked
+from tracetap_addons.hiding import JSON_TAIL_BYTES, MAX_HIDDEN_EVENT_BYTES, Hider
+from tracetap_capture.engines.asks import NO_ASKS, Asks
+from tracetap_capture.engines.table import ADAPTERS
+
+ONLY_USAGE, DYNAMO, TENSORRT = Asks(usage=True), ADAPTERS["dynamo"].asks, ADAPTERS["tensorrt-llm"].asks
+
+
+def with_usage_asked(body, asks=ONLY_USAGE):
+    edited, asked = edit_body(body, asks)
+    assert (edited is body) == (asked == NO_ASKS)
+    return None if edited is body else edited
 
 
 @pytest.mark.parametrize(
@@ -82,9 +93,9 @@ KEPT = [
 ]
 
 
-def hide(pieces):
-    hider = UsageHider()
-    return b"".join(map(hider.feed, pieces)) + hider.held
+def hide(pieces, asked=ONLY_USAGE):
+    hider = Hider(asked)
+    return b"".join(map(hider.feed, pieces)) + hider.finish()
 
 
 @given(st.lists(st.sampled_from([*KEPT, USAGE])), st.sampled_from([b"\n", b"\r\n", b"\r"]), st.data())
@@ -95,7 +106,7 @@ def test_only_the_usage_event_goes_wherever_the_cuts_fall(events, newline, data)
 
 
 def test_a_huge_event_is_not_held_back():
-    hider, huge = UsageHider(), event("a" * 2 * MAX_USAGE_EVENT_BYTES)
+    hider, huge = Hider(ONLY_USAGE), event("a" * 2 * MAX_HIDDEN_EVENT_BYTES)
     early = hider.feed(huge[:-1])
     assert len(early) > len(huge) - 10
     assert early + hider.feed(b"\n" + USAGE + DONE) == huge + DONE
@@ -107,3 +118,59 @@ def test_vllms_recorded_stream_loses_its_usage_event_alone():
     *events, usage, done, _ = body.split(b"\n\n")
     assert b'"usage"' in usage
     assert hide([body]) == b"\n\n".join([*events, done, b""])
+
+
+@pytest.mark.parametrize("options", [{}, {"include_usage": False}])
+def test_tensorrt_llms_defaults_are_left_alone_for_a_client_that_sent_stream_options(options):
+    assert (
+        with_usage_asked(json.dumps({"stream": True, "stream_options": options}).encode(), TENSORRT) is None
+    )
+
+
+@pytest.mark.parametrize("own", [{}, {"nvext": {}}, {"nvext": {"agent_hints": {"osl": 5}}}])
+def test_dynamos_fields_are_added_to_whatever_the_client_sent(own):
+    request = {"prompt": '"nvext":{', **own}
+    wanted = own.get("nvext", {}) | {"extra_fields": ["timing", "worker_id"]}
+    assert json.loads(with_usage_asked(json.dumps(request).encode(), DYNAMO)) == request | {"nvext": wanted}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"{}", b"[]", b'{"nvext":null}', b'{"nvext":{"extra_fields":[]}}', b'{"nvext":{},"nvext":{}}'],
+)
+def test_dynamo_is_not_asked_if_the_client_chose_its_own_fields_or_the_body_is_unusual(body):
+    assert with_usage_asked(body, DYNAMO) is None
+
+
+TEXT = '{"choices":[{"text":"é,\\"nvext\\":{\\"timing\\":1}"}]'.encode()
+NVEXT = {
+    b"": b"",
+    b',"nvext":{"worker_id":{"decode_worker_id":11167247561731723054},"timing":{"ttft_ms":1.5}}': b"",
+    ',"nvext":{"timing":{},"stop_reason":"é}"}'.encode(): ',"nvext":{"stop_reason":"é}"}'.encode(),
+    b', "nvext": {"token_ids": [1]}': b', "nvext": {"token_ids": [1]}',
+}
+
+
+@given(st.lists(st.sampled_from(list(NVEXT))), st.data())
+def test_dynamos_fields_go_from_each_event_wherever_the_cuts_fall(members, data):
+    def stream(members):
+        return b"".join(b"data: %b%b}\n\n" % (TEXT, member) for member in members) + DONE
+
+    assert hide(data.draw(pieces_of(stream(members))), DYNAMO) == stream(map(NVEXT.get, members))
+
+
+@pytest.mark.parametrize("member", NVEXT)
+@pytest.mark.parametrize("padding", [0, 3 * JSON_TAIL_BYTES])
+def test_dynamos_fields_go_from_a_whole_reply(member, padding):
+    start = TEXT + b" " * padding
+    body = start + member + b"}"
+    assert (
+        hide((body[at : at + 37] for at in range(0, len(body), 37)), DYNAMO) == start + NVEXT[member] + b"}"
+    )
+
+
+@given(st.data())
+def test_tensorrt_llms_event_goes_and_usage_stays_if_the_client_asked_for_it(data):
+    kept = event("event: trtllm.perf_metrics") + USAGE + DONE
+    wire = kept + b'event: trtllm.perf_metrics\ndata: {"Server-Timing":"server_queue;dur=1.2"}\n\n'
+    assert hide(data.draw(pieces_of(wire)), Asks(header=TENSORRT.header)) == kept

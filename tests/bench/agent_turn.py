@@ -23,7 +23,8 @@ from tests.bench.agents import Engine, source_code
 from tests.support.exchanges import assistant, builder, exchange, user
 from tests.support.processes import wait_for
 from tests.support.servers import sidecar
-from tracetap_addons.usage import with_usage_asked
+from tracetap_addons.asking import edit_body
+from tracetap_capture.engines.asks import Asks
 
 SESSIONS = 20
 
@@ -97,8 +98,8 @@ def report_stall():
     print("asking a 1 MB prompt for its usage")
     for name, request in layouts.items():
         body = orjson.dumps(request)
-        assert with_usage_asked(body)
-        times = [cpu_ms(with_usage_asked, body) for _ in range(200)]
+        assert edit_body(body, Asks(usage=True))[1].usage
+        times = [cpu_ms(edit_body, body, Asks(usage=True)) for _ in range(200)]
         print(f"  {name:<24}median {statistics.median(times):.2f} ms, longest {max(times):.2f} ms")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from tracetap_addons.supervision.outbox import Outbox
 from tracetap_addons.supervision.process import RecorderProcess
 from tracetap_addons.supervision.watchdog import TICK_S, Watchdog
+from tracetap_capture.engines.asks import NO_ASKS
 from tracetap_capture.recorder.channel import Beat, Configured, Refused, Start, Stop
 from tracetap_capture.recorder.ledger import ProxyLedger
 from tracetap_capture.settings import Settings
@@ -35,7 +36,7 @@ class Supervisor:
         outbox: Outbox,
     ) -> None:
         self.settings = settings  # The last that a recorder accepted, and so what the next one starts with.
-        self.ask_usage = False
+        self.asks = NO_ASKS
         self.is_up = False
         self.restarts: Counter[str] = Counter()
         self.process: RecorderProcess | None = None
@@ -123,7 +124,7 @@ class Supervisor:
         while report := await process.report():
             match report:
                 case Beat():
-                    self.ask_usage = report.ask_usage
+                    self.asks = report.asks
                     watchdog.heard(report.busy_s)
                 case Configured():
                     self.settings = report.settings

@@ -43,7 +43,6 @@ class EngineInfo:
     priority_sign: int | None = None  # Set if the server's flags override its adapter's `Abilities`.
     role: Role | None = None
     reports_cached: bool | None = None  # whether its flag for reporting cached tokens is on
-    ask_usage: bool = False
     is_frontend: bool = False  # It passes requests on to workers, and runs no model itself.
 
 
@@ -147,11 +146,7 @@ class Adapter:
         return "simulated" if self.is_simulated else "response"
 
     def info(self, version: str | None = None, **facts: Any) -> EngineInfo:
-        return EngineInfo(
-            self.name,
-            version,
-            **{"is_frontend": self.is_frontend, "ask_usage": self.asks == Asks(usage=True)} | facts,
-        )
+        return EngineInfo(self.name, version, **{"is_frontend": self.is_frontend} | facts)
 
     def served_models(self, get: Get) -> list[dict[str, Any]]:
         """The entries of `/v1/models` that name this engine as their owner."""

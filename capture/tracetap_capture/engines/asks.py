@@ -29,3 +29,6 @@ class Asks:
     options_to_disable: tuple[str, ...] = ()
     fields: ExtraFields | None = None
     header: MetricsHeader | None = None
+
+
+NO_ASKS = Asks()

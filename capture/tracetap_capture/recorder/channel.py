@@ -19,6 +19,7 @@ from typing import Any
 
 import zstandard
 
+from tracetap_capture.engines.asks import NO_ASKS, Asks
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.ledger import Counted, Entry
 from tracetap_capture.settings import Settings
@@ -100,8 +101,9 @@ class Configured:
 class Beat:
     """The recorder's heartbeat. The next one may come `busy_s` later than usual."""
 
-    ask_usage: bool
+    asks: Asks = NO_ASKS
     busy_s: float = 0.0
+    ask_usage: bool = False  # Unused: delete it with its one mention, in recorder_main.
 
 
 type Order = Start | Exchange | LongExchange | ReplyPiece | ReplyLost | Counted | Stop

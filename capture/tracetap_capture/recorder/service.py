@@ -9,6 +9,7 @@ import orjson
 
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
+from tracetap_capture.engines.table import adapter_for
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.channel import (
     Beat,
@@ -200,7 +201,7 @@ class Recorder:
 
     def _beat(self, busy_s: float = 0.0) -> None:
         self._ledger.report()
-        self._channel.send(Beat(bool(self._engine and self._engine.ask_usage), busy_s))
+        self._channel.send(Beat(adapter_for(self._engine).asks, busy_s))
         # Send a heartbeat right after the slow step, to restore the normal timeout.
         self._next_beat = 0.0 if busy_s else time.monotonic() + BEAT_S
 

@@ -179,3 +179,42 @@ def test_doctor_names_the_cause_of_a_failure_in_one_line():
     assert "Is the engine running?" in refusal("doctor", "--upstream", f"http://127.0.0.1:{free_port()}")
     with page_server({"/v1/chat/completions": "<html>Welcome</html>"}) as url:
         assert "Is --upstream an LLM server?" in refusal("doctor", "--upstream", url)
+
+
+def test_tensorrt_llms_timings_are_asked_for_recorded_and_hidden(tmp_path):
+    """The replies follow `serve/perf_metrics.py` in TensorRT-LLM's source, with its largest step list."""
+    figures = {
+        "Server-Timing": "server_queue;dur=1.250000, server_ttft;dur=8.500000, server_e2e;dur=24.000000",
+        "X-TRTLLM-Step-Metrics": "server-step-0-forward;dur=2.100000, " * 2200,
+    }
+    choice = {"index": 0, "finish_reason": "stop"}
+    stream = f"data: {json.dumps({'choices': [choice | {'delta': {'content': 'Hi'}}]})}\n\ndata: [DONE]\n\n"
+    whole, options = json.dumps({"choices": [choice | {"message": {"content": "Hi"}}]}), []
+
+    def answer(request):
+        asked = figures if request.headers["x-trtllm-return-metrics"] == "1" else {}
+        options.append(request.body.get("stream_options"))
+        headers, body = {"content-type": "application/json", **asked}, whole
+        if request.body.get("stream"):
+            trailer = f"event: trtllm.perf_metrics\ndata: {json.dumps(asked)}\n\n" if asked else ""
+            headers, body = {"content-type": "text/event-stream"}, stream + trailer
+        request.send_response(200)
+        for name, value in (headers | {"content-length": len(body)}).items():
+            request.send_header(name, value)
+        request.end_headers()
+        request.wfile.write(body.encode())
+
+    pages = {
+        "/v1/models": {"data": [{"id": "m", "owned_by": "tensorrt_llm"}]},
+        "/v1/chat/completions": answer,
+    }
+    with page_server(pages) as url, sidecar(tmp_path, url) as tap:
+        wait_for(lambda: tap.metric("tracetap_engine_scrapes_total", result="absent") > 1)
+        replies = [chat(tap.url, stream=True), chat(tap.url)]
+        own = chat(tap.url, stream=True, headers={"X-TRTLLM-return-metrics": "1"})
+        records = tap.records(3)
+    assert [reply.text for reply in replies] == [stream, whole]
+    assert not any(name in replies[1].headers for name in figures)
+    assert "trtllm.perf_metrics" in own.text
+    assert options[:2] == [{"include_usage": True, "continuous_usage_stats": False}, None]
+    assert [[r["server_metrics"][phase] for phase in PHASES] for r in records] == [[1.25, 7.25, 15.5]] * 3
