@@ -233,7 +233,7 @@ BUGGY = """
 from tracetap.main import main
 from tracetap_addons import capture
 from tracetap_addons import captured_flow
-from tracetap_addons import usage
+from tracetap_addons import hiding
 
 def plant(owner, name, word):
     real = getattr(owner, name)
@@ -244,10 +244,10 @@ def plant(owner, name, word):
     setattr(owner, name, buggy)
 
 plant(captured_flow, "_header_dict", "bug-in-head")
-plant(captured_flow, "with_usage_asked", "bug-in-ask")
+plant(captured_flow, "edit_body", "bug-in-ask")
 plant(capture.Capture, "set_request", "bug-in-upload")
 plant(capture.Capture, "add_reply", "bug-in-reply")
-plant(usage.UsageHider, "feed", "bug-in-hider")
+plant(hiding.Hider, "feed", "bug-in-hider")
 main()
 """
 

@@ -1,4 +1,7 @@
+import http.client
+import io
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -8,7 +11,6 @@ from tests.support.cutting import pieces_of
 from tests.support.tools import ROOT
 from tests.support.wire_engine import DONE, USAGE, event
 from tracetap_addons.asking import edit_body
-from tracetap_addons.chunked import Dechunker
 from tracetap_addons.hiding import JSON_TAIL_BYTES, MAX_HIDDEN_EVENT_BYTES, Hider
 from tracetap_capture.engines.asks import NO_ASKS, Asks
 from tracetap_capture.engines.table import ADAPTERS
@@ -114,7 +116,9 @@ def test_a_huge_event_is_not_held_back():
 
 def test_vllms_recorded_stream_loses_its_usage_event_alone():
     recorded = (ROOT / "tests/wire/vllm/chat_stream_usage.response.http").read_bytes()
-    body = Dechunker().feed(recorded.partition(b"\r\n\r\n")[2])
+    reply = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(recorded)))
+    reply.begin()
+    body = reply.read()
     *events, usage, done, _ = body.split(b"\n\n")
     assert b'"usage"' in usage
     assert hide([body]) == b"\n\n".join([*events, done, b""])
