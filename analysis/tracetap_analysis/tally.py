@@ -4,7 +4,7 @@ Load counts every request. Latencies follow `aggregates.latency_sql`, and a fail
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -138,15 +138,18 @@ def tallies_by(table: Table, slo: Slo, group: str, rows: str = "requests") -> di
     return {row.pop("label"): _tally(slo, **row) for row in found}
 
 
-def sample(table: Table, values: list[str], rows: str = "requests") -> list[list[float]]:
-    """For each SQL expression, its values where none is null: in order of arrival, and thinned evenly."""
-    known = f"FROM {rows} WHERE {' AND '.join(f'{value} IS NOT NULL' for value in values)}"
-    step = 1 + max(0, table.value(f"SELECT count(*) {known}") - 1) // MAX_SAMPLE
-    listed = ", ".join(values)
-    found = table.stream(
-        f"SELECT {listed} {known} AND hash(arrival_s, {listed}) % {step} = 0 ORDER BY arrival_s, {listed}"
+def sample(table: Table, values: Mapping[str, str], rows: str = "requests") -> list[dict[str, Any]]:
+    """Named SQL expressions for each request in order of arrival, thinned at random past `MAX_SAMPLE`."""
+    columns = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
+    return table.query(
+        f"SELECT {columns} FROM {rows} AS one"
+        f" WHERE hash(one) % (SELECT 1 + (count(*) - 1) // {MAX_SAMPLE} FROM {rows}) = 0"
+        " ORDER BY arrival_s, hash(one)"
     )
-    return [list(column) for column in zip(*found, strict=True)] or [[] for _ in values]
+
+
+def known(sampled: Iterable[dict[str, Any]], name: str) -> list[float]:
+    return [one[name] for one in sampled if one[name] is not None]
 
 
 def _aggregates(slo: Slo) -> str:

@@ -37,6 +37,7 @@ _STORED_TEXT = {
     *("engine.name", "engine.version", "engine.replica", "engine.fingerprint"),
     *("engine.role", "engine.split_id", "error.kind", "server_metrics.scheduler", "prefix.scheme"),
     *("sampling.tool_choice", "sampling.response_format", "sampling.reasoning_effort"),
+    *("api", "completion.native_finish_reason", "sampling.thinking", "sampling.grammar_type"),
     *("flags", "labels", "scrubbed"),
 }
 # A field under one of these goes by its last name, unless an earlier one has taken it. Every other field
@@ -82,6 +83,10 @@ class Figure:
     kind: Kind
     read: Callable[[Record], Any]
     sql: str  # It may use stored fields, and the figures above it.
+
+    @property
+    def meaning(self) -> str:
+        return (self.read.__doc__ or "").partition("\n")[0]
 
 
 _FAULT_FLAGS = ", ".join(f"'{flag}'" for flag in sorted(fields.FAULT_FLAGS))

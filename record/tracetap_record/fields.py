@@ -17,7 +17,7 @@ FAULT_FLAGS = frozenset(
 
 
 def arrival_s(record: Record) -> float:
-    """The arrival as Unix time."""
+    """The arrival, in Unix time."""
     return parse_timestamp(record["timestamp"])
 
 
@@ -105,13 +105,13 @@ def cached_tokens(record: Record) -> int | None:
 
 
 def ttft_ms(record: Record) -> float | None:
-    """What a bare `ttft_ms` means in filters and tables: the proxy's figure, else the engine's."""
+    """Time to the first token: the proxy's figure, else the engine's."""
     seen = timing(record).get("ttft_ms")
     return seen if seen is not None else server_metrics(record).get("ttft_ms")
 
 
 def e2e_ms(record: Record) -> float | None:
-    """The proxy's figure, else the engine's time to the first token plus decode, else its three phases."""
+    """Total time: the proxy's figure, else the engine's TTFT plus decode, else its three phases."""
     if (seen := timing(record).get("e2e_ms")) is not None:
         return seen
     engine = server_metrics(record)
@@ -153,6 +153,7 @@ def add_flag(record: Record, flag: str) -> None:
 
 
 def has_error(record: Record) -> bool:
+    """Whether the record has an `error`."""
     return record.get("error") is not None
 
 
@@ -164,7 +165,7 @@ def is_failure(record: Record) -> bool:
 
 
 def failure(record: Record) -> str | None:
-    """How the request failed, such as `http_503` or `abort`. None if it did not."""
+    """How the request failed, such as `http_503` or `abort`. Null if it did not."""
     if not is_failure(record):
         return None
     kind, status = (record.get("error") or {}).get("kind"), record.get("status") or 0

@@ -1,6 +1,7 @@
 """The reference pages, made from the code. Rewrite them with: ./run.sh python -m tests.docs.reference"""
 
 import json
+from collections import defaultdict
 
 import typer.main
 
@@ -8,6 +9,7 @@ from tests.support.tools import ROOT
 from tracetap.flags.settings import default_text, has_flag
 from tracetap.main import COMMANDS, build_app
 from tracetap_capture.settings import SECTIONS, Settings
+from tracetap_record.columns import FIGURES, stored_fields
 from tracetap_record.schema import json_schema
 
 MARK = "<!-- From here on, written by tests/docs/reference.py. -->\n"
@@ -68,6 +70,19 @@ def record_page():
         yield f"\n{level} {name}\n\n{node['description']}\n\n" + table(["field", "type", "meaning"], rows)
 
 
+def querying_page():
+    figures = [[code(name), figure.meaning] for name, figure in FIGURES.items()]
+    figures.append([code("has_error"), "Whether the record has an `error`."])
+    yield "\n## Figures\n\n" + table(["column", "meaning"], figures)
+    columns = defaultdict(list)
+    for field in stored_fields():
+        parent, _, last = field.path.rpartition(".")
+        columns[parent].append(code(field.name) + f" ({last})" * (not field.name.endswith(last)))
+    rows = [[code(parent) or "top level", ", ".join(names)] for parent, names in columns.items()]
+    yield "\n## Fields\n\nEach is described in [the record](record.md).\n\n"
+    yield table(["part of the record", "columns"], rows)
+
+
 def command_section(name, command):
     if hasattr(command, "commands"):
         return "".join(command_section(f"{name} {sub}", one) for sub, one in command.commands.items())
@@ -95,7 +110,13 @@ def commands_page():
 def pages():
     """Each generated file, with what it should hold."""
     yield ROOT / "docs/record.schema.json", json.dumps(json_schema(), indent=2) + "\n"
-    for name, page in (("settings", settings_page), ("record", record_page), ("commands", commands_page)):
+    made = {
+        "settings": settings_page,
+        "record": record_page,
+        "commands": commands_page,
+        "querying": querying_page,
+    }
+    for name, page in made.items():
         path = ROOT / f"docs/{name}.md"
         yield path, path.read_text().partition(MARK)[0] + MARK + "".join(page())
 

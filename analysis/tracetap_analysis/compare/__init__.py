@@ -86,8 +86,8 @@ def compare(
     judgement = Judgement(reference, run, pairs, limits or Limits())
     findings = diagnose(reference, run)
     tables = [*judgement.tables(with_texts), _totals(a, b, gpus)]
-    for split in (split for split in SPLITS if all(side.splits[split].requests for side in (a, b))):
-        columns = ["", *(f"{s.label} (n = {s.splits[split].requests:,})" for s in (a, b)), "B − A", "change"]
+    for split in (split for split in SPLITS if all(side.counts[split] for side in (a, b))):
+        columns = ["", *(f"{s.label} (n = {s.counts[split]:,})" for s in (a, b)), "B − A", "change"]
         cells = [row.cells() for row in rows[split]]
         tables.append(Table(f"{split.title()} requests", columns, cells, _CAPTIONS.get(split, "")))
     report = Report(
@@ -124,7 +124,7 @@ def _rows(a: Side, b: Side, split: str) -> list[_Row]:
 
 
 def _split_json(a: Side, b: Side, split: str, rows: list[_Row]) -> dict[str, Any]:
-    counts = {"a": a.splits[split].requests, "b": b.splits[split].requests}
+    counts = {"a": a.counts[split], "b": b.counts[split]}
     return {"requests": counts, **{row.key: row.json() for row in rows}}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tracetap_analysis.compare.intervals import Estimate, Statistic, estimate, share
 from tracetap_analysis.compare.replies import ReplyFacts, reply_facts
 from tracetap_analysis.slo import Slo
-from tracetap_analysis.tally import COLUMNS, VALUES, sample, tally_of
+from tracetap_analysis.tally import COLUMNS, VALUES, known, sample, tally_of
 from tracetap_record import fields
 from tracetap_record.columns import sql_text
 from tracetap_record.lengths import has_text
@@ -28,17 +28,15 @@ _SPLIT = (
 )
 
 
-def _rows(split: str) -> str:
-    return "compared" if split == "all" else f"(FROM compared WHERE split = '{split}')"
-
-
 class Side:
     def __init__(self, label: str, requests: Requests, run: Run | None, slo: Slo, progress: Progress) -> None:
         self.label, self.requests, self.info, self.run = label, requests, requests.info, run
         columns = f"{', '.join(COLUMNS)}, {_SPLIT} AS split"
         requests.query(f"CREATE TABLE compared AS SELECT {columns} FROM requests")
-        self.splits = {split: tally_of(requests, slo, _rows(split)) for split in SPLITS}
-        self.total = self.splits["all"]
+        self.total = tally_of(requests, slo, "compared")
+        self.counts = Counter[str](
+            requests.value("SELECT histogram(split) FROM compared"), all=self.total.requests
+        )
         if not self.total.requests:
             raise requests.nothing_found()
         self.empty_outputs = 0
@@ -48,7 +46,7 @@ class Side:
         self.lengths: dict[str, tuple[float, float]] = {}
         self.replies: list[ReplyFacts] = []
         self._has_forced_replies = self._has_text = False
-        self._samples: dict[tuple[str, str], list[float]] = {}
+        self._sample = sample(requests, VALUES | {"split": "split", "cached": "cached_tokens"}, "compared")
         self._seed = ord(label)  # The two sides must be resampled independently.
         for number, record in enumerate(tracked(requests.records(), progress, f"Reading {label}")):
             self._add(record, is_paired=number < MAX_PAIRED)
@@ -96,17 +94,15 @@ class Side:
         return {record["request_id"]: record for record in found}
 
     def values(self, key: str, split: str = "all") -> list[float]:
-        if (key, split) not in self._samples:
-            [self._samples[key, split]] = sample(self.requests, [VALUES[key]], _rows(split))
-        return self._samples[key, split]
+        return known((one for one in self._sample if split in ("all", one["split"])), key)
 
     def estimate(self, key: str, statistic: Statistic, split: str = "all") -> Estimate:
         return estimate(statistic, self.values(key, split), seed=self._seed)
 
     @cached_property
     def hit_ratio(self) -> Estimate:
-        columns = sample(self.requests, ["cached_tokens", "nullif(prompt_tokens, 0)"], "compared")
-        return estimate(share, *columns, seed=self._seed)
+        reported = [one for one in self._sample if one["split"]]
+        return estimate(share, known(reported, "cached"), known(reported, "prompt_tokens"), seed=self._seed)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from tracetap_analysis.figures import Figure, Series
 from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_analysis.reports.timeline import timeline_figures
 from tracetap_analysis.slo import Slo
-from tracetap_analysis.tally import COLUMNS, LATENCIES, VALUES, Tally, sample, tallies_by, tally_of
+from tracetap_analysis.tally import COLUMNS, LATENCIES, VALUES, Tally, known, sample, tallies_by, tally_of
 from tracetap_record.columns import sql_text
 from tracetap_record.lengths import INPUT_EDGES_TOKENS
 from tracetap_store.table import Table as RequestTable
@@ -52,8 +52,12 @@ class Overview:
 
     def ttft_by_arrival(self) -> list[tuple[float, float]]:
         """Seconds from the first arrival, and TTFT."""
-        arrivals_s, ttfts_ms = sample(self._table, ["arrival_s", VALUES["ttft_ms"]], "overview")
-        return [(at_s - self.total.first_s, ms) for at_s, ms in zip(arrivals_s, ttfts_ms, strict=True)]
+        timed = (one for one in self._sample if one["ttft_ms"] is not None)
+        return [(one["at_s"] - self.total.first_s, one["ttft_ms"]) for one in timed]
+
+    @cached_property
+    def _sample(self) -> list[dict[str, Any]]:
+        return sample(self._table, VALUES | {"at_s": "arrival_s"}, "overview")
 
     @cached_property
     def _groups(self) -> dict[str, dict[str, Tally]]:
@@ -150,16 +154,13 @@ class Overview:
         rows = [[name, count, percent(count / total.requests)] for name, count in endings.items()]
         yield Table("How requests ended", ["finish reason", "requests", "share (%)"], rows)
 
-    def _series(self, name: str, value: str) -> Series:
-        return Series(name, sample(self._table, [VALUES[value]], "overview")[0])
-
     def _figures(self) -> Iterable[Figure]:
         yield from timeline_figures(self._table, self.total, "overview")
         values, endings = self.total.values, _endings(self.total)
-        lengths = [self._series(name, f"{name}_tokens") for name in ("prompt", "output")]
+        lengths = [Series(name, known(self._sample, f"{name}_tokens")) for name in ("prompt", "output")]
         yield Figure("lengths", "histogram", "Lengths", "tokens", "requests", lengths, log_x=True)
         names = {"first token": "ttft_ms", "per output token": "tpot_ms", "total": "e2e_ms"}
-        times = [self._series(name, key) for name, key in names.items()]
+        times = [Series(name, known(self._sample, key)) for name, key in names.items()]
         yield Figure("latency", "cdf", "Latency", "ms", "share of requests", times, log_x=True)
         groups = next((groups for groups in self._groups.values() if len(groups) > 1), {})
         shown = dict(list(({"all": self.total} | groups).items())[:BARS_SHOWN])
