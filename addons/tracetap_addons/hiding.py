@@ -35,7 +35,7 @@ class Hider:
         if self._is_json:
             return self._feed_json(data)
         # On bytes, `in` takes five times as long as `rfind`.
-        may_hide = data.rfind(b'"usage"') >= 0 and _NO_CHOICES.search(data)
+        may_hide = data.rfind(b'"usage"') >= 0 and _NO_CHOICES.search(data) is not None
         if self._markers and not may_hide:
             may_hide = any(data.rfind(marker) >= 0 for marker in self._markers)
         if not (self.held or may_hide) and data.endswith(b"\n\n"):
