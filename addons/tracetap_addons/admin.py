@@ -12,6 +12,7 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from tracetap_capture.recorder.channel import MAX_HEAD_BYTES
+from tracetap_capture.recorder.exposition import OPEN_METRICS_END, OPEN_METRICS_TYPE
 from tracetap_capture.settings.section import split_address
 from tracetap_record.errors import TracetapError
 
@@ -27,7 +28,7 @@ class AdminServer:
         self,
         address: str,
         is_ready: Callable[[], bool],
-        metrics: Callable[[], Awaitable[bytes]],
+        metrics: Callable[[bool], Awaitable[bytes]],
         hand_over: Callable[[socket.socket, bytes], bool],
     ) -> None:
         self._address = address
@@ -98,8 +99,10 @@ class AdminServer:
                 return HTTPStatus.OK, b"ready\n"
             case b"/readyz":
                 return HTTPStatus.SERVICE_UNAVAILABLE, b"starting or stopping\n"
+            case b"/metrics" if OPEN_METRICS_TYPE.encode() in head:
+                return HTTPStatus.OK, await self._metrics(True) + OPEN_METRICS_END
             case b"/metrics":
-                return HTTPStatus.OK, await self._metrics()
+                return HTTPStatus.OK, await self._metrics(False)
             case b"/tail" if self._hand_over(connection, head):
                 return None
             case b"/tail":
@@ -108,8 +111,13 @@ class AdminServer:
 
 
 def _response(status: HTTPStatus, body: bytes, *, with_body: bool) -> bytes:
+    kind = (
+        f"{OPEN_METRICS_TYPE}; version=1.0.0; charset=utf-8"
+        if body.endswith(OPEN_METRICS_END)
+        else CONTENT_TYPE
+    )
     head = (
         f"HTTP/1.1 {status.value} {status.phrase}\r\n"
-        f"Content-Type: {CONTENT_TYPE}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+        f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     )
     return head.encode() + (body if with_body else b"")

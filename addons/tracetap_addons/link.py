@@ -13,7 +13,9 @@ from tracetap_addons.budget import Budget
 from tracetap_addons.supervision.health import HealthMetrics
 from tracetap_addons.supervision.outbox import Outbox
 from tracetap_addons.supervision.supervisor import Supervisor
+from tracetap_addons.traffic_metrics import TrafficMetrics
 from tracetap_capture.engines.asks import Asks
+from tracetap_capture.recorder.exposition import metrics_part
 from tracetap_capture.recorder.ledger import ProxyLedger
 from tracetap_capture.recorder.quiet_log import QuietLog
 from tracetap_capture.settings import Settings
@@ -40,6 +42,8 @@ class RecorderLink:
         self._health = HealthMetrics(
             self.ledger, self.outbox, self.supervisor, lambda: self.requests_in_flight()
         )
+        self.traffic = TrafficMetrics(lambda: self.settings)
+        self._health.registry.register(self.traffic)
         self._admin = AdminServer(settings.admin, lambda: self.ready, self._metrics, self._hand_over)
         self._losses = QuietLog(log)
 
@@ -84,10 +88,10 @@ class RecorderLink:
     def count_bug(self, place: str) -> None:
         self.ledger.count("bug", place)
 
-    async def _metrics(self) -> bytes:
+    async def _metrics(self, is_open_metrics: bool) -> bytes:
         # Ours first: then the recorder's figures cover at least the records that ours count as written.
-        ours, recorder = self._health.text(), self.supervisor.process
-        return ours + (await recorder.metrics() if recorder and self.supervisor.is_up else b"")
+        ours, recorder = metrics_part(self._health.registry, is_open_metrics), self.supervisor.process
+        return ours + (await recorder.metrics(is_open_metrics) if recorder and self.supervisor.is_up else b"")
 
     def _hand_over(self, connection: socket.socket, head: bytes) -> bool:
         recorder = self.supervisor.process

@@ -5,16 +5,18 @@ hook, `request_grew`.
 """
 
 import functools
+import time
 from collections.abc import Callable
-from typing import Concatenate
+from typing import Any, Concatenate
 
 from mitmproxy import http
 
 from tracetap_addons.asking import can_ask
 from tracetap_addons.capture import Capture
-from tracetap_addons.captured_flow import CapturedFlow, StartStreaming
+from tracetap_addons.captured_flow import CapturedFlow, Forward, StartStreaming
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
+from tracetap_addons.traffic_metrics import OpenRequest
 from tracetap_capture.engines.asks import NO_ASKS
 from tracetap_capture.exchange import Ending, Exchange
 from tracetap_capture.logs import complain
@@ -45,7 +47,7 @@ def _catch_errors[**P](hook: Hook[P]) -> Hook[P]:
 class Tap:
     def __init__(self, link: RecorderLink) -> None:
         self.captured: dict[str, CapturedFlow] = {}  # by flow id
-        self._link = link
+        self._link, self._traffic = link, link.traffic
         self._engine_compresses = False
 
     @_catch_errors
@@ -57,21 +59,28 @@ class Tap:
         path, _, query = request.data.path.decode(errors="replace").partition("?")
         if flow.error or not is_captured(request.method, path):
             request.stream = True
-        elif self._link.settings.capture:
+            return
+        self._traffic.open[flow.id] = watched = OpenRequest(time.monotonic())
+        if self._link.settings.capture:
             self._begin(flow, path, query, trace)
         else:
             request.stream = True
             self._link.begin()
             self._link.leave_out("capture_off")
+        if request.stream:
+            request.stream = _watching(request.stream, watched.see_request)
 
     @_catch_errors
     def request_grew(self, flow: http.HTTPFlow, size: int, start_streaming: StartStreaming) -> None:
         """mitmproxy has gathered `size` bytes of a request that has not ended."""
         if captured := self.captured.get(flow.id):
-            captured.request_grew(size, start_streaming)
+            see = self._traffic.open[flow.id].see_request
+            captured.request_grew(size, lambda callback: start_streaming(_watching(callback, see)))
 
     @_catch_errors
     def request(self, flow: http.HTTPFlow) -> None:
+        if watched := self._traffic.open.get(flow.id):
+            watched.see_request(flow.request.raw_content or b"")
         if captured := self.captured.get(flow.id):
             captured.request_ended(flow.request)
 
@@ -86,6 +95,10 @@ class Tap:
             if captured.usage_leaked:
                 self._engine_compresses = True
                 complain("The upstream compresses event streams: no longer asking it for usage.")
+        if watched := self._traffic.open.get(flow.id):
+            watched.see_reply_head(flow.response.status_code, flow.response.headers)
+            if watched.is_stream:
+                flow.response.stream = _watching(flow.response.stream, watched.see_reply)
 
     def response(self, flow: http.HTTPFlow) -> None:
         self._end(flow)
@@ -124,12 +137,28 @@ class Tap:
 
     @_catch_errors
     def _end(self, flow: http.HTTPFlow) -> None:
+        if watched := self._traffic.open.pop(flow.id, None):
+            self._traffic.end(watched, _ending(flow))
         if captured := self.captured.get(flow.id):
             # A finished flow waits for the cycle collector, and must not keep the text that long.
             flow.request.stream = True
             if flow.response:
                 flow.response.stream = True
             captured.end(flow, _ending(flow))
+
+
+def _watching(stream: Any, see: Callable[[bytes], bool]) -> Callable[[bytes], Forward]:
+    """Wrap a message's `stream`, True or a callback, so that `see` gets the body until it returns True."""
+    forward: Callable[[bytes], Forward] = stream if callable(stream) else lambda data: data or []
+    has_seen_enough = False
+
+    def watching(data: bytes) -> Forward:
+        nonlocal has_seen_enough
+        if not has_seen_enough:
+            has_seen_enough = see(data)
+        return forward(data)
+
+    return watching
 
 
 def _ending(flow: http.HTTPFlow) -> Ending:

@@ -1,4 +1,4 @@
-"""The exporter that sends a span for each request, set up by the standard OTEL_* variables."""
+"""The exporter that sends a span for each request, set up by `otlp_endpoint` and the OTEL_* variables."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from prometheus_client import CollectorRegistry, Counter
 
+from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters import genai
 from tracetap_exporters.table import ExporterContext
 from tracetap_record import fields
@@ -22,6 +23,7 @@ from tracetap_record.record import Record
 
 log = logging.getLogger(__name__)
 
+TRACES_PATH = "/v1/traces"
 QUEUE_SPANS = 4096
 CLOSE_S = 5.0
 NS_PER_MS = 1_000_000
@@ -31,9 +33,9 @@ PHASES = {"queue": "queue_delay_ms", "prefill": "prefill_dur_ms", "decode": "dec
 class OtlpExporter:
     name = "otlp"
 
-    def __init__(self, instance: str, registry: CollectorRegistry, *, with_text: bool) -> None:
-        _check_variables()
-        self._with_text = with_text
+    def __init__(self, instance: str, registry: CollectorRegistry, settings: RecorderSettings) -> None:
+        _check_variables(settings.otlp_endpoint)
+        self.reconfigure(settings)
         self._ids = _GivenIds()
         resource = Resource.create({"service.name": "tracetap", "service.instance.id": instance})
         try:
@@ -42,10 +44,13 @@ class OtlpExporter:
                 id_generator=self._ids,
                 shutdown_on_exit=False,
             )
-            self._provider.add_span_processor(_CountingQueue(registry))
+            self._provider.add_span_processor(_CountingQueue(registry, settings.otlp_endpoint))
         except (ValueError, OSError) as error:
             raise TracetapError(f"Bad OTEL_* variable: {error}") from None
         self._tracer = self._provider.get_tracer("tracetap")
+
+    def reconfigure(self, settings: RecorderSettings) -> None:
+        self._with_text = settings.otlp_text
 
     def export(self, record: Record, line: bytes) -> None:
         start_ns = round(fields.arrival_s(record) * 1000) * NS_PER_MS
@@ -106,8 +111,8 @@ class _GivenIds(RandomIdGenerator):
 
 
 class _CountingSender(OTLPSpanExporter):
-    def __init__(self, spans: Counter) -> None:
-        super().__init__()
+    def __init__(self, spans: Counter, endpoint: str | None) -> None:
+        super().__init__(endpoint and endpoint.removesuffix(TRACES_PATH) + TRACES_PATH)
         self.finished = 0
         self._spans = spans
 
@@ -124,13 +129,13 @@ class _CountingSender(OTLPSpanExporter):
 class _CountingQueue(BatchSpanProcessor):
     """Drops a span itself when the queue is full, because the SDK would not say how many it dropped."""
 
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, registry: CollectorRegistry, endpoint: str | None) -> None:
         self._spans = Counter(
             "tracetap_otlp_spans", "Spans for the OTLP endpoint.", ["result"], registry=registry
         )
         for result in ("sent", "failed", "dropped"):
             self._spans.labels(result)
-        self._sender, self._queued = _CountingSender(self._spans), 0
+        self._sender, self._queued = _CountingSender(self._spans, endpoint), 0
         self._capacity = int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or QUEUE_SPANS)
         super().__init__(self._sender, max_queue_size=self._capacity)
 
@@ -142,7 +147,7 @@ class _CountingQueue(BatchSpanProcessor):
             super().on_end(span)
 
 
-def _check_variables() -> None:
+def _check_variables(endpoint: str | None) -> None:
     def given(name: str) -> str | None:
         return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(
             f"OTEL_EXPORTER_OTLP_{name}"
@@ -153,7 +158,7 @@ def _check_variables() -> None:
             f"Cannot send spans by {protocol}. Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf, "
             "and name the collector's HTTP port (4318)."
         )
-    if not (given("ENDPOINT") or "").startswith(("http://", "https://")):
+    if not (endpoint or given("ENDPOINT") or "").startswith(("http://", "https://")):
         raise TracetapError("OTEL_EXPORTER_OTLP_ENDPOINT should be a URL, such as http://collector:4318.")
 
 
@@ -170,4 +175,4 @@ def _ns(ms: float) -> int:
 
 
 def create(context: ExporterContext) -> OtlpExporter:
-    return OtlpExporter(context.instance, context.registry, with_text=context.settings.otlp_text)
+    return OtlpExporter(context.instance, context.registry, context.settings)

@@ -14,22 +14,25 @@ from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import NoReturn, cast
 
-from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disable_created_metrics
 
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
 from tracetap_capture.logs import log, log_to_stderr
-from tracetap_capture.recorder.channel import METRICS_REQUEST, Beat, RecorderEnd, Refused, Start, Stop
+from tracetap_capture.recorder.channel import METRICS_REQUESTS, Beat, RecorderEnd, Refused, Start, Stop
+from tracetap_capture.recorder.exposition import metrics_part
 from tracetap_capture.recorder.ledger import RecorderLedger
 from tracetap_capture.recorder.observer import EngineObserver
-from tracetap_capture.recorder.reload import ConfigWatcher, reloaded
+from tracetap_capture.recorder.reload import ConfigWatcher, rejection_message, reloaded
 from tracetap_capture.recorder.service import Recorder
 from tracetap_capture.scrub import RULES_VERSION
 from tracetap_capture.settings import Settings
+from tracetap_capture.settings.fallback import without_text
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.live import LiveTail
+from tracetap_exporters.prometheus import PrometheusExporter
 from tracetap_exporters.segments import SegmentWriter
-from tracetap_exporters.table import ExporterContext, create_exporters
+from tracetap_exporters.table import ExporterContext, Exporters
 from tracetap_record.errors import TracetapError, describe_bug
 from tracetap_record.keys import load_keys
 from tracetap_store.access import keep_new_files_private
@@ -59,16 +62,18 @@ class RecorderApp:
         self._housekeeper = Housekeeper(settings, self._registry, self._ledger)
         self._housekeeper.start()
         self._keys = load_keys(settings.secret)
-        self._builder, settings = self._new_builder(start)
+        self._builder, settings, is_valid = self._new_builder(start)
 
-        exporters = create_exporters(
+        self._exporters = Exporters(
             ExporterContext(
                 settings, start.instance, self._registry, self._ledger, self._housekeeper, start.first_segment
             )
         )
-        self._exporters = list(exporters.values())
-        self._writer = cast(SegmentWriter, exporters["segments"])
-        self._live = cast(LiveTail, exporters["live"])
+        if self._exporters.errors and start.is_first and not settings.fail_open:
+            raise self._exporters.errors[0]
+        self._writer = cast(SegmentWriter, self._exporters["segments"])
+        self._live = cast(LiveTail, self._exporters["live"])
+        self._observer, self._applied = observer, cast(Settings | None, None)
         observer.first_look.wait(max(0.0, look_ends - time.monotonic()))
         self._recorder = Recorder(
             settings=settings,
@@ -78,9 +83,15 @@ class RecorderApp:
             observer=observer,
             watcher=watcher,
             exporters=self._exporters,
-            on_change=self._describe,
+            on_left_out=cast(PrometheusExporter, self._exporters["prometheus"]).count,
+            on_change=self._on_change,
+        )
+        self._recorder.config_is_valid = is_valid
+        Gauge("tracetap_config_valid", "0 while settings are invalid.", registry=self._registry).set_function(
+            lambda: self._recorder.config_is_valid and not self._exporters.errors
         )
         if watcher:
+            watcher.keeps_retrying = settings.fail_open and not is_valid
             watcher.start()
 
     def run(self) -> None:
@@ -89,31 +100,38 @@ class RecorderApp:
         _yield_to_the_proxy()
         if not self._recorder.run():
             self._writer.mark_incomplete()
-        self._channel.send(Beat(ask_usage=False, busy_s=self._close_s))
+        self._channel.send(Beat(busy_s=self._close_s))
         self._recorder.flush()
         self._housekeeper.close()
-        for exporter in self._exporters:
-            try:
-                exporter.close()
-            except Exception as error:
-                log.error("A bug in closing the %s exporter: %s.", exporter.name, describe_bug(error))
+        self._exporters.close()
         self._ledger.report()
         self._channel.send(Stop())
 
-    def _new_builder(self, start: Start) -> tuple[RecordBuilder, Settings]:
-        """Apply a config edit that was made while no recorder ran, before taking the first capture."""
+    def _new_builder(self, start: Start) -> tuple[RecordBuilder, Settings, bool]:
+        """Return the builder, its settings, and whether those are the ones that the config asks for.
+
+        An edit that was made while no recorder ran applies before the first capture is taken.
+        """
+        settings = start.settings
         try:
-            settings = start.settings
             if start.config_path:
                 settings = reloaded(settings, start.config_path, start.flags, may_be_empty=start.is_first)
-            return RecordBuilder(settings, self._keys, start.instance), settings
+            return RecordBuilder(settings, self._keys, start.instance), settings, True
         except TracetapError as error:
-            if start.is_first:
+            if start.is_first and not settings.fail_open:
                 raise
-            log.error("Keeping the old settings. %s", error)
-            return RecordBuilder(start.settings, self._keys, start.instance), start.settings
+            log.error(rejection_message(settings), error)
+            settings = without_text(settings) if settings.fail_open else start.settings
+            return RecordBuilder(settings, self._keys, start.instance), settings, False
 
-    def _describe(self, settings: Settings, engine: EngineInfo | None) -> None:
+    def _on_change(self, settings: Settings, engine: EngineInfo | None) -> None:
+        if settings is not self._applied:
+            self._applied, self._close_s = settings, CLOSE_S + settings.s3_shutdown_seconds
+            self._observer.reconfigure(settings)
+            self._housekeeper.reconfigure(settings)
+            self._exporters.reconfigure(settings)
+            for error in self._exporters.errors:
+                log.error("An exporter is off. %s", error)
         facts = (
             EngineFacts(name=engine.name, version=engine.version, settings=engine.settings)
             if engine
@@ -133,12 +151,12 @@ class RecorderApp:
 
     def _serve_admin_port(self) -> None:
         for connection, head in self._channel.connections():
-            if head != METRICS_REQUEST:
+            if head not in METRICS_REQUESTS:
                 self._live.serve(connection, head)
                 continue
             with connection, suppress(OSError):
                 connection.settimeout(METRICS_SEND_S)
-                connection.sendall(generate_latest(self._registry) + b"\0")
+                connection.sendall(metrics_part(self._registry, bool(METRICS_REQUESTS.index(head))) + b"\0")
         # The proxy has gone, so no watchdog is left. The alarm ends this process even if its loop hangs.
         signal.alarm(round(self._close_s))
 

@@ -14,6 +14,7 @@ from tests.support.processes import free_port, running, wait_for
 from tests.support.records import make_record
 from tests.support.servers import sidecar, simulated_engine
 from tests.support.tools import ROOT, program
+from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.otlp import OtlpExporter
 from tracetap_record.errors import TracetapError
 
@@ -56,7 +57,7 @@ def attributes_of(span):
 
 
 def export(collector, *records, with_text=False):
-    exporter = OtlpExporter("test", CollectorRegistry(), with_text=with_text)
+    exporter = OtlpExporter("test", CollectorRegistry(), RecorderSettings(otlp_text=with_text))
     for record in records:
         exporter.export(record, b"")
     exporter.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -16,12 +16,9 @@ class HealthMetrics(Collector):
         self, ledger: ProxyLedger, outbox: Outbox, supervisor: Supervisor, in_flight: Callable[[], int]
     ) -> None:
         self._ledger, self._outbox, self._supervisor, self._in_flight = ledger, outbox, supervisor, in_flight
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(namespace="tracetap_proxy", registry=self._registry)
-
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(namespace="tracetap_proxy", registry=self.registry)
 
     def collect(self) -> Iterator[Metric]:
         ledger, budget, recorder = self._ledger, self._outbox.budget, self._supervisor

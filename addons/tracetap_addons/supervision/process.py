@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from tracetap_capture.recorder.channel import METRICS_REQUEST, Order, Report, encode, read_report
+from tracetap_capture.recorder.channel import METRICS_REQUESTS, Order, Report, encode, read_report
 
 MODULE = "tracetap_exporters.recorder_main"
 # A terminal and systemd signal every process of the sidecar, but the recorder must outlast the last stream.
@@ -23,7 +23,7 @@ class RecorderProcess:
         self._orders, their_orders = socket.socketpair()
         self._reports, their_reports = socket.socketpair()
         self._orders.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
-        self._last_metrics = b""
+        self._last_metrics = {False: b"", True: b""}  # in each format
         descriptors = (their_orders.fileno(), their_reports.fileno())
         # The child inherits the mask, so it is deaf to these from its first instruction.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, PARENTS_SIGNALS)
@@ -58,20 +58,20 @@ class RecorderProcess:
             return False
         return True
 
-    async def metrics(self) -> bytes:
+    async def metrics(self, is_open_metrics: bool) -> bytes:
         """The recorder's metrics as text: fresh ones, or the last if it is slow to answer."""
         loop, pieces = asyncio.get_running_loop(), []
         ours, theirs = socket.socketpair()
         with ours, suppress(TimeoutError, ConnectionError):
             with theirs:
-                self.hand_over(theirs, METRICS_REQUEST)
+                self.hand_over(theirs, METRICS_REQUESTS[is_open_metrics])
             ours.setblocking(False)
             async with asyncio.timeout(METRICS_TIMEOUT_S):
                 while piece := await loop.sock_recv(ours, JOIN_BELOW_BYTES):
                     pieces.append(piece)
             if pieces and pieces[-1].endswith(b"\0"):  # Else it died in mid-answer.
-                self._last_metrics = b"".join(pieces)[:-1]
-        return self._last_metrics
+                self._last_metrics[is_open_metrics] = b"".join(pieces)[:-1]
+        return self._last_metrics[is_open_metrics]
 
     def kill(self) -> None:
         self._child.kill()

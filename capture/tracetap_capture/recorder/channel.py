@@ -25,7 +25,8 @@ from tracetap_capture.recorder.ledger import Counted, Entry
 from tracetap_capture.settings import Settings
 
 MAX_HEAD_BYTES = 16 * 2**10  # Of a request to the admin port, which travels with its connection.
-METRICS_REQUEST = b"metrics"  # In place of such a head: write the recorder's metrics here, and close.
+# In place of such a head: write the recorder's metrics here, as plain text or as OpenMetrics, and close.
+METRICS_REQUESTS = (b"metrics", b"openmetrics")
 _LENGTH = struct.Struct("!Q")
 # Events repeat each other, so even this fast level shrinks a queued stream to a few bytes for each event.
 _COMPRESSOR, _DECOMPRESSOR = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
@@ -103,7 +104,6 @@ class Beat:
 
     asks: Asks = NO_ASKS
     busy_s: float = 0.0
-    ask_usage: bool = False  # Unused: delete it with its one mention, in recorder_main.
 
 
 type Order = Start | Exchange | LongExchange | ReplyPiece | ReplyLost | Counted | Stop

@@ -22,7 +22,7 @@ from tracetap_capture.recorder.join import SpanJoin, weight
 from tracetap_capture.recorder.scraper import INTERVAL_S, MetricsPage, Scraper, choose_page
 from tracetap_capture.recorder.span_receiver import SpanReceiver
 from tracetap_capture.settings import Settings
-from tracetap_capture.settings.engine import ENGINE_FACTS
+from tracetap_capture.settings.engine import ENGINE_FACTS, EngineSettings
 from tracetap_record.fields import is_flagged, usage
 from tracetap_record.record import Record
 from tracetap_record.values import known
@@ -39,14 +39,8 @@ class EngineObserver:
     """`offer`, `ready` and `close` must be called from one thread. They never block."""
 
     def __init__(self, settings: Settings, registry: CollectorRegistry, *, logs_advice: bool = True) -> None:
-        self._settings, self._registry = settings, registry
-        self._declared = known(**{name: getattr(settings, name) for name in ENGINE_FACTS})
-        key = settings.engine_key
-        self._finder = EngineFinder(settings.upstream, key, settings.engine, settings.upstream_ca)
-        self._scraper = Scraper(
-            self._metrics_page, key, settings.upstream_ca, registry, self._finder.job.hurry
-        )
-        self._gpu = GpuSampler(settings, registry)
+        self._registry = registry
+        self._create_readers(settings)
         self._join = SpanJoin(registry)
         self._receiver: SpanReceiver | None = None
         self._pending: deque[tuple[Record, int, float]] = deque()  # with weight and deadline
@@ -56,6 +50,35 @@ class EngineObserver:
     def start(self) -> None:
         if address := self._settings.otlp_listen:
             self._receiver = SpanReceiver(address, self._join.add, self._registry)
+        self._start_readers()
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Look for the engine and its GPUs again if their settings changed. Waiting records are kept."""
+        if any(
+            getattr(settings, name) != getattr(self._settings, name) for name in EngineSettings.model_fields
+        ):
+            self._stop_readers()
+            self._registry.unregister(self._readers_registry)
+            self._create_readers(settings)
+            self._start_readers()
+
+    def _create_readers(self, settings: Settings) -> None:
+        self._settings = settings
+        self._readers_registry = registry = CollectorRegistry()
+        self._declared = known(**{name: getattr(settings, name) for name in ENGINE_FACTS})
+        key = settings.engine_key
+        self._finder = EngineFinder(settings.upstream, key, settings.engine, settings.upstream_ca)
+        self._scraper = Scraper(
+            self._metrics_page, key, settings.upstream_ca, registry, self._finder.job.hurry
+        )
+        self._gpu = GpuSampler(settings, registry)
+        self._registry.register(registry)
+
+    def _stop_readers(self) -> None:
+        for part in (self._finder, self._scraper, self._gpu):
+            part.job.stop()
+
+    def _start_readers(self) -> None:
         self._finder.job.start()
         if self._settings.scrape:
             self._scraper.job.start()
@@ -109,8 +132,7 @@ class EngineObserver:
 
     def close(self) -> list[Record]:
         """Stop, and return every waiting record as it is."""
-        for part in (self._finder, self._scraper, self._gpu):
-            part.job.stop()
+        self._stop_readers()
         if self._receiver:
             self._receiver.close()
             self._receiver = None

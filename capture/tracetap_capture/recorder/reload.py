@@ -1,4 +1,4 @@
-"""The off switch: following edits of the config file while traffic flows."""
+"""Reloading the config file while traffic flows."""
 
 import logging
 import queue
@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracetap_capture.settings import MAX_CONFIG_BYTES, Settings, load_settings, read_config
-from tracetap_capture.settings.scrub import ScrubSettings
-from tracetap_capture.settings.selection import SelectionSettings
+from tracetap_capture.settings.fallback import FIXED
 from tracetap_record.errors import TracetapError
 
 log = logging.getLogger(__name__)
 
 POLL_S = 0.2
-SETTLE_S = 0.7  # Half a file is often valid YAML, so an edit counts only once it has stood this long.
-RELOADED = {"capture", *ScrubSettings.model_fields, *SelectionSettings.model_fields} - {"secret", "tokenizer"}
+SETTLE_S = 0.7  # Reload this long after the last change, because a partly written file is often valid YAML.
+RETRY_S = 300.0  # Invalid settings are tried again, in case a download or a mounted file was the cause.
+RELOADED = set(Settings.model_fields) - set(FIXED)
 # For these the value that captures less wins, wherever it was set. Each sorts with that value first.
-RESTRAINTS = ("capture", "content", "sample_rate")
+OFF_SWITCHES = ("capture", "content", "sample_rate")
 _SETTING_LINE = re.compile(rb"^[^#\n]*[:{]", re.MULTILINE)
 
 
-class _Look(NamedTuple):
+class _FileState(NamedTuple):
     config: bytes | None
     terms: tuple[int, int, int] | None
 
@@ -41,7 +41,7 @@ def reloaded(current: Settings, path: Path, flags: dict[str, Any], *, may_be_emp
     changes = {}
     for name in Settings.model_fields:
         value, file_value = getattr(usual, name), getattr(wanted, name)
-        if name in RESTRAINTS and file_value < value:
+        if name in OFF_SWITCHES and file_value < value:
             log.warning(
                 "%s: %s from %s wins over a flag or variable that captures more.", name, file_value, path
             )
@@ -57,13 +57,21 @@ def reloaded(current: Settings, path: Path, flags: dict[str, Any], *, may_be_emp
     return current.model_copy(update=changes)
 
 
+def rejection_message(in_force: Settings) -> str:
+    """The log line for invalid settings, with a place for the error."""
+    if in_force.fail_open:
+        return "The settings are invalid. Traffic passes, and no text is stored until they are corrected. %s"
+    return "Keeping the old settings. %s"
+
+
 class ConfigWatcher:
     """Polls the config and the terms file that it names. Polling also sees a ConfigMap's swap of links."""
 
     def __init__(self, path: Path, flags: dict[str, Any], settings: Settings) -> None:
         self._path, self._flags, self._terms_path = path, flags, settings.scrub_terms_file
-        self._at_start = self._look()
-        self._edits: queue.SimpleQueue[_Look] = queue.SimpleQueue()
+        self._at_start = self._read_state()
+        self._edits: queue.SimpleQueue[_FileState] = queue.SimpleQueue()
+        self.keeps_retrying = False
 
     def start(self) -> None:
         threading.Thread(target=self._watch, name="config", daemon=True).start()
@@ -78,25 +86,27 @@ class ConfigWatcher:
         try:
             settings = reloaded(current, self._path, self._flags)
         except TracetapError:
-            if self._look() == edit:
+            if self._read_state() == edit:
                 raise
             return None
-        if self._look() != edit:
+        if self._read_state() != edit:
             return None
         self._terms_path = settings.scrub_terms_file
         return settings
 
     def _watch(self) -> None:
-        latest, since, offered = self._at_start, 0.0, True
+        latest, since, offered = self._at_start, time.monotonic(), True
         while True:
             time.sleep(POLL_S)
-            if (look := self._look()) != latest:
-                latest, since, offered = look, time.monotonic(), False
-            elif not offered and time.monotonic() - since >= SETTLE_S:
-                offered = True
-                self._edits.put(look)
+            if (state := self._read_state()) != latest:
+                latest, since, offered = state, time.monotonic(), False
+            elif (not offered or self.keeps_retrying) and time.monotonic() - since >= (
+                RETRY_S if offered else SETTLE_S
+            ):
+                since, offered = time.monotonic(), True
+                self._edits.put(state)
 
-    def _look(self) -> _Look:
+    def _read_state(self) -> _FileState:
         config = terms = None
         with suppress(OSError), self._path.open("rb") as file:
             config = file.read(min(self._path.stat().st_size, MAX_CONFIG_BYTES) + 1)
@@ -104,4 +114,4 @@ class ConfigWatcher:
             if self._terms_path:
                 status = self._terms_path.stat()
                 terms = (status.st_ino, status.st_size, status.st_mtime_ns)
-        return _Look(config, terms)
+        return _FileState(config, terms)

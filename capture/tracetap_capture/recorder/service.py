@@ -1,8 +1,9 @@
 """The recorder's loop: exchanges in, final records out. After the start, no input ends it."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import orjson
@@ -26,7 +27,8 @@ from tracetap_capture.recorder.ledger import Counted, RecorderLedger
 from tracetap_capture.recorder.observer import EngineObserver
 from tracetap_capture.recorder.open_replies import OpenReplies
 from tracetap_capture.recorder.quiet_log import QuietLog
-from tracetap_capture.recorder.reload import ConfigWatcher
+from tracetap_capture.recorder.reload import ConfigWatcher, rejection_message
+from tracetap_capture.recorder.totals import UsageTotals
 from tracetap_capture.scrub import drop_text
 from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
@@ -52,13 +54,16 @@ class Recorder:
         builder: RecordBuilder,
         observer: EngineObserver,
         watcher: ConfigWatcher | None,
-        exporters: Sequence[Exporter],
+        exporters: Iterable[Exporter],
+        on_left_out: Callable[[Record, str], None],
         on_change: Callable[[Settings, EngineInfo | None], None],
     ) -> None:
         """`on_change` hears of the settings and the engine before the first record that is made with them."""
         self._settings, self._channel, self._ledger = settings, channel, ledger
         self._builder, self._observer, self._watcher = builder, observer, watcher
         self._exporters, self._on_change = exporters, on_change
+        self._on_left_out, self._totals = on_left_out, UsageTotals(ledger)
+        self.config_is_valid = True
         self._engine = observer.engine
         self._joining: dict[str, bool] = {}  # Of each record with the observer: whether it holds text.
         self._next_beat, self._is_warm = 0.0, False
@@ -137,6 +142,10 @@ class Recorder:
             self._ledger.count("lost", "bug")
             return
         if isinstance(built, LeftOut):
+            if built.summary:
+                with self._guard("totals"):
+                    self._totals.add(built.summary, built.reason)
+                    self._on_left_out(built.summary, built.reason)
             self._ledger.count("left_out", built.reason)
             if built.reason == "noise" and built.rule:
                 self._ledger.count("noise", built.rule)
@@ -172,6 +181,8 @@ class Recorder:
                 self._note_bug("encoder", error)
                 self._ledger.count("lost", "bug")
                 continue
+            with self._guard("totals"):
+                self._totals.add(record)
             for exporter in self._exporters:
                 with self._guard(exporter.name):
                     exporter.export(record, line)
@@ -183,14 +194,15 @@ class Recorder:
                 return
             self._builder.reconfigure(settings)
         except TracetapError as error:
-            log.error("Keeping the old settings. %s", error)
+            self.config_is_valid, watcher.keeps_retrying = False, self._settings.fail_open
+            log.error(rejection_message(self._settings), error)
+            if self._settings.fail_open:  # The edit may have been meant to remove more from the text.
+                self._apply(self._settings.model_copy(update={"content": "none"}))
+                self._no_text_before = math.inf
             self._ledger.count("reload", "rejected")
             return
-        if self._settings.content == "none":
-            self._no_text_before = time.time()
-        self._settings = settings
-        self._on_change(settings, self._engine)
-        self._channel.send(Configured(settings))
+        self.config_is_valid, watcher.keeps_retrying = True, False
+        self._apply(settings)
         self._ledger.count("reload", "applied")
         log.info(
             "Reloaded the config: capture %s, content %s, sample_rate %g.",
@@ -198,6 +210,13 @@ class Recorder:
             settings.content,
             settings.sample_rate,
         )
+
+    def _apply(self, settings: Settings) -> None:
+        if self._settings.content == "none":
+            self._no_text_before = time.time()
+        self._settings = settings
+        self._on_change(settings, self._engine)
+        self._channel.send(Configured(settings))
 
     def _beat(self, busy_s: float = 0.0) -> None:
         self._ledger.report()

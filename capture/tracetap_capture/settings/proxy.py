@@ -23,7 +23,7 @@ class ProxySettings(Section):
     )
     ask_usage: bool = Field(
         True,
-        description="Request token counts in streams, and hide them from the client.",
+        description="Request token counts and timings from the engine, hidden from the client.",
     )
     grace_seconds: float = Field(300, ge=0, description="Time for open requests to finish after SIGTERM.")
     silence_seconds: float = Field(21_600, gt=0, description="Close connections that are silent this long.")

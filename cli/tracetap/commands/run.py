@@ -4,7 +4,8 @@ from typing import Any
 
 from tracetap.flags.config import ConfigFlag
 from tracetap.flags.settings import with_setting_flags
-from tracetap_capture.settings import SECTIONS, load_settings
+from tracetap_capture.settings import SECTIONS
+from tracetap_capture.settings.fallback import load_for_sidecar
 
 
 @with_setting_flags(*SECTIONS)
@@ -15,4 +16,4 @@ def run(config: ConfigFlag = None, **flags: Any) -> None:
     """
     from tracetap_addons.sidecar import run_sidecar
 
-    run_sidecar(load_settings(config, **flags), config, flags)
+    run_sidecar(load_for_sidecar(config, flags), config, flags)

@@ -38,7 +38,7 @@ def test_a_config_map_switches_text_capture_sampling_and_rules(tmp_path, engine)
     # Neither the flag nor the variable may defeat an edit that captures less.
     flags, env = ["--config", config.path, "--content", "scrubbed"], {"TRACETAP_CAPTURE": "true"}
     edits = [
-        "content: none\nsegment_seconds: 9",
+        "content: none\notlp_listen: 127.0.0.1:9",
         "capture: false",
         "sample_rate: 0",
         "scrub_terms: [Bluebird]",
@@ -54,7 +54,7 @@ def test_a_config_map_switches_text_capture_sampling_and_rules(tmp_path, engine)
     assert with_rule["messages"][0]["content"].startswith("Project <TERM_")
     assert manifest_totals(tap.out) == {"seen": 4, "written": 2, "capture_off": 1, "sampled_out": 1}
     assert [m["content"] for m in manifests(tap.out) if m["records"]] == ["none", "scrubbed"]
-    assert "segment_seconds" in tap.log.read_text()
+    assert "otlp_listen" in tap.log.read_text()
 
 
 def test_a_request_in_flight_across_a_switch_is_served_and_stores_no_text(tmp_path, engine):

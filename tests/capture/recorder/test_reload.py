@@ -35,10 +35,10 @@ def test_the_value_that_captures_less_wins(config, name, flag, in_file, expected
 def test_an_edit_without_effect_says_why(config, caplog):
     flags = UPSTREAM | {"region": "north"}
     before = load_settings(config, **flags)
-    config.write_text(config.read_text() + "region: south\nsegment_seconds: 1\n")
+    config.write_text(config.read_text() + "region: south\nlisten: ':9000'\n")
     assert reloaded(before, config, flags) == before
     assert "region in" in caplog.text
-    assert "segment_seconds in" in caplog.text
+    assert "listen in" in caplog.text
 
 
 def test_half_a_file_is_dropped_once_the_rest_has_come(config):
