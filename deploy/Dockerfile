@@ -2,13 +2,13 @@
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 
-# Extras of pyproject.toml, comma-separated.
+# Extras of pyproject.toml, comma-separated. The web app needs `ui`.
 ARG EXTRAS=tokenizer
 # A CA bundle, for a build behind a proxy that inspects TLS.
 ARG PIP_CERT
 ARG PIP_NO_CACHE_DIR=1
 
-# No TRACETAP_ variable is set here, since it would outrank the config file.
+# No TRACETAP_ variable is set here, since it would override the config file.
 ENV PATH=/opt/tracetap/bin:$PATH HF_HOME=/tmp/huggingface PYTHONUNBUFFERED=1
 
 RUN useradd --uid 10001 --user-group --create-home tracetap \

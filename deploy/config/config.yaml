@@ -3,7 +3,7 @@ upstream: http://engine:8000
 listen: 0.0.0.0:8800
 admin: 0.0.0.0:8801
 
-# Edits of these take effect at once.
+# Edits take effect at once, except for the three addresses above.
 capture: true
 content: scrubbed
 sample_rate: 1

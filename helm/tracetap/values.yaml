@@ -1,4 +1,4 @@
-# Give `image.repository`, and exactly one of these. ci/ has an example of each.
+# Set `image.repository`, and exactly one of these three modes. ci/ has an example of each.
 #   upstream      a gateway in front of an existing Service
 #   engine.kind   an engine and the sidecar in one pod
 #   patch.target  a patch that adds the sidecar to pods that something else owns
@@ -18,11 +18,11 @@ upstream: ""
 engine:
   # vllm, sglang, llamacpp or custom. The first three get the flags that make them report per-request figures.
   kind: ""
-  # With its tag. It must hold bash, grep and sleep, for the pre-stop hook.
+  # The engine's image with its tag. It must contain bash, grep and sleep, which the pre-stop hook uses.
   image: ""
   # A model's name on Hugging Face, or a path in the container.
   model: ""
-  # Replaces the kind's command. A custom engine without one runs its image's entry point.
+  # Replaces the command that the chart uses for this kind. A custom engine defaults to its image's entry point.
   command: []
   # Added after the chart's own flags.
   args: []
@@ -31,14 +31,14 @@ engine:
   gpus: null
   gpuResource: nvidia.com/gpu
   resources: {}
-  # Where the engine listens. A custom engine must be told so in `args`, on every interface.
+  # Where the engine listens. Give a custom engine this port in `args`, and have it listen on 0.0.0.0.
   port: 8000
   healthPath: /health
   # How long downloading and loading the model may take.
   startupSeconds: 1800
   # A claim for the engine's home folder, where models are cached. Without one, each pod downloads its own.
   cacheClaim: ""
-  # Mounts of entries in `volumes`.
+  # Where to mount entries of `volumes` in the engine's container.
   volumeMounts: []
   # 2000:0 is the user that vLLM's image provides.
   securityContext:
@@ -61,39 +61,39 @@ patch:
   enginePort: 8001
   # The container's own `args`, if it has any. A patch cannot append to that list, only replace it.
   existingArgs: []
-  # Added to the container. One of the two must move the engine to `enginePort`.
+  # Flags and variables to add to the container. One of them must move the engine to `enginePort`.
   args: []
   env: []
   # The engine's HTTP probes pass through the sidecar. A TCP probe would pass while the model loads,
   # so give an InferenceService, which has one by default, a path to probe instead.
   readinessPath: ""
 
-# The sidecar's settings, as in docs/settings.md, such as `content: none`. Those listed in
-# files/reloadable.yaml reach running pods through the ConfigMap. A change to any other replaces the pods.
+# The sidecar's settings, as in docs/settings.md, such as `content: none` or `retention_days: 30d`.
+# Running pods reload them, and also the `s3` and `otlp` addresses. files/reloadable.yaml lists what reloads.
 config: {}
 
 # Unset means 2 for a gateway and 1 for an engine. One replica with a volume refuses requests while it is replaced.
 replicas: null
-# With a volume per replica: only replicas numbered this or higher take a new pod template.
+# For a staged upgrade: only replicas with this number or higher are updated. Needs a volume per replica.
 partition: 0
 
 shutdown:
-  # How long a stopping pod still takes new connections, while Services and routers forget it.
+  # How long a stopping pod still accepts connections, while Services and routers remove it.
   delaySeconds: 10
   # How long the requests in flight may then take. Set it above your longest generation.
   drainSeconds: 300
-  # What is left for the engine to exit and for the sidecar to seal and upload its segments.
+  # Further time for the engine to exit and for the sidecar to seal and upload its segments. Keep it at 40 or more.
   flushSeconds: 60
 
 persistence:
   # True gives a StatefulSet with a volume per replica, which uninstalling keeps.
   # False gives a Deployment whose captures vanish with each pod, unless they have reached S3.
   enabled: true
-  # Of each volume. Without volumes, the most that captures may take on the node.
+  # The size of each volume. Without volumes, the most disk space that captures may use on the node.
   size: 20Gi
   # Empty means the cluster's default class.
   storageClass: ""
-  # One claim for all replicas instead, so ReadWriteMany. It is the only kind of volume that a patch can use.
+  # A ReadWriteMany claim that all replicas share instead. It is the only kind of volume that a patch can use.
   existingClaim: ""
 
 s3:
@@ -109,16 +109,34 @@ otlp:
   # Send a span per request to this collector, over HTTP, such as http://collector:4318.
   endpoint: ""
 
-# A Secret with the keys `secret` (keys every hash) and `tail-token`. Without one the chart makes it once and
-# keeps it. Set it with `helm template` or Argo CD, which cannot see the old one and would make a new one each time.
+# A Secret with the keys `secret` (the key for all hashes), `tail-token` and, for the web app, `ui-token`.
+# By default the chart creates one and keeps it. Set this if you use `helm template` or Argo CD, which cannot
+# see the existing Secret and would create a new one each time.
 existingSecret: ""
+
+# The web app, in a pod of its own behind the Service RELEASE-tracetap-ui, port 8803. It asks for `ui-token`.
+# It reads the bucket in `s3.url`, the volume in `persistence.existingClaim`, or both.
+ui:
+  enabled: false
+  # An image with the extra `ui`, with its tag. Empty means the sidecar's image, which must then have that extra.
+  image: ""
+  # For workload identity with read access to the bucket. Empty means the top-level `serviceAccountName`.
+  serviceAccountName: ""
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests:
+      cpu: 250m
+      memory: 512Mi
+    limits:
+      memory: 2Gi
 
 service:
   type: ClusterIP
   port: 8800
   annotations: {}
 
-# The sidecar's. docs/runbook.md, "Sizing", says where these come from. A CPU limit would stall token streams.
+# The sidecar's resources, explained under "Sizing" in docs/runbook.md. A CPU limit would stall token streams.
 resources:
   requests:
     cpu: 500m
@@ -145,7 +163,7 @@ securityContext:
 
 podAnnotations: {}
 podLabels: {}
-# The rest of this block passes to the pod unchanged. A patch leaves these to the pod's owner.
+# The rest of this block is passed to the pod unchanged. With a patch, set these where the pods are defined.
 podSecurityContext:
   fsGroup: 10001
   fsGroupChangePolicy: OnRootMismatch
@@ -159,7 +177,7 @@ tolerations: []
 affinity: {}
 topologySpreadConstraints: []
 
-# These two need the Prometheus Operator. `labels` are those that your Prometheus selects by.
+# These two need the Prometheus Operator. Set `labels` to the labels by which your Prometheus selects them.
 serviceMonitor:
   enabled: false
   interval: 15s
@@ -168,7 +186,7 @@ alerts:
   enabled: false
   labels: {}
 
-# Closes every port but the traffic port and the admin port, so that no client gets around the sidecar.
+# Closes every port but the traffic port and the admin port, so that no client bypasses the sidecar.
 networkPolicy:
   enabled: false
   # NetworkPolicy peers that may send traffic. Empty means anyone.

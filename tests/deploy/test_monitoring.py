@@ -3,22 +3,20 @@
 import json
 import re
 import secrets
-import shutil
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
 import yaml
 
 from tests.support.accounts import ask, at_rest, lost, sabotage
 from tests.support.processes import TRACETAP, free_port, running, tracetap, wait_for
+from tests.support.prometheus import ALERTS, Prometheus, prometheus
 from tests.support.servers import Sidecar, sidecar, simulated_engine
-from tests.support.tools import ROOT, program
+from tests.support.tools import ROOT
 
-ALERTS = ROOT / "helm/tracetap/files/alerts.yaml"
 RULES = {rule["alert"]: rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
 # No known request makes the scrubber fail.
@@ -31,48 +29,23 @@ SCRUBBER_BUG = """
 
 @dataclass
 class Monitored:
-    prometheus: str
+    prometheus: Prometheus
     healthy: Sidecar
     troubled: Sidecar
     config: Path  # the troubled one's
-    http: httpx.Client
-
-    def query(self, expression):
-        reply = self.http.get(f"{self.prometheus}/api/v1/query", params={"query": expression}).json()
-        assert reply["status"] == "success", reply
-        return [sample for sample in reply["data"]["result"] if sample["value"][1] != "NaN"]
-
-    def alerts(self, tap):
-        """The names of the alerts whose condition holds, whether or not it has held for long enough."""
-        alerts = self.http.get(f"{self.prometheus}/api/v1/alerts").json()["data"]["alerts"]
-        ours = [alert for alert in alerts if tap.admin.endswith(alert["labels"]["instance"])]
-        assert all("<error" not in alert["annotations"]["summary"] for alert in ours)
-        return {alert["labels"]["alertname"] for alert in ours}
 
     def chat(self, tap, **body):
         messages = [{"role": "user", "content": "Write to ann@example.org. " + "And go on. " * 20}]
         body = {"model": "m", "messages": messages, "max_tokens": 4, "stream": True} | body
-        return self.http.post(f"{tap.url}/v1/chat/completions", json=body)
+        return self.prometheus.http.post(f"{tap.url}/v1/chat/completions", json=body)
 
     def provoke(self, alert, action=lambda: None):
-        wait_for(lambda: (action(), alert in self.alerts(self.troubled))[1], alert, timeout=120)
-
-
-def prometheus_command(folder, port, taps):
-    """With the Compose file's config, made quicker and pointed at these sidecars."""
-    config = yaml.safe_load((ROOT / "deploy/prometheus.yaml").read_text())
-    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-    targets = [tap.admin.removeprefix("http://") for tap in taps]
-    config["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
-    (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
-    shutil.copy(ALERTS, folder)
-    flags = [f"--config.file={folder}/prometheus.yaml", f"--storage.tsdb.path={folder}/tsdb"]
-    return [program("prometheus", "deploy"), *flags, f"--web.listen-address=127.0.0.1:{port}"]
+        wait_for(lambda: (action(), alert in self.prometheus.alerts("troubled"))[1], alert, timeout=120)
 
 
 @pytest.fixture(scope="module")
 def monitored(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("monitoring"), free_port()
+    folder = tmp_path_factory.mktemp("monitoring")
     config, nobody = folder / "config.yaml", f"http://127.0.0.1:{free_port()}"
     config.write_text("s3_url: s3://bucket\nsegment_seconds: 1\ndisk_quota_bytes: 50KB\n")
     dead_ends = {"AWS_ENDPOINT_URL": nobody, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
@@ -84,16 +57,15 @@ def monitored(tmp_path_factory):
         troubled = stack.enter_context(
             sidecar(folder / "troubled", engine, "--config", config, env=dead_ends | bug)
         )
-        url, command = f"http://127.0.0.1:{port}", prometheus_command(folder, port, [healthy, troubled])
-        stack.enter_context(running(command, folder / "prometheus.log", f"{url}/-/ready"))
-        yield Monitored(url, healthy, troubled, config, stack.enter_context(httpx.Client(timeout=60)))
+        server = stack.enter_context(prometheus(folder, {"healthy": healthy, "troubled": troubled}))
+        yield Monitored(server, healthy, troubled, config)
 
 
 def test_every_dashboard_query_finds_data(monitored):
     def has_data(expression):
         assert monitored.chat(monitored.healthy).is_success
         expression = re.sub(r"\$(job|instance|model)\b", ".*", expression)
-        return monitored.query(expression.replace("$__rate_interval", "5m"))
+        return monitored.prometheus.query(expression.replace("$__rate_interval", "5m"))
 
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
     for variable in DASHBOARD["templating"]["list"][1:]:
@@ -116,11 +88,12 @@ def test_each_alert_holds_when_its_fault_is_provoked_and_not_before(monitored):
             with suppress(psutil.NoSuchProcess):  # It was killed the time before, and has just gone.
                 child.kill()
 
-    wait_for(lambda: len(monitored.query("rate(tracetap_scrub_failures_total[5m])")) == 2, "two scrapes")
+    wait_for(
+        lambda: len(monitored.prometheus.query("rate(tracetap_scrub_failures_total[5m])")) == 2, "two scrapes"
+    )
     provoke("TracetapScrubFailing", lambda: ask(tap, "trip"))
     provoke("TracetapUploadsFailing", lambda: monitored.chat(tap))
     provoke("TracetapSpansUndelivered")
-    provoke("TracetapRequestsFailing", lambda: monitored.chat(tap, messages="not a list"))
     provoke("TracetapTimingsMissing", lambda: monitored.chat(tap, n=2))
     provoke("TracetapNearQuota", lambda: monitored.chat(tap))
     provoke("TracetapLosingRecords", lambda: monitored.chat(tap))
@@ -134,9 +107,11 @@ def test_each_alert_holds_when_its_fault_is_provoked_and_not_before(monitored):
     tap.process.kill()
     provoke("TracetapDown")
 
-    assert provoked == RULES.keys() - {"TracetapDiskLow"}  # That one needs a disk of its own.
+    # test_brownouts.py has the alerts about traffic. The others need a disk of their own, or a minute.
+    elsewhere = ("Requests", "Slo", "DiskLow", "FolderUnwritable", "UploadsBehind")
+    assert provoked == {alert for alert in RULES if not alert.removeprefix("Tracetap").startswith(elsewhere)}
     # On a busy machine a scrape can time out, and the disk may really be low.
-    assert monitored.alerts(monitored.healthy) <= {"TracetapDown", "TracetapDiskLow"}
+    assert monitored.prometheus.alerts("healthy") <= {"TracetapDown", "TracetapDiskLow"}
 
 
 @contextmanager
@@ -161,19 +136,17 @@ def ask_at_length(tap, words=10_000):
 
 @pytest.mark.full
 def test_erasing_by_age_ends_the_alert_on_a_low_disk(tmp_path):
-    port, alert = free_port(), "TracetapDiskLow"
-    url = f"http://127.0.0.1:{port}"
+    alert = "TracetapDiskLow"
     with (
-        small_disk(tmp_path, "1025M") as disk,
+        small_disk(tmp_path, "1139M") as disk,  # 1025M above the tenth that is kept free
         simulated_engine(tmp_path, "--speed", "100") as engine,
         sidecar(tmp_path, engine, "--out", disk, "--segment-seconds", "1") as tap,
-        running(prometheus_command(tmp_path, port, [tap]), tmp_path / "log", f"{url}/-/ready"),
-        httpx.Client(timeout=60) as http,
+        prometheus(tmp_path, {"troubled": tap}) as server,
     ):
-        monitored = Monitored(url, tap, tap, Path(), http)
+        monitored = Monitored(server, tap, tap, Path())
 
         def has_room():
-            return monitored.query(f"tracetap_disk_free_bytes unless ({RULES[alert]})")
+            return monitored.prometheus.query(f"tracetap_disk_free_bytes unless ({RULES[alert]})")
 
         def erase():
             tracetap("erase", disk, "--older-than", "1s", "--yes", check=False)  # 3 while a segment is open

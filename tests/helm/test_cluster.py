@@ -49,7 +49,7 @@ def test_the_secret_and_volumes_survive_upgrades_and_uninstalling(namespace):
     namespace.helm("install", "tap", CHART, *example("gateway"))
     admitted_pods(namespace, 2)
     secret, claims = namespace.get("secret/tap-tracetap")["data"], uids(namespace.get("pvc"))
-    assert len(claims) == len(set(secret.values())) == 2
+    assert (len(claims), len(set(secret.values()))) == (2, 3)
 
     namespace.helm("upgrade", "tap", CHART, *example("gateway"), "--set", "image.tag=next,replicas=1")
     assert namespace.get("secret/tap-tracetap")["data"] == secret
@@ -129,6 +129,13 @@ def test_a_canary_gets_the_sidecar_beside_untouched_replicas(namespace):
     (canary,) = admitted_pods(namespace, 1)
     assert canary["metadata"]["labels"]["model"] == "llama3"
     assert namespace.get("deployment/vllm-llama3-deployment-vllm")["metadata"]["generation"] == 1
+
+
+def test_the_web_apps_pod_is_admitted_and_leaves_the_sidecars_alone(namespace):
+    namespace.helm("install", "tap", CHART, *example("gateway-s3"))
+    namespace.shell(documented("kubernetes", "ui.enabled").partition("kubectl port-forward")[0])
+    wait_for(lambda: namespace.get("pods", "-l", "tracetap-ui=tap-tracetap"), "the web app's pod")
+    assert namespace.get("deployment/tap-tracetap")["metadata"]["generation"] == 1
 
 
 def test_the_longest_release_name_and_the_test_pod_are_accepted(namespace):

@@ -4,7 +4,10 @@ import pytest
 import yaml
 
 from tests.support.kubernetes import CHART, example, helm_template, render
+from tracetap_capture.scrub.custom import custom_searches
 from tracetap_capture.settings import load_settings
+from tracetap_capture.settings.scrub import ScrubSettings
+from tracetap_record.errors import TracetapError
 
 EXAMPLES = sorted(path.name.removesuffix("-values.yaml") for path in CHART.glob("ci/*"))
 GATEWAY = example("gateway")
@@ -40,7 +43,7 @@ def test_the_sidecar_accepts_each_examples_config(name, tmp_path):
 def test_a_gateway_needs_only_the_image_and_the_upstream():
     objects = render("--set", "image.repository=localhost:5000/tracetap,upstream=http://vllm:8000")
     kinds = sorted(name.partition("/")[0] for name in objects)
-    assert kinds == ["ConfigMap", "Pod", "Secret", "Service", "Service", "StatefulSet"]
+    assert kinds == ["ConfigMap", "ConfigMap", "Pod", "Secret", "Service", "Service", "StatefulSet"]
     assert objects["StatefulSet/tap-tracetap"]["spec"]["replicas"] == 2
     (container,) = pod_template(objects)["spec"]["containers"]
     assert container["image"] == "localhost:5000/tracetap:0.1.0"
@@ -94,8 +97,80 @@ def test_only_settings_that_cannot_reload_replace_the_pods():
     before = pod_template(render(*GATEWAY))
     reloadable = "config.content=none,config.capture=false,config.sample_rate=0,config.scrub_terms={Acme}"
     assert pod_template(render(*GATEWAY, "--set", reloadable)) == before
-    assert pod_template(render(*GATEWAY, "--set", "config.tokenizer=Qwen/Qwen3-8B")) != before
+    assert pod_template(render(*GATEWAY, "--set", "config.otlp_listen=:4318")) != before
     assert pod_template(render(*GATEWAY, "--set", "upstream=http://other:8000")) != before
+
+
+USERS_SPELLINGS = """
+s3: {url: "s3://other/prefix", endpoint: "http://minio:9000", region: north}
+otlp: {endpoint: "http://collector:4318"}
+config:
+  version: 1
+  content: None
+  retention_days: 720h
+  disk_quota_bytes: 10Gi
+  segment_seconds: 5m
+  s3_shutdown_seconds: 30s
+  model_version: 20260101
+  tokenizer: Qwen/Qwen3-8B
+  gpu: off
+  dcgm_url: localhost:9400/metrics
+  scrub_terms: []
+  noise_rules_off:
+  scrub_patterns: {ticket: '(?i)T-(?P<value>\\d+)'}
+  labels: {team: {header: X-Team}}
+  key_labels: {3f9a0c1d2e4b5a67: {team: search}}
+  slo_target: 0.995
+"""
+
+
+def test_no_setting_restarts_a_pod_that_holds_a_gpu(tmp_path):
+    (tmp_path / "values.yaml").write_text(USERS_SPELLINGS)
+    engine = [*example("vllm"), "--set", "serviceAccountName=uploader"]
+    objects = render(*engine, "--values", tmp_path / "values.yaml")
+    assert pod_template(objects) == pod_template(render(*engine))
+    settings = settings_of(objects, tmp_path)
+    assert (settings.content, settings.retention_days, settings.disk_quota_bytes) == ("none", 30, 10 * 2**30)
+    assert (settings.otlp_endpoint, settings.s3_endpoint) == ("http://collector:4318", "http://minio:9000")
+    assert settings.model_version == "20260101"
+    assert objects["ConfigMap/tap-tracetap-env"]["data"]["AWS_ENDPOINT_URL"] == "http://minio:9000"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["(", "a)(b", "[z-a]", "*x", "(?=a)b", r"(a)\1", "x\\", r"\C", "a{2000}", "a*", r"EMP-\d+", r"\pL\b"],
+)
+def test_helm_and_the_sidecar_agree_on_scrub_patterns(pattern, tmp_path):
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump({"config": {"scrub_patterns": {"mine": pattern}}}))
+    result = helm_template(*example("vllm"), "--values", tmp_path / "values.yaml", check=False)
+    if result.returncode == 0:
+        assert custom_searches(ScrubSettings(scrub_patterns={"mine": pattern}))
+    else:
+        assert "config.scrub_patterns.mine" in result.stderr
+        with pytest.raises(TracetapError):
+            custom_searches(ScrubSettings(scrub_patterns={"mine": pattern}))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "source"),
+    [
+        ("gateway-s3", "", "s3://llm-captures/production"),
+        ("gateway", ",persistence.existingClaim=shared", "/var/lib/tracetap/captures"),
+    ],
+)
+def test_the_web_app_reads_the_captures_behind_a_token_and_gets_no_traffic(name, values, source):
+    objects = render(*example(name), "--set", f"ui.enabled=true{values}")
+    pod = objects["Deployment/tap-tracetap-ui"]["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    assert container["command"] + container["args"] == ["tracetap", "ui", source, "--listen", "0.0.0.0:8803"]
+    (token,) = (one for one in container["env"] if one["name"] == "TRACETAP_UI_TOKEN")
+    assert objects["Secret/tap-tracetap"]["data"][token["valueFrom"]["secretKeyRef"]["key"]]
+    assert all(mount.get("readOnly") for mount in container["volumeMounts"] if mount["name"] != "tmp")
+    services = {name: item["spec"]["selector"] for name, item in objects.items() if item["kind"] == "Service"}
+    serving = [
+        name for name, wanted in services.items() if wanted.items() <= pod["metadata"]["labels"].items()
+    ]
+    assert serving == ["Service/tap-tracetap-ui"]
 
 
 @pytest.mark.parametrize(
@@ -195,6 +270,16 @@ def test_an_existing_secret_makes_rendering_repeatable():
         ("gateway", "config.noise_rules[0].name=probe,config.noise_rules[0].agent=x", "agent"),
         ("gateway", "config.over_quota=delete_oldest", "config.disk_quota_bytes"),
         ("gateway", "config.s3_shutdown_seconds=90", "shutdown.flushSeconds"),
+        ("gateway", "config.s3_shutdown_seconds=2m", "shutdown.flushSeconds"),
+        ("gateway", "config.retention_days=soon", "/config/retention_days"),
+        ("gateway", "config.retention_days=0d", "/config/retention_days"),
+        ("gateway", "config.disk_quota_bytes=10 bananas", "/config/disk_quota_bytes"),
+        ("gateway", "config.noise_rules_off={nope}", "/config/noise_rules_off"),
+        ("gateway", "config.noise_rules[0].name=everything", "/config/noise_rules"),
+        ("gateway", "config.labels.model.header=x-model", "model"),
+        ("gateway", "config.labels.team.header=Authorization", "/config/labels/team"),
+        ("gateway", "config.key_labels.sk-live.team=search", "sk-live"),
+        ("gateway", "ui.enabled=true", "ui.enabled needs"),
         ("gateway", "alerts.enabled=true", "serviceMonitor.enabled"),
         ("gateway", "env[0].name=TRACETAP_CONTENT,env[0].value=none", "env sets TRACETAP_CONTENT"),
         ("gateway", f"{OPT_OUTS},config.opt_out_text_keys={{{'a' * 16}}}", "env sets TRACETAP_OPT_OUT_TEXT"),

@@ -67,34 +67,6 @@ labels:
 {{ .Values.upstream | default (printf "http://127.0.0.1:%s" (include "tracetap.enginePort" .)) }}
 {{- end }}
 
-{{/* The sidecar's config file. Nothing in it is also a flag or a variable, since those would outrank it. */}}
-{{- define "tracetap.config" -}}
-{{- $own := dict
-  "upstream" (include "tracetap.upstream" .)
-  "listen" (printf "0.0.0.0:%s" (include "tracetap.trafficPort" .))
-  "admin" (printf "0.0.0.0:%s" (include "tracetap.adminPort" .))
-  "out" "/var/lib/tracetap/captures"
-  "grace_seconds" .Values.shutdown.drainSeconds
-}}
-{{- with .Values.s3.url }}{{ $_ := set $own "s3_url" . }}{{ end }}
-{{- if eq .Values.engine.kind "sglang" }}
-{{- $_ := set $own "otlp_listen" (printf "127.0.0.1:%s" (include "tracetap.spanPort" .)) }}
-{{- end }}
-{{- $defaults := dict }}
-{{- /* Behind a Service, each scrape may reach another replica than the request did. */}}
-{{- if .Values.upstream }}{{ $_ := set $defaults "scrape" false }}{{ end }}
-{{- /* A node whose disk fills up evicts pods. */}}
-{{- if not .Values.persistence.enabled }}{{ $_ := set $defaults "disk_quota_bytes" (print .Values.persistence.size "B") }}{{ end }}
-{{- mergeOverwrite $defaults (.Values.config | default dict) $own | toYaml }}
-{{- end }}
-
-{{/* Changes, and so replaces the pods, only with the settings that a running sidecar cannot take up. */}}
-{{- define "tracetap.podAnnotations" -}}
-{{- $fixed := include "tracetap.config" . | fromYaml }}
-{{- range .Files.Get "files/reloadable.yaml" | fromYamlArray }}{{ $_ := unset $fixed . }}{{ end }}
-{{- merge (dict "checksum/tracetap" ($fixed | toJson | sha256sum)) (.Values.podAnnotations | default dict) | toYaml }}
-{{- end }}
-
 {{- define "tracetap.graceSeconds" -}}
 {{ with .Values.shutdown }}{{ add .delaySeconds .drainSeconds .flushSeconds }}{{ end }}
 {{- end }}

@@ -6,7 +6,7 @@ engine, and signals a native sidecar only when the engine has gone.
    with connection pools move to other pods.
 2. Both hooks wait out `shutdown.delaySeconds`, while Services and routers forget the pod.
 3. The engine's hook waits until the sidecar has nothing in flight, since engines drop streams on SIGTERM.
-   It looks three times: the client of a stream that began before step 1 may send one more request.
+   It checks three times, because the client of a stream that began before step 1 may send one more request.
    A gateway has no engine, and waits by itself after SIGTERM.
 */}}
 {{- define "tracetap.engineLifecycle" -}}
@@ -36,7 +36,14 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 restartPolicy: Always
 {{- end }}
 {{- /* The hook needs the process id, which is not 1 in a pod that shares its processes or the host's. */}}
-command: [sh, -c, 'echo "$$$$" >/tmp/pid && exec tracetap run --config /etc/tracetap/config.yaml']
+{{- /* The flags repeat the config, so that traffic flows even if that file cannot be read. */}}
+{{- $config := include "tracetap.config" . | fromYaml }}
+command:
+  - sh
+  - -c
+  - >-
+    echo "$$$$" >/tmp/pid && exec tracetap run --config /etc/tracetap/config.yaml --fail-open
+    --upstream {{ $config.upstream | replace "'" "%27" | squote }} --listen {{ $config.listen }} --admin {{ $config.admin }}
 lifecycle:
   preStop:
     exec:
@@ -52,7 +59,7 @@ startupProbe:
   periodSeconds: 2
   timeoutSeconds: 5
   failureThreshold: {{ div (add1 .Values.startupSeconds) 2 }}
-{{- /* Both are patient: a sidecar that is only busy should neither shed its load onto the others nor restart. */}}
+{{- /* Both probes have long timeouts, so that a busy sidecar is neither taken out of service nor restarted. */}}
 readinessProbe:
   httpGet: {path: /readyz, port: {{ $admin }}}
   periodSeconds: 5
@@ -66,14 +73,11 @@ livenessProbe:
 terminationMessagePolicy: FallbackToLogsOnError
 env:
   {{- include "tracetap.env" . | nindent 2 }}
-{{- with .Values.s3.existingSecret }}
-envFrom:
-  - secretRef: {name: {{ quote . }}}
-{{- end }}
+envFrom: {{- include "tracetap.envFrom" . | trim | nindent 2 }}
 resources: {{- toYaml .Values.resources | nindent 2 }}
 securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 volumeMounts:
-  {{- /* The whole folder: a subPath mount never sees a change. */}}
+  {{- /* Mount the whole folder, because a subPath mount is never updated. */}}
   - {name: tracetap-config, mountPath: /etc/tracetap, readOnly: true}
   - {name: tracetap-data, mountPath: /var/lib/tracetap}
   - {name: tracetap-tmp, mountPath: /tmp}
@@ -92,21 +96,12 @@ volumeMounts:
 - {name: TRACETAP_GPU_POD, value: $(POD_NAME)}
 - {name: TRACETAP_GPU_NAMESPACE, value: $(POD_NAMESPACE)}
 {{- end }}
-{{- with .Values.s3.endpoint }}
-- {name: AWS_ENDPOINT_URL, value: {{ quote . }}}
-{{- end }}
-{{- with .Values.s3.region }}
-- {name: AWS_REGION, value: {{ quote . }}}
-{{- end }}
-{{- with .Values.otlp.endpoint }}
-- {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
-{{- end }}
 {{- with .Values.env }}
 {{ toYaml . }}
 {{- end }}
 {{- end }}
 
-{{/* No emptyDir has a sizeLimit: passing one evicts the pod, traffic and all. */}}
+{{/* No emptyDir has a sizeLimit, because exceeding it would evict the pod and cut its traffic. */}}
 {{- define "tracetap.volumes" -}}
 - {name: tracetap-config, configMap: {name: {{ include "tracetap.name" . }}}}
 - {name: tracetap-tmp, emptyDir: {}}

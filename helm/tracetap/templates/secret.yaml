@@ -1,5 +1,5 @@
 {{- if not .Values.existingSecret }}
-{{- /* A new secret would cut every hash off from the old captures, so erasure by key could not find them. */}}
+{{- /* Keep the existing values. With a new secret, erasing by key could not find the old captures. */}}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace (include "tracetap.name" .)).data | default dict }}
 apiVersion: v1
 kind: Secret
@@ -8,7 +8,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 data:
-  {{- range list "secret" "tail-token" }}
+  {{- range list "secret" "tail-token" "ui-token" }}
   {{ . }}: {{ get $kept . | default (randAlphaNum 48 | b64enc) | quote }}
   {{- end }}
 {{- end }}

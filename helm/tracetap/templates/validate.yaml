@@ -28,7 +28,7 @@
   {{- $faults = append $faults "upstream is this release's own Service: name the engine's" }}
 {{- end }}
 
-{{- /* A value that only one way in uses, given with another, would be ignored in silence. */}}
+{{- /* Refuse a value that belongs to another mode, because it would have no effect. */}}
 {{- range $key := list "image" "model" "command" "args" "env" "gpus" "resources" "cacheClaim" "volumeMounts" }}
   {{- if and (get $v.engine $key) (not $v.engine.kind) }}
     {{- $faults = append $faults (printf "engine.%s needs engine.kind" $key) }}
@@ -115,22 +115,16 @@
   {{- end }}
 {{- end }}
 {{- $config := include "tracetap.config" . | fromYaml }}
-{{- if and (eq (get $config "over_quota") "delete_oldest") (not $config.disk_quota_bytes) }}
-  {{- $faults = append $faults "config.over_quota=delete_oldest needs config.disk_quota_bytes" }}
+{{- $faults = concat $faults (include "tracetap.configFaults" . | splitList "\n" | compact) }}
+{{- if and ($v.ui).enabled (not (or $v.s3.url $v.persistence.existingClaim)) }}
+  {{- $faults = append $faults "ui.enabled needs captures that one pod can read: set s3.url or persistence.existingClaim" }}
 {{- end }}
-{{- if ne (empty $config.tls_cert) (empty $config.tls_key) }}
-  {{- $faults = append $faults "config.tls_cert and config.tls_key go together" }}
-{{- end }}
-{{- if ge (int ($config.s3_shutdown_seconds | default 0)) (int $v.shutdown.flushSeconds | max 1) }}
-  {{- $faults = append $faults "config.s3_shutdown_seconds must be below shutdown.flushSeconds" }}
-{{- end }}
-{{- /* Opted-out API keys are secrets, so they can come only from env. */}}
-{{- $reloadable := without (.Files.Get "files/reloadable.yaml" | fromYamlArray) "opt_out_text_keys" "opt_out_record_keys" }}
-{{- $inFile := concat $reloadable (keys $config) }}
+{{- /* A variable overrides the file, so it may set neither the off switch nor anything that the file sets. */}}
+{{- $inFile := concat (list "capture" "content" "sample_rate") (keys $config) }}
 {{- range $v.env }}
   {{- $setting := trimPrefix "TRACETAP_" .name | lower }}
   {{- if and (hasPrefix "TRACETAP_" .name) (has $setting $inFile) }}
-    {{- $faults = append $faults (printf "env sets %s, which would outrank the config file: remove it (settings go under config)" .name) }}
+    {{- $faults = append $faults (printf "env sets %s, which would override the config file: remove it (settings go under config)" .name) }}
   {{- end }}
 {{- end }}
 
