@@ -83,6 +83,7 @@ class Sealer:
             left_out=by_reason(tally, "left_out"),
             lost=by_reason(tally, "lost"),
             noise=by_reason(tally, "noise"),
+            uncaptured=by_reason(tally, "uncaptured"),
         )
         totals = {
             "unrecorded": [UnrecordedUsage(**row) for row in manifest_rows(tally, "unrecorded")],

@@ -17,6 +17,7 @@ class Missing:
     written: int = 0
     crashed_segments: int = 0  # Their counts stop at the crash.
     damage: list[str] = field(default_factory=list)  # a sentence for each file
+    uncaptured: dict[str, int] = field(default_factory=dict)  # by route, for routes that are not captured
 
     @classmethod
     def of(cls, manifests: Iterable[Manifest]) -> "Missing":
@@ -24,11 +25,13 @@ class Missing:
         for manifest in manifests:
             counts = manifest.counts
             total.add(cls(counts.lost, counts.left_out, counts.erased, counts.written, not manifest.complete))
+            total.add(cls(uncaptured=counts.uncaptured))
         return total
 
     def add(self, other: "Missing") -> None:
         self.lost = dict(Counter(self.lost) + Counter(other.lost))
         self.left_out = dict(Counter(self.left_out) + Counter(other.left_out))
+        self.uncaptured = dict(Counter(self.uncaptured) + Counter(other.uncaptured))
         self.erased += other.erased
         self.written += other.written
         self.crashed_segments += other.crashed_segments
@@ -36,7 +39,7 @@ class Missing:
 
     def sentences(self) -> list[str]:
         """What to tell the user before any figure. Empty if nothing is missing."""
-        found = [*filter(None, [self._counts()]), *self.damage[:MAX_NAMED_FILES]]
+        found = [*filter(None, [self._counts(), self.uncaptured_sentence()]), *self.damage[:MAX_NAMED_FILES]]
         if (more := len(self.damage) - MAX_NAMED_FILES) > 0:
             found.append(f"More damaged files: {more:,}. To list them all, run tracetap validate.")
         if self.crashed_segments:
@@ -45,6 +48,10 @@ class Missing:
                 "Requests may be missing around them without being counted."
             )
         return found
+
+    def uncaptured_sentence(self) -> str | None:
+        routes = ", ".join(f"{count:,} {route}" for route, count in Counter(self.uncaptured).most_common())
+        return f"Served but not captured: {routes}." if routes else None
 
     def _counts(self) -> str | None:
         others = dict(self.left_out)

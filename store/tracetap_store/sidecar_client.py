@@ -83,12 +83,16 @@ class SidecarClient:
             samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         except (httpx.HTTPError, ValueError):
             return None
-        lost, left_out = (
-            {s.labels["reason"]: int(s.value) for s in samples if s.name == name and s.value}
-            for name in ("tracetap_requests_lost_total", "tracetap_requests_left_out_total")
+        lost, left_out, uncaptured = (
+            {s.labels[label]: int(s.value) for s in samples if s.name == name and s.value}
+            for name, label in (
+                ("tracetap_requests_lost_total", "reason"),
+                ("tracetap_requests_left_out_total", "reason"),
+                ("tracetap_uncaptured_requests_total", "route"),
+            )
         )
         written = sum(int(s.value) for s in samples if s.name == "tracetap_records_written_total")
-        missing = Missing(lost, left_out, written=written)
+        missing = Missing(lost, left_out, written=written, uncaptured=uncaptured)
         return Health(missing, any(s.name == "tracetap_capturing" and not s.value for s in samples))
 
     def _client(self) -> "httpx.Client":

@@ -13,7 +13,17 @@ from typing import Literal
 
 # Each request ends as exactly one of the first three. The last two are the manifests' usage totals.
 type Kind = Literal[
-    "written", "left_out", "lost", "noise", "bug", "reload", "removed", "text_dropped", "unrecorded", "busy"
+    "written",
+    "left_out",
+    "lost",
+    "noise",
+    "bug",
+    "reload",
+    "removed",
+    "text_dropped",
+    "uncaptured",
+    "unrecorded",
+    "busy",
 ]
 type Tally = Counter[tuple[Kind, str]]
 
@@ -22,7 +32,7 @@ LEFT_OUT_REASONS = ("noise", "sampled_out", "opt_out", "capture_off")
 LOSS_REASONS = ("buffer_full", "recorder_down", "bug", "disk_full", "disk_slow", "disk_error", "over_quota")
 LOSS_REASONS += ("deleted", "damaged", "not_uploaded")  # Lost after they were written.
 _USAGE = ("unrecorded", "busy")
-_CARRIED = ("left_out", "lost", "noise", *_USAGE)  # The counts that go into the next manifest.
+_CARRIED = ("left_out", "lost", "noise", "uncaptured", *_USAGE)  # The counts that go into the next manifest.
 
 
 @dataclass(frozen=True)

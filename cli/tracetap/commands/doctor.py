@@ -8,12 +8,14 @@ import typer
 
 from tracetap.flags.config import ConfigFlag
 from tracetap.flags.settings import with_setting_flags
-from tracetap.output import JsonFlag, print_json, print_table, printable
+from tracetap.output import JsonFlag, print_json, print_table, printable, remark
 from tracetap_capture.settings import load_settings
 from tracetap_capture.settings.engine import EngineSettings
+from tracetap_record.units import with_scheme
 
 if TYPE_CHECKING:
     from tracetap_capture.recorder.checkup import Checkup
+    from tracetap_store.missing import Missing
 
 INCOMPLETE_STATUS = 3
 
@@ -25,6 +27,13 @@ def doctor(
         str | None,
         typer.Option(help="Model to send the request to. Default: the first that the engine lists."),
     ] = None,
+    admin: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="A running sidecar's admin address, to list the routes that it serves but does not capture.",
+        ),
+    ] = None,
     config: ConfigFlag = None,
     json: JsonFlag = False,
     **flags: Any,
@@ -35,13 +44,29 @@ def doctor(
     """
     from tracetap_capture.recorder.checkup import examine
 
-    checkup = examine(load_settings(config, upstream=upstream, **flags), model)
+    settings = load_settings(config, upstream=upstream, **flags)
+    checkup = examine(settings, model)
+    missing = _ask_sidecar(admin or settings.admin) if admin or "admin" in settings.model_fields_set else None
     if json:
-        print_json({"complete": checkup.is_complete, **asdict(checkup)})
+        uncaptured = missing.uncaptured if missing else None
+        print_json({"complete": checkup.is_complete, **asdict(checkup), "uncaptured": uncaptured})
     else:
         _print(checkup)
+        if missing:
+            print(printable(missing.uncaptured_sentence() or "The sidecar has served no uncaptured route."))
+        else:
+            print("To list the routes that a running sidecar does not capture, give its --admin address.")
     if not checkup.is_complete:
         raise typer.Exit(INCOMPLETE_STATUS)
+
+
+def _ask_sidecar(address: str) -> "Missing | None":
+    from tracetap_store.sidecar_client import SidecarClient
+
+    if health := SidecarClient(with_scheme(address)).health():
+        return health.missing
+    remark(f"No sidecar answers at {address}, so uncaptured routes are not listed.", "yellow")
+    return None
 
 
 def _print(checkup: "Checkup") -> None:
