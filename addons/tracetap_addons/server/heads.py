@@ -1,6 +1,7 @@
 """Reading and writing the heads of HTTP/1 messages, with mitmproxy's parser."""
 
 import re
+from collections.abc import Callable
 
 import orjson
 from mitmproxy import http
@@ -12,7 +13,8 @@ from tracetap_addons.server.bodies import Body, ChunkedBody, SizedBody, Unframed
 MAX_HEAD_BYTES = 128 * 2**10
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
-request_head, reply_head = http1.assemble_request_head, http1.assemble_response_head
+request_head: Callable[[http.Request], bytes] = http1.assemble_request_head
+reply_head: Callable[[http.Response], bytes] = http1.assemble_response_head
 
 _HEAD_END = re.compile(rb"\n\r?\n")
 
