@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 from itertools import pairwise
 
@@ -94,7 +95,8 @@ EVENTS = st.one_of(
 @given(st.lists(EVENTS, min_size=1), st.data())
 def test_joining_runs_of_similar_events_changes_nothing(sent, data):
     wire = b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in sent)
-    cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(wire))))), len(wire)]
+    event_ends = [end.end() for end in re.finditer(b"\n\n", wire)][:: data.draw(st.sampled_from([1, 2, 99]))]
+    cuts = [0, *sorted(event_ends + data.draw(st.lists(st.integers(0, len(wire))))), len(wire)]
     chunks = [wire[start:end] for start, end in pairwise(cuts)]
     times = [float(number) for number in range(len(chunks))]
     joined = parsed(chunks, times)

@@ -9,8 +9,8 @@ from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.channel import LongExchange, Order, ReplyLost, ReplyPiece, Stop
 from tracetap_capture.recorder.ledger import Counted, ProxyLedger
 
-# Wait 10 ms so that captures are sent in batches, and only after the reply's last bytes have left.
-GATHER_S = 0.01
+# Wait this long so that captures are sent in batches. Each time it wakes, the recorder starts on cold caches.
+GATHER_S = 0.05
 BATCH_BYTES = 256 * 2**10  # About this much is encoded in one turn of the loop.
 PIECE_OVERHEAD_BYTES = 256
 # The recorder counts as behind once this share of the budget waits for it.

@@ -19,6 +19,7 @@ _TEXT_FIELD = re.compile(
     rb'"(?:content|reasoning|reasoning_content|refusal|text|thinking|arguments|partial_json|delta|response)"'
     rb': ?"((?:[^"\\]|\\.)++)"'
 )
+_CR, _LF = b"\r\n"
 _MAX_TEMPLATE_BYTES = 2048
 # Where events never repeat, as when each has a serial number, look for a template only now and then.
 _EAGER_TRIES, _TRY_EVERY = 4, 64
@@ -72,6 +73,30 @@ class EventReader:
                 self.times.add([at_s])
                 self._learn_template(data)
                 before, after = self._before, self._after
+
+    def read_sse_run(self, chunks: list[bytes], times_s: list[float], start: int) -> int:
+        """Take chunks that are each one whole server-sent event like the last, and return where they end.
+
+        This saves framing them one by one. The chunk at `start` must begin between two events.
+        """
+        if _LF in self._before or _LF in self._after:
+            return start
+        before, after, run = b"data: " + self._before, self._after + b"\n\n", self._run
+        text_at = slice(len(before), -len(after))
+        for end in range(start, len(chunks)):
+            chunk = chunks[end]
+            text = chunk[text_at]
+            if (
+                not (text and chunk.startswith(before) and chunk.endswith(after))
+                or _LF in text
+                or _CR in text
+            ):
+                break
+            run.append(text)
+        else:
+            end = len(chunks)
+        self._run_times_s += times_s[start:end]
+        return end
 
     def flush(self) -> None:
         run, times_s = self._run, self._run_times_s

@@ -117,14 +117,14 @@ class SseFramer:
         self._lines = LineFramer()
         self._data = bytearray()  # of the unfinished event, with a line break after each line
         self._is_error = False
-        self._between_events = True
+        self.is_between_events = True
 
     @property
     def held_bytes(self) -> int:
         return self._lines.held_bytes + len(self._data)
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if self._between_events and (events := _one_line_events(chunk)):
+        if self.is_between_events and (events := _one_line_events(chunk)):
             return events
         # A large read starts and ends in the middle of an event, and has whole ones in between.
         start, end = chunk.find(b"\n\n") + 2, chunk.rfind(b"\n\n") + 2
@@ -151,7 +151,7 @@ class SseFramer:
                 if data := bytes(self._data[:-1]):
                     events.append(_as_error(data) if self._is_error else data)
                 self._data, self._is_error = bytearray(), False
-        self._between_events = self._lines.at_line_start and not (self._data or self._is_error)
+        self.is_between_events = self._lines.at_line_start and not (self._data or self._is_error)
         return events
 
 

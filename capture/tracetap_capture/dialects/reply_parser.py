@@ -57,8 +57,9 @@ class ReplyParser:
         self._last_chunk_s = times_s[-1]
         try:
             inflater = self._inflater = self._inflater or Inflater(self._encoding, self._limit_bytes)
-            unflushed_bytes = 0
-            for chunk, at_s in zip(chunks, times_s, strict=True):
+            unflushed_bytes = index = 0
+            while (index := self._read_run(chunks, times_s, index)) < len(chunks):
+                chunk, at_s, index = chunks[index], times_s[index], index + 1
                 data = inflater.feed(chunk) if self._encoding else chunk
                 if self._framer and not self._resuming:
                     self._events.read(self._framer.feed(data), at_s)
@@ -120,6 +121,12 @@ class ReplyParser:
         reply.error = self._failure(ending, reply.streamed)
         _conclude(reply, self._reader, ending)
         return reply
+
+    def _read_run(self, chunks: list[bytes], times_s: list[float], start: int) -> int:
+        is_between_events = isinstance(self._framer, SseFramer) and self._framer.is_between_events
+        if is_between_events and not (self._encoding or self._resuming):
+            return self._events.read_sse_run(chunks, times_s, start)
+        return start
 
     def _unread_bytes(self) -> int:
         return self._framer.held_bytes if self._framer else len(self._body)
