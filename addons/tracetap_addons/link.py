@@ -85,6 +85,10 @@ class RecorderLink:
         self.ledger.count("left_out", reason)
         self.outbox.wake()
 
+    def count_uncaptured(self, route: str) -> None:
+        self.ledger.count("uncaptured", route)
+        self.outbox.wake()
+
     def count_bug(self, place: str) -> None:
         self.ledger.count("bug", place)
 

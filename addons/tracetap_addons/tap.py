@@ -17,6 +17,7 @@ from tracetap_addons.captured_flow import CapturedFlow, Forward, StartStreaming
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
 from tracetap_addons.traffic_metrics import OpenRequest
+from tracetap_addons.uncaptured import UncapturedRoutes
 from tracetap_capture.engines.asks import NO_ASKS
 from tracetap_capture.exchange import Ending, Exchange
 from tracetap_capture.logs import complain
@@ -49,6 +50,7 @@ class Tap:
         self.captured: dict[str, CapturedFlow] = {}  # by flow id
         self._link, self._traffic = link, link.traffic
         self._engine_compresses = False
+        self._uncaptured = UncapturedRoutes()
 
     @_catch_errors
     def requestheaders(self, flow: http.HTTPFlow) -> None:
@@ -95,6 +97,8 @@ class Tap:
             if captured.usage_leaked:
                 self._engine_compresses = True
                 complain("The upstream compresses event streams: no longer asking it for usage.")
+        else:
+            self._count_uncaptured(flow.request, flow.response.status_code)
         if watched := self._traffic.open.get(flow.id):
             watched.see_reply_head(flow.response.status_code, flow.response.headers)
             if watched.is_stream:
@@ -114,6 +118,11 @@ class Tap:
     def report_bug(self, place: str, error: Exception) -> None:
         self._link.count_bug(place)
         complain(f"A bug in {place}, which traffic survived: {describe_bug(error)}")
+
+    def _count_uncaptured(self, request: http.Request, status: int) -> None:
+        path = request.data.path.decode(errors="replace").partition("?")[0]
+        if route := self._uncaptured.name(request.method, path, status):
+            self._link.count_uncaptured(route)
 
     def _begin(self, flow: http.HTTPFlow, path: str, query: str, trace: Trace) -> None:
         request, settings = flow.request, self._link.settings

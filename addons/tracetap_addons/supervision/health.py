@@ -41,6 +41,13 @@ class HealthMetrics(Collector):
             "requests_lost", "Served but not recorded.", "reason", by_reason(totals, "lost"), LOSS_REASONS
         )
         yield _counters("noise", "Requests left out as noise.", "rule", by_reason(totals, "noise"), ())
+        yield _counters(
+            "uncaptured_requests",
+            "POSTs and WebSockets that were served on routes that are not captured.",
+            "route",
+            by_reason(totals, "uncaptured"),
+            (),
+        )
         yield _counters("bugs", "Exceptions in our own code.", "place", by_reason(totals, "bug"), ["builder"])
         yield _counters(
             "config_reloads",
