@@ -148,7 +148,8 @@ class _Parser:
             return terms.entry(known[parent], key, "number" if parent == "scrubbed" else "text")
         if labels is not None and path in labels:
             return terms.entry(known["labels"], path, "text")
-        close = difflib.get_close_matches(path, [*known, *(labels or ())], n=1, cutoff=0.8)
+        cutoff = 0.85 if labels is None else 0.8  # Or a live `team` would be refused for being like `stream`.
+        close = difflib.get_close_matches(path, [*known, *(labels or ())], n=1, cutoff=cutoff)
         if labels is None and not (close or parent):
             self._context.assumed_labels.add(path)
             return replace(terms.entry(known["labels"], path, "text"), path="?")

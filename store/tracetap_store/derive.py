@@ -7,6 +7,7 @@ Beside each table is an outline. It answers what every command asks first, witho
 """
 
 import hashlib
+import shutil
 import tempfile
 import threading
 from array import array
@@ -17,12 +18,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from glob import escape
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
 import orjson
 
 from tracetap_record.columns import sql_text
+from tracetap_record.fields import bare_id
+from tracetap_record.selection import SHORTEST_TRACE_ID
 from tracetap_store.inputs import Part, SegmentPart, valid_records
 from tracetap_store.integrity import matches_manifest
 from tracetap_store.rows_sql import no_rows, rows_from_json, without_text
@@ -30,7 +34,8 @@ from tracetap_store.table import OFFLINE
 from tracetap_store.table_files import OUTLINE, find_table, forget_tables, keep_table
 
 IDENTITY = "request_id, timestamp, instance"  # Rows that agree in these are copies of one record.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_ID_CHARS = SHORTEST_TRACE_ID
 _MAX_COMPARED_TABLES = 8
 _in_python = threading.Lock()  # Threads would not be faster there, and each can hold a huge line.
 
@@ -54,12 +59,23 @@ class DerivedTable:
 
     def identities(self, first_ms: int, last_ms: int) -> Sequence[int]:
         """A hash of each record that arrived in this span."""
-        with Path(f"{self.path}{OUTLINE}").open("rb") as file:
-            file.readline()
-            numbers = array("q", file.read())
+        numbers = array("q", self._outline(0, 16 * self.rows))
         start = bisect_left(numbers, first_ms, 0, self.rows)
         end = bisect_right(numbers, last_ms, 0, self.rows)
         return numbers[self.rows + start : self.rows + end]
+
+    def may_hold(self, ids: Sequence[str]) -> bool:
+        """False if it has none of these trace ids, starts of trace ids or request ids."""
+        pieces = self._outline(16 * self.rows, -1)
+        wanted = (
+            part for one in map(str.strip, ids) for part in (bare_id(one)[:_ID_CHARS], one[-_ID_CHARS:])
+        )
+        return any(part.encode(errors="replace") in pieces for part in wanted)
+
+    def _outline(self, start: int, size: int) -> bytes:
+        with Path(f"{self.path}{OUTLINE}").open("rb") as file:
+            file.seek(len(file.readline()) + start)
+            return file.read(size)
 
 
 def kept_table(part: Part) -> DerivedTable | None:
@@ -70,25 +86,28 @@ def kept_table(part: Part) -> DerivedTable | None:
     return None
 
 
-def derive_table(part: Part, scratch: Path) -> DerivedTable:
+def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
+    """For one thread's calls of `derive_table`."""
+    return duckdb.connect(config=OFFLINE | {"threads": 1, "temp_directory": tempfile.mkdtemp(dir=scratch)})
+
+
+def derive_table(db: duckdb.DuckDBPyConnection, part: Part, scratch: Path) -> DerivedTable:
     """Make the table, and keep it for later commands if `erase` can reach it. Else it stays in `scratch`."""
     key, path = _key(part), Path(tempfile.mkdtemp(dir=scratch), "table")
     damage: list[str] = []
-    with duckdb.connect(config=OFFLINE | {"threads": 1, "temp_directory": str(path.parent)}) as db:
-        if not (isinstance(part, SegmentPart) and _copy_intact_segment(db, part, path)):
-            with _in_python, tempfile.TemporaryFile() as lines:
-                lines.writelines(
-                    orjson.dumps(without_text(record), option=orjson.OPT_APPEND_NEWLINE)
-                    if record
-                    else b"{}\n"
-                    for record in valid_records(part, damage)
-                )
-                lines.seek(0)
-                rows = rows_from_json(f"/dev/fd/{lines.fileno()}", is_validated=True)
-                _write(db, f"FROM ({rows}) WHERE request_id IS NOT NULL", path)
-        _write_outline(db, path, [sentence.replace(part.name, "{}") for sentence in damage])
+    if not (isinstance(part, SegmentPart) and _copy_intact_segment(db, part, path)):
+        with _in_python, tempfile.TemporaryFile() as lines:
+            lines.writelines(
+                orjson.dumps(without_text(record), option=orjson.OPT_APPEND_NEWLINE) if record else b"{}\n"
+                for record in valid_records(part, damage)
+            )
+            lines.seek(0)
+            rows = rows_from_json(f"/dev/fd/{lines.fileno()}", is_validated=True)
+            _write(db, f"FROM ({rows}) WHERE request_id IS NOT NULL", path)
+    _write_outline(db, path, [sentence.replace(part.name, "{}") for sentence in damage])
     if key and (kept := keep_table(part.name, key, path)):
         if not part.has_changed():
+            shutil.rmtree(path.parent)
             return DerivedTable.load(kept)
         forget_tables(part.name)  # It was erased or deleted while the table was being made.
     return DerivedTable.load(path)
@@ -156,20 +175,24 @@ def _write(db: duckdb.DuckDBPyConnection, rows: str, path: Path) -> int:
 
 
 def _write_outline(db: duckdb.DuckDBPyConnection, path: Path, damage: list[str]) -> None:
-    """A line of JSON, then the arrival times in order, then the hash of each of those records."""
-    db.execute(
-        f"CREATE TABLE brief AS SELECT epoch_ms(timestamp) AS ms,"
-        f" (hash({IDENTITY}) >> 1)::BIGINT AS identity,"
-        f" map_keys(labels) AS labels, key_id, instance FROM {read_tables([path])} ORDER BY ms"
+    """A line of JSON, the arrival times in order, each of those records' hashes, and pieces of the ids."""
+    pieces = [f"left(coalesce(bare_{name}, {name}), {_ID_CHARS})" for name in ("trace_id", "otel_trace_id")]
+    result = db.execute(
+        f"SELECT epoch_ms(timestamp), (hash({IDENTITY}) >> 1)::BIGINT, map_keys(labels), key_id, instance,"
+        f" concat({', '.join(pieces)}, right(request_id, {_ID_CHARS}))"
+        f" FROM {read_tables([path])} ORDER BY 1, 2"
     )
-    [facts] = db.execute(
-        "SELECT count(*), coalesce(min(ms), 0), coalesce(max(ms), 0),"
-        " coalesce(list_distinct(flatten(list(DISTINCT labels))), []), coalesce(list(DISTINCT key_id), []),"
-        " coalesce(list(DISTINCT instance), []), count(DISTINCT identity) < count(*) FROM brief"
-    ).fetchall()
-    with Path(f"{path}{OUTLINE}").open("wb") as file:
-        file.write(orjson.dumps([*facts, damage], option=orjson.OPT_APPEND_NEWLINE))
-        for column in ("ms", "identity"):
-            db.execute(f"SELECT {column} FROM brief")
-            while batch := db.fetchmany(65_536):
-                array("q", [number for (number,) in batch]).tofile(file)
+    times_ms, identities, ids = array("q"), array("q"), bytearray()
+    labels, key_ids, instances = set[str](), set[str | None](), set[str | None]()
+    while batch := result.fetchmany(16_384):
+        columns = list(zip(*batch, strict=True))
+        times_ms.extend(columns[0])
+        identities.extend(columns[1])
+        labels.update(*filter(None, columns[2]))
+        key_ids.update(columns[3])
+        instances.update(columns[4])
+        ids += "".join(columns[5]).encode()
+    span_ms = (times_ms[0], times_ms[-1]) if times_ms else (0, 0)
+    has_copies = any(one == other for one, other in pairwise(identities))
+    facts = [len(times_ms), *span_ms, list(labels), list(key_ids), list(instances), has_copies, damage]
+    Path(f"{path}{OUTLINE}").write_bytes(b"".join([orjson.dumps(facts), b"\n", times_ms, identities, ids]))

@@ -1,5 +1,6 @@
 """The one reader of records: any sources and a selection give a table of requests, and whole records."""
 
+import threading
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ from tracetap_store.data_info import DataInfo, combined, describe_parts
 from tracetap_store.derive import (
     IDENTITY,
     DerivedTable,
+    connect,
     derive_table,
     kept_table,
     may_hold_copies,
@@ -81,6 +83,10 @@ class Reader:
         labels = sorted({label for _, table in loaded for label in table.labels})
         # Without any rows, nothing shows which labels exist.
         chosen = selection.filter(self.clock, labels if any(table.rows for _, table in loaded) else None)
+        if not any(table.rows for _, table in loaded) and any(table.damage for _, table in loaded):
+            raise TracetapError(" ".join(self.missing(chosen.period).sentences()))
+        if selection.trace_ids:
+            loaded = [(part, table) for part, table in loaded if table.may_hold(selection.trace_ids)]
         return Requests(self, parts, loaded, chosen, labels)
 
     def parts_during(self, period: Period) -> list[Part]:
@@ -128,9 +134,13 @@ class Reader:
         return missing
 
     def _load(self, parts: list[Part]) -> list[tuple[Part, DerivedTable]]:
+        worker = threading.local()
+
         def derive(part: Part) -> tuple[Part, DerivedTable]:
+            if not hasattr(worker, "db"):
+                worker.db = connect(self._scratch)
             stable = snapshot(part)
-            return stable, derive_table(stable, self._scratch)
+            return stable, derive_table(worker.db, stable, self._scratch)
 
         for part in parts:
             if part not in self._loaded and (table := kept_table(part)):
@@ -160,8 +170,6 @@ class Requests(Table):
         self._parts = parts
         self._files = [part for part, table in loaded if table.rows]
         self._tables = tables = [table for _, table in loaded if table.rows]
-        if not tables and any(table.damage for _, table in loaded):
-            raise TracetapError(" ".join(self.missing.sentences()))
         self.remarks = [text for text in (chosen.describe_times(), self._check_secret()) if text]
         """How the selection was understood, for the user."""
         stored = read_tables([table.path for table in tables])

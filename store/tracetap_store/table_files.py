@@ -11,7 +11,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -85,8 +85,14 @@ def _folders(address: str) -> list[Path]:
     return _roots(address.rpartition("/")[0] or ".")
 
 
-def _paths(address: str, key: str) -> list[Path]:
-    return [folder / f".{Path(address).name}.{key}.table" for folder in _folders(address)]
+def _paths(address: str, key: str) -> Iterator[Path]:
+    folder, slash, segment = address.rpartition("/")
+    name = f".{segment}.{key}.table"
+    if not address.startswith("s3://"):
+        yield Path(
+            folder + slash + name
+        ).absolute()  # Most tables are here, and resolving the folder is slow.
+    yield _folders(address)[-1] / name
 
 
 def _remove(folder: Path, address: str, except_key: str = "") -> None:

@@ -14,19 +14,12 @@ from tracetap_store.reader import Requests
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S.%gZ"
 
 
-def check_sql(sql: str) -> None:
-    """Refuse what is not one query, before any source is read."""
-    with _explained():
-        statements = duckdb.extract_statements(sql)
-    if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-        raise TracetapError('Give one SELECT statement, such as "SELECT count(*) FROM requests".')
-
-
 def run_sql(requests: Requests, sql: str) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
     """The names of the result's columns, each unique, and its rows as values that JSON can hold."""
-    check_sql(sql)
     requests.forbid_other_files()
     with _explained():
+        if [one.type for one in requests.db.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
+            raise TracetapError('Give one SELECT statement, such as "SELECT count(*) FROM requests".')
         # As a subquery it gets unique column names, and DESCRIBE and SUMMARIZE work there too.
         subquery = f"FROM query({sql_text(sql)})"
         names, kinds, *_ = zip(*requests.db.execute(f"DESCRIBE {subquery}").fetchall(), strict=True)
@@ -40,7 +33,12 @@ def run_sql(requests: Requests, sql: str) -> tuple[list[str], Iterator[tuple[Any
             while batch := result.fetchmany(4096):
                 yield from batch
 
-    return list(names), rows()
+    return list(names), map(_within_64_bits, rows()) if "HUGEINT" in " ".join(kinds) else rows()
+
+
+def _within_64_bits(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Sums are 128-bit integers, which JSON libraries refuse."""
+    return tuple(float(value) if isinstance(value, int) and abs(value) >= 2**63 else value for value in row)
 
 
 def _plain(column: str, kind: str) -> str:

@@ -72,3 +72,24 @@ def test_any_filter_is_refused_or_answers(words):
     except TracetapError:
         return
     assert {matches(RECORD), matches(make_record())} <= {True, False}
+
+
+def test_where_no_labels_are_known_a_new_name_is_a_label():
+    matches = Selection(where='team == "search" and tier != "free"').filter().matches
+    assert [matches(make_record(labels={"team": team})) for team in ("search", "ads")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ('finish_reason == "stopped"', "always one of"),
+        ("kv_cache_usage > 80", "runs from 0 to 1"),
+        ("ttft_ms > null", "== null"),
+        ('"ali" in user_hash', "stored as a hash"),
+        ("timestamp > 1414", "a time cannot be compared with a number"),
+        ("team == 5", "text cannot be compared"),
+    ],
+)
+def test_a_comparison_that_can_never_be_true(expression, cause):
+    with pytest.raises(TracetapError, match=cause):
+        compile_where(expression)

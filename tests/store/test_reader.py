@@ -19,7 +19,7 @@ from tracetap_store.data import read
 from tracetap_store.fetch import fetch_lines
 from tracetap_store.jsonl import encode_record, write_records
 from tracetap_store.manifest import Counts, Manifest
-from tracetap_store.reader import open_requests
+from tracetap_store.reader import Reader, open_requests
 from tracetap_store.segment_format import Contents
 from tracetap_store.store import FolderStore, Segment
 from tracetap_store.user_sql import run_sql
@@ -139,6 +139,22 @@ def test_ids_as_sent_or_hashed_and_under_another_secret(tmp_path):
         assert orders(open_requests(tmp_path, selection)) == [0]
     with pytest.raises(TracetapError, match="another secret"):
         open_requests(tmp_path, Selection(users=["alice"], load_keys=lambda: Keys("other")))
+
+
+def test_a_trace_id_in_any_spelling_or_a_request_id(tmp_path):
+    trace = "0AF76519-16CD-43DD-8448-EB211C80319C"
+    for order, ids in enumerate([{"trace_id": trace}, {"trace_id": "ab", "otel_trace_id": "7" * 32}, {}]):
+        write_segment(tmp_path, [make_record(order, **ids)])
+    reader = Reader(tmp_path)
+    expected = {
+        trace.lower(): [0],
+        "0af76519": [0],
+        "AB": [1],
+        "7" * 32: [1],
+        "req_00000002": [2],
+        "f" * 9: [],
+    }
+    assert {given: orders(reader.select(Selection(trace_ids=[given]))) for given in expected} == expected
 
 
 def test_a_split_request_counts_once(tmp_path):

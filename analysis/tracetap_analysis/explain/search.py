@@ -86,7 +86,7 @@ def _equals(column: str, value: str | None) -> str:
 
 
 def _not_found(wanted: str, requests: Requests) -> str:
-    if requests.filter.conditions:
+    if len(requests.filter.conditions) > 1:  # One is the id itself.
         cause = "in the selection. Leave out --around, --since and the like to search everything."
     else:
         cause = "is recorded. It may be on another replica, sampled out or still running."

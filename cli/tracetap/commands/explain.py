@@ -1,5 +1,6 @@
 """`tracetap explain`"""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -41,6 +42,7 @@ def explain(
 
     with progress() as update:
         reader = Reader(sources, hub, update)
+        selection = replace(selection, trace_ids=selection.trace_ids or [trace_id])  # It skips most tables.
         requests = reader.select(search.around(selection, around, reader.clock) if around else selection)
         summary = summarise(gather(trace_id, requests))
     warn_of_missing(requests)

@@ -41,11 +41,10 @@ def sql(
     Example: tracetap sql "SELECT model, median(ttft_ms) FROM requests GROUP BY 1" captures
     """
     from tracetap_store.reader import open_requests
-    from tracetap_store.user_sql import check_sql, run_sql
+    from tracetap_store.user_sql import run_sql
 
     if json and csv:
         raise TracetapError("Give --json or --csv, not both.")
-    check_sql(query)
     with progress() as update:
         requests = open_requests(sources, selection, hub, update)
     names, rows = run_sql(requests, query)
