@@ -100,7 +100,7 @@ def workload_of(records: Iterable[Record], name: str, progress: Progress = no_pr
 def request_of(record: Record, start_s: float) -> Request | None:
     """None for a record without token counts."""
     prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
-    if output is None and fields.api(record) == "embeddings":
+    if output is None and not fields.api_traits(record).generates:
         output = 0
     if not prompt or output is None:
         return None

@@ -25,7 +25,7 @@ from tracetap_capture.sessions import Session, SessionTracker
 from tracetap_capture.settings import Settings
 from tracetap_capture.tokenizer import load_tokenizer
 from tracetap_record.errors import describe_bug
-from tracetap_record.fields import add_flag, bare_id, choices, finish_reason, usage
+from tracetap_record.fields import add_flag, bare_id, choices, usage
 from tracetap_record.keys import Keys
 from tracetap_record.record import SCHEMA_VERSION, Record, ServerMetrics, Timing
 from tracetap_record.routes import api_of
@@ -111,6 +111,7 @@ class RecordBuilder:
 
     def _summary(self, record: Record, labels: dict[str, str]) -> Record:
         """What totals and metrics need of a request that gets no record."""
+        completion = record["completion"] or {}
         summary: Record = {
             "request_id": record["request_id"],
             "timestamp": record["timestamp"],
@@ -120,7 +121,7 @@ class RecordBuilder:
             "stream": record["stream"],
             "status": record["status"],
             "error": {"kind": error["kind"]} if (error := record["error"]) else None,
-            "completion": {"finish_reason": finish_reason(record), "usage": usage(record)},
+            "completion": {"finish_reason": completion.get("finish_reason"), "usage": usage(record)},
             "estimate": record.get("estimate"),
             "engine": record["engine"],
             "timing": record["timing"],

@@ -14,7 +14,7 @@ def lacks_usage(record: Record, exchange: Exchange) -> bool:
         return False
     if usage.get("prompt_tokens") is None or _is_count_cut_short(record):
         return True
-    return usage.get("completion_tokens") is None and fields.api(record) != "embeddings"
+    return usage.get("completion_tokens") is None and fields.api_traits(record).generates
 
 
 def add_estimate(record: Record, exchange: Exchange, output_events: int) -> None:

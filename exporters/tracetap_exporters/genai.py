@@ -42,16 +42,9 @@ _FROM_FIELD = {
 }
 
 
-def operation(record: Record) -> str:
-    if (api := fields.api(record)) == "embeddings":
-        return api
-    is_plain = api == "completions" or "/api/generate" in (record.get("endpoint") or "")
-    return "text_completion" if is_plain else "chat"
-
-
 def attributes(record: Record, *, with_text: bool) -> dict[str, Any]:
     found = {name: fields.lookup(record, path) for name, path in _FROM_FIELD.items()}
-    found["gen_ai.operation.name"] = operation(record)
+    found["gen_ai.operation.name"] = fields.api_traits(record).operation
     found |= {f"tracetap.labels.{name}": value for name, value in (record.get("labels") or {}).items()}
     answers = fields.choices(record)
     found["gen_ai.response.finish_reasons"] = [r for answer in answers if (r := answer.get("finish_reason"))]

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-import imagesize
+import imagesize  # type: ignore[import-untyped]
 import orjson
 
 from tracetap_capture.dialects.loose import MAX_ITEMS, TooLargeError, first_of, items, mapping, string

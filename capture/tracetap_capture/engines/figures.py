@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from tracetap_capture.engines.adapter import PHASES_OF_ROLE, Figures
 from tracetap_capture.engines.series import PHASES
-from tracetap_record.fields import api, server_metrics, usage
+from tracetap_record.fields import api_traits, server_metrics, usage
 from tracetap_record.record import Record, ServerMetrics
 
 
@@ -44,7 +44,7 @@ def has_several_sequences(record: Record) -> bool:
     """Engines report timings for one sequence, so they would not describe such a request."""
     return (
         bool(record.get("batch"))
-        or (api(record) == "embeddings" and len(record.get("messages") or ()) > 1)  # older records
+        or (not api_traits(record).generates and len(record.get("messages") or ()) > 1)  # older records
         or bool((record.get("completion") or {}).get("other_choices"))
         or ((record.get("sampling") or {}).get("n") or 1) > 1
     )
