@@ -3,7 +3,7 @@ ARG BASE=python:3.13-slim
 FROM ${BASE}
 
 # Extras of pyproject.toml, comma-separated. The web app needs `ui`.
-ARG EXTRAS=tokenizer
+ARG EXTRAS=tokenizer,ui
 # A CA bundle, for a build behind a proxy that inspects TLS.
 ARG PIP_CERT
 ARG PIP_NO_CACHE_DIR=1

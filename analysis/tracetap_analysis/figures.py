@@ -53,9 +53,10 @@ class Figure:
     y_label: str
     series: Sequence[Series]
     caption: str = ""
+    wall_clock: bool = False  # `x` is Unix time, and is shown as UTC dates and times
     log_x: bool = False
     log_y: bool = False
-    stacked: bool = False  # for bars
+    stacked: bool = False  # for bars and steps
     wide: bool = False  # two columns of a paper, and the page's whole width
     marks: Sequence[Mark] = ()
     y_ticks: Sequence[tuple[float, str]] = ()  # such as [(1, "TP1"), (2, "TP2")]
