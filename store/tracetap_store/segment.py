@@ -40,7 +40,7 @@ def is_damaged(file: IO[bytes], manifest: Manifest | None) -> bool:
     try:
         if not (manifest and manifest.sha256):
             return False
-        if hashlib.file_digest(file, "sha256").hexdigest() == manifest.sha256:  # type: ignore[arg-type]
+        if hashlib.file_digest(file, "sha256").hexdigest() == manifest.sha256:  # type: ignore[call-overload]
             return False
         # `erase` replaces a segment before its manifest. In between, zstd's own checksum decides.
         file.seek(0)

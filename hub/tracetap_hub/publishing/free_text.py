@@ -69,7 +69,7 @@ def without_path(name: str) -> str:
 
 def remove_paths(record: Record) -> None:
     for field in ("model", "model_version"):
-        if name := record.get(field):
+        if isinstance(name := record.get(field), str):
             record[field] = without_path(name)
     if (recount := record.get("recount")) and (tokenizer := recount.get("tokenizer")):
         recount["tokenizer"] = without_path(tokenizer)
