@@ -13,10 +13,11 @@ from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tests.bench.traffic import contenders, load
-from tests.bench.traffic.rows import ROWS
+from tests.bench.traffic import contenders, heavy, load, rows
 from tests.support.processes import free_port, running
 from tests.support.tools import ROOT
+
+ROWS = rows.ROWS | heavy.ROWS
 
 
 class Bench:
@@ -47,6 +48,9 @@ class Bench:
         assert not present["tracetap"].unrecorded(), "tracetap left work undone"
         return figures
 
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self._folder))
+
     def fresh_tracetap(self):
         return self._warmed(contenders.tracetap)
 
@@ -58,7 +62,7 @@ class Bench:
 
     @contextmanager
     def _warmed(self, start):
-        with start(Path(tempfile.mkdtemp(dir=self._folder)), self._engine) as contender:
+        with start(self.new_folder(), self._engine) as contender:
             load.in_turn(contender.port, [load.request(), load.request(events=5, rate=1000)] * 5)
             contender.settle()
             yield contender

@@ -15,6 +15,7 @@ import psutil
 from tests.support.accounts import ask, recorder_of
 from tests.support.processes import free_port, wait_for
 from tests.support.servers import sidecar, simulated_engine
+from tracetap_addons.capture import Capture
 from tracetap_addons.link import RecorderLink
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.settings import Settings
@@ -66,25 +67,19 @@ async def hand_off(folder, engine):
     prompt = orjson.dumps(
         {"model": "m", "messages": [{"role": "user", "content": "many words " * (30 * MB // 11)}]}
     )
-    event = b'data: {"choices":[{"index":0,"delta":{"content":"%s"}}]}\n\n' % (b"word " * 29)
-    cases = {"30 MB request": (prompt, []), "30 MB reply in 150,000 events": (b"{}", [event] * 150_000)}
-    figures = []
-    for name, (body, chunks) in cases.items():
-        exchange = Exchange(
-            arrival_order=link.begin(), arrived_at=time.time(), trace_id="a" * 32, path="/v1/chat/completions"
-        )
-        exchange.request_body, exchange.chunks, exchange.chunk_times_s = body, chunks, [0.0] * len(chunks)
-        assert link.reserve(30 * MB)
-        link.submit(exchange, 30 * MB)
-        longest_s = 0
-        while link.outbox.reserved_bytes:
-            began = time.thread_time()
-            await asyncio.sleep(0.001)
-            longest_s = max(longest_s, time.thread_time() - began)
-        figures.append((f"longest turn of the loop, {name}, ms", longest_s * 1000))
+    exchange = Exchange(
+        arrival_order=link.begin(), arrived_at=time.time(), trace_id="a" * 32, path="/v1/chat/completions"
+    )
+    capture, longest_s = Capture(exchange, link), 0
+    capture.set_request(prompt)
+    capture.submit("complete")
+    while link.budget.reserved_bytes:
+        began = time.thread_time()
+        await asyncio.sleep(0.001)
+        longest_s = max(longest_s, time.thread_time() - began)
     await link.close()
-    assert link.ledger.totals["written", ""] == len(cases), link.ledger.totals
-    return figures
+    assert link.ledger.totals["written", ""] == 1, link.ledger.totals
+    return [("longest turn of the loop while sending a 30 MB request, ms", longest_s * 1000)]
 
 
 def main():

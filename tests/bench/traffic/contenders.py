@@ -55,7 +55,9 @@ class Contender:
     def cpu_s(self):
         """Of all its processes, once tracetap has dealt with every capture."""
         self.settle()
-        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
+        # cpu_times() counts in steps of 10 ms, which is too coarse for nginx.
+        threads = (thread for each in self.processes() for thread in Path(f"/proc/{each.pid}/task").iterdir())
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
     def memory_mb(self):
         return sum(process.memory_info().rss for process in self.processes()) / MB

@@ -1,11 +1,13 @@
 """The benchmark's engine. It poses as vLLM, so that tracetap scrapes it and asks it for usage.
 
-A request's `max_tokens` is the number of events and its `seed` is their rate a second, because LiteLLM
-passes both on. Streams of one rate step together, as the requests of a batch do.
+A request's `max_tokens` is the number of writes and its `seed` is their rate a second, because LiteLLM
+passes both on. `top_k` is the number of events in a write. Streams of one rate step together, as the requests
+of a batch do.
 """
 
 import asyncio
 import json
+import random
 import re
 import sys
 import time
@@ -15,7 +17,7 @@ from tests.bench.traffic.text import WORDS
 from tests.support.wire_engine import DONE, LAST_CHUNK, STREAM_HEAD, chunk, reply
 
 PLAIN_WORDS = 100
-_FIELD = re.compile(rb'"(max_tokens|seed|stream|include_usage)":\s*(\d+|true)')
+_FIELD = re.compile(rb'"(max_tokens|seed|top_k|stream|include_usage)":\s*(\d+|true)')
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 _COMMON = {"id": "chatcmpl-85f28a032577cd3c", "created": 1798195105, "model": "bench"}
 _USAGE = {
@@ -88,6 +90,7 @@ class Connection(asyncio.Protocol):
             self.transport.write(PLAIN)
             return
         self.left, rate = int(fields[b"max_tokens"]), int(fields[b"seed"])
+        self.per_write = int(fields.get(b"top_k", 1))
         self.ending = (USAGE if b"include_usage" in fields else b"") + chunk(DONE) + LAST_CHUNK
         self.transport.write(STREAM_HEAD)
         batches.setdefault(rate, []).append(self)
@@ -98,7 +101,12 @@ class Connection(asyncio.Protocol):
         """Returns whether more is to come."""
         self.left -= 1
         self.position += 1
-        self.transport.write(TOKENS[self.position % len(TOKENS)] if self.left else STOP + self.ending)
+        if not self.left:
+            self.transport.write(STOP + self.ending)
+        elif self.per_write == 1:
+            self.transport.write(TOKENS[self.position % len(TOKENS)])
+        else:
+            self.transport.write(b"".join(random.choices(TOKENS, k=self.per_write)))
         return self.left and not self.transport.is_closing()
 
 

@@ -17,12 +17,13 @@ READ_BUFFER = memoryview(bytearray(2**18))
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 
 
-def request(prompt_bytes=PROMPT_BYTES, events=None, rate=None):
-    """A plain request, or one for a stream of `events` at `rate` a second."""
+def request(prompt_bytes=PROMPT_BYTES, events=None, rate=None, events_per_write=1, messages=None):
+    """A plain request, or one for a stream of `events` writes at `rate` a second."""
     fields = {"stream": True, "max_tokens": events, "seed": rate} if events else {}
-    body = orjson.dumps(
-        {"model": "bench", "messages": [{"role": "user", "content": prompt(prompt_bytes)}]} | fields
-    )
+    if events_per_write > 1:
+        fields["top_k"] = events_per_write
+    messages = messages or [{"role": "user", "content": prompt(prompt_bytes)}]
+    body = orjson.dumps({"model": "bench", "messages": messages} | fields)
     return (
         f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {API_KEY}\r\n"
         f"User-Agent: OpenAI/Python 1.35.0\r\nContent-Type: application/json\r\n"
@@ -78,7 +79,7 @@ def run(coroutine):
         gc.enable()
 
 
-async def _alone(port, wire, delay_s):
+async def alone(port, wire, delay_s=0):
     await asyncio.sleep(delay_s)
     client = await Client.to(port)
     try:
@@ -87,13 +88,20 @@ async def _alone(port, wire, delay_s):
         client.transport.close()
 
 
+def at_once(port, wires):
+    async def all_at_once():
+        await asyncio.gather(*(alone(port, wire) for wire in wires))
+
+    run(all_at_once())
+
+
 def streams(port, count, events, rate, spread_s=1.0, beside=()):
     """Run streams that start over `spread_s`, and one of `beside` each second. Returns the gaps in ms."""
     wires = [request(events=events, rate=rate) for _ in range(count)]
 
     async def all_at_once():
-        timed = [_alone(port, wire, spread_s * index / count) for index, wire in enumerate(wires)]
-        return await asyncio.gather(*timed, *(_alone(port, wire, 0.5 + at) for at, wire in enumerate(beside)))
+        timed = [alone(port, wire, spread_s * index / count) for index, wire in enumerate(wires)]
+        return await asyncio.gather(*timed, *(alone(port, wire, 0.5 + at) for at, wire in enumerate(beside)))
 
     times_s = run(all_at_once())[:count]
     assert all(len(times) >= events for times in times_s), "a stream lacks events"

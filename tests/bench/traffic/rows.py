@@ -36,11 +36,11 @@ def cpu(bench):
         return (contender.cpu_s() - before_s) / (128 * EVENTS) * 1e6
 
     def met(of):
-        return of["tracetap"] <= min(3 * of["nginx"], of.get("LiteLLM", float("inf")) / 10)
+        return of["tracetap"] <= min(2 * of["nginx"], of.get("LiteLLM", float("inf")) / 10)
 
     rounds = bench.interleaved(microseconds_per_event, ["nginx", "mitmdump", "LiteLLM", "tracetap"])
     measure = "CPU per event, µs (128 streams of 300 events, 4 KB prompts)"
-    yield compared(measure, rounds, "at most 3× nginx and a tenth of LiteLLM", met)
+    yield compared(measure, rounds, "at most 2× nginx and a tenth of LiteLLM", met)
 
 
 def latency(bench):
@@ -49,9 +49,7 @@ def latency(bench):
 
     rounds = bench.interleaved(median_ms, bench.EVERYONE, streams=False)
     measure = "Median latency of a plain request, ms"
-    yield compared(
-        measure, rounds, "at most 1.1× mitmdump", lambda of: of["tracetap"] <= 1.1 * of["mitmdump"]
-    )
+    yield compared(measure, rounds, "at most 4× nginx", lambda of: of["tracetap"] <= 4 * of["nginx"])
 
 
 def _gap_ms(contender, beside=()):

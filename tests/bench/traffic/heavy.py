@@ -1,0 +1,93 @@
+"""Rows for the loads that strain memory or one core: long streams, stalled uploads, many events a second."""
+
+import asyncio
+import socket
+import statistics
+import time
+from contextlib import ExitStack, suppress
+
+from tests.bench.traffic import contenders, load
+from tests.bench.traffic.rows import MB, Line, p99
+from tests.support.wire_engine import CHAT
+
+
+def _whole(tracetap, words):
+    """How many records hold a reply of that many words."""
+    tracetap.settle()
+    replies = (record["completion"]["content"] or "" for record in tracetap.sidecar.records())
+    return sum(reply.count(" ") == words for reply in replies)
+
+
+def long_streams(bench):
+    for streams, events, writes_per_s in ((128, 16_000, 16), (1000, 16_000, 3), (1, 256_000, 1000)):
+        wire = load.request(400, events=events // 100 + 1, rate=writes_per_s, events_per_write=100)
+        with bench.fresh_tracetap() as tracetap:
+            load.at_once(tracetap.port, [wire] * streams)
+            peak_mb, whole = tracetap.peak_mb(), _whole(tracetap, events)
+        yield Line(
+            f"Streams of {events:,} events, {streams:,} at once",
+            f"{whole:,} recorded whole, peak {peak_mb:.0f} MB",
+            "all, under 500 MB",
+            whole == streams and peak_mb < 500,
+        )
+
+
+def stalled_uploads(bench):
+    for sent_bytes in (1, 3 * MB):
+        with bench.fresh_tracetap() as tracetap, ExitStack() as stack:
+            for _ in range(200):
+                client = stack.enter_context(socket.create_connection(("127.0.0.1", tracetap.port)))
+                client.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {4 * MB}\r\n\r\n".encode())
+                client.sendall(bytes(sent_bytes))
+            load.in_turn(tracetap.port, [load.request(200_000) for _ in range(50)])
+            stack.close()
+            tracetap.settle()
+            kept = sum(len(str(record["messages"])) > 190_000 for record in tracetap.sidecar.records())
+        measure = f"50 requests behind 200 uploads that stall after {sent_bytes:,} bytes"
+        yield Line(measure, f"{kept} recorded with their text", "all", kept == 50)
+
+
+def hanging_connect(bench):
+    async def upload(port, size):
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {size}\r\n\r\n".encode())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(6):
+                for _ in range(size // MB):
+                    writer.write(bytes(MB))
+                    await writer.drain()
+                await asyncio.Event().wait()
+        writer.transport.abort()
+
+    async def uploads(port, count, size):
+        await asyncio.gather(*(upload(port, size) for _ in range(count)))
+
+    for count, size in ((60, 20 * MB), (400, 3 * MB)):
+        with (
+            socket.create_server(("127.0.0.1", 0), backlog=0) as deaf,
+            socket.create_connection(deaf.getsockname()),  # It fills the accept queue.
+            contenders.tracetap(bench.new_folder(), deaf.getsockname()[1]) as tracetap,
+        ):
+            idle_mb = tracetap.peak_mb()
+            load.run(uploads(tracetap.port, count, size))
+            grown_mb = tracetap.peak_mb() - idle_mb
+        measure = f"{count} uploads of {size // MB} MB while connecting hangs"
+        yield Line(measure, f"memory grew by {grown_mb:.0f} MB", "the budget plus 100 MB", grown_mb < 356)
+
+
+def saturation(bench):
+    """The engine sends one event a write, so its own core is the limit before the proxy's is."""
+    for streams, rate in ((500, 40), (1000, 50), (1000, 100)):
+        with bench.fresh_tracetap() as tracetap:
+            proxy = tracetap.processes()[0]
+            before_s, started_s = sum(proxy.cpu_times()[:2]), time.monotonic()
+            gaps_ms = load.streams(tracetap.port, streams, events=6 * rate, rate=rate)
+            busy = (sum(proxy.cpu_times()[:2]) - before_s) / (time.monotonic() - started_s)
+            missing = tracetap.unrecorded()
+        served = streams * 1000 / statistics.fmean(gaps_ms)
+        result = f"{served:,.0f} relayed a second; p99 gap {p99(gaps_ms):.0f} ms; proxy {busy:.0%} busy"
+        measure = f"{streams:,} streams at {rate} events a second"
+        yield Line(measure, result, "keeps up", not missing and served > 0.95 * streams * rate)
+
+
+ROWS = {row.__name__: row for row in (long_streams, stalled_uploads, hanging_connect, saturation)}
