@@ -24,7 +24,7 @@ from tracetap_capture.logs import complain
 from tracetap_record.errors import describe_bug
 from tracetap_record.routes import is_captured
 
-# The key in `flow.metadata` for an `Ending` that the proxy itself caused.
+# The key in `flow.metadata` for the `Ending` of a failed flow. Only `tracetap run` sets it.
 CUT_BY = "tracetap.cut_by"
 
 type Hook[**P] = Callable[Concatenate["Tap", http.HTTPFlow, P], None]
@@ -149,7 +149,7 @@ class Tap:
         if watched := self._traffic.open.pop(flow.id, None):
             self._traffic.end(watched, _ending(flow))
         if captured := self.captured.get(flow.id):
-            # A finished flow waits for the cycle collector, and must not keep the text that long.
+            # mitmdump keeps a finished flow until the cycle collector runs. Free the text now.
             flow.request.stream = True
             if flow.response:
                 flow.response.stream = True
@@ -171,7 +171,7 @@ def _watching(stream: Any, see: Callable[[bytes], bool]) -> Callable[[bytes], Fo
 
 
 def _ending(flow: http.HTTPFlow) -> Ending:
-    """Told from the flow's state. The error's message can quote the body, so it goes no further."""
+    """mitmproxy's error message can quote the body, so only the flow's state is used."""
     if flow.error is None:
         return "complete"
     cut_by: Ending | None = flow.metadata.get(CUT_BY)

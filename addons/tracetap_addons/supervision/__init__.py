@@ -1,1 +1,1 @@
-"""The proxy's care of its recorder: starting it, watching it, and reporting on both."""
+"""Starting the recorder process, feeding it, restarting it, and the metrics about that."""

@@ -25,7 +25,7 @@ class RecorderProcess:
         self._orders.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
         self._last_metrics = {False: b"", True: b""}  # in each format
         descriptors = (their_orders.fileno(), their_reports.fileno())
-        # The child inherits the mask, so it is deaf to these from its first instruction.
+        # The child inherits the mask, so it ignores these signals from the very start.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, PARENTS_SIGNALS)
         try:
             with their_orders, their_reports:
@@ -38,7 +38,7 @@ class RecorderProcess:
     async def connect(self) -> None:
         _, self._order_writer = await asyncio.open_unix_connection(sock=self._orders)
         self._report_reader, self._report_writer = await asyncio.open_unix_connection(sock=self._reports)
-        self._order_writer.transport.set_write_buffer_limits(0)  # Sent means that the proxy holds none of it.
+        self._order_writer.transport.set_write_buffer_limits(0)  # `send` returns once the kernel has it all.
 
     async def send(self, orders: list[Order]) -> None:
         """Raises ConnectionError once the recorder has gone."""

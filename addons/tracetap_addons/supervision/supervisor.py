@@ -81,7 +81,7 @@ class Supervisor:
         while True:
             was_closing, was_up, status = self._closing, False, None
             if process:
-                was_up = await self._attend(process)
+                was_up = await self._listen_to(process)
                 self.process = None
                 status = await process.reap()
             lost = self._ledger.recorder_ended(await self._size_in_doubt())
@@ -90,7 +90,7 @@ class Supervisor:
                 self._outbox.abandon()
             if not self._keep_trying or (self._closing and (self._finished or not self._ever_up)):
                 return
-            if was_closing:  # Failing during the shutdown earns one successor, to seal the segment, not two.
+            if was_closing:  # During the shutdown, restart only once, to seal the segment.
                 log.error("The recorder failed during the shutdown. The next start will seal its segment.")
                 return
             cause = "hung" if self._hung else "died"
@@ -113,7 +113,7 @@ class Supervisor:
                 return await asyncio.wait_for(asyncio.to_thread(os.path.getsize, write.path), DISK_S)
         return None
 
-    async def _attend(self, process: RecorderProcess) -> bool:
+    async def _listen_to(self, process: RecorderProcess) -> bool:
         """Listen to one recorder until it ends, and return whether it ever got ready."""
         watchdog, ready = Watchdog(process.pid, START_S), asyncio.Event()
         self._hung, self._refusal = False, None
