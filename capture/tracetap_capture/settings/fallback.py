@@ -1,5 +1,6 @@
 """What `fail_open` runs with while the settings are invalid: traffic flows, and no text is stored."""
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,8 @@ from pydantic import ValidationError
 
 from tracetap_capture.settings import Settings, load_settings, read_config
 from tracetap_record.errors import TracetapError
+
+log = logging.getLogger(__name__)
 
 # A running sidecar cannot change these: its ports and their certificates, its folder and its secret.
 FIXED = ("upstream", "upstream_ca", "listen", "tls_cert", "tls_key", "admin", "otlp_listen", "out", "secret")
@@ -20,9 +23,10 @@ def load_for_sidecar(config: Path | None, flags: dict[str, Any]) -> Settings:
     """Capture is off after a mistake, because the setting that was not understood may be an opt-out."""
     try:
         return load_settings(config, **flags)
-    except TracetapError:
+    except TracetapError as error:
         with suppress(ValidationError):
             if (settings := Settings(**_essential_values(config, flags), capture=False)).fail_open:
+                log.error("Starting with capture off. %s", error)
                 return settings
         raise
 
