@@ -49,6 +49,7 @@ def send(engine, tap, script, times=1):
     return call
 
 
+@pytest.mark.full
 def test_alerts_tell_the_engines_trouble_from_the_clients(watched):
     engine, taps, server = watched
 
