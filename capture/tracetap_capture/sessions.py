@@ -19,6 +19,8 @@ from tracetap_record.record import Choice, Message, Record
 from tracetap_record.transcript import content_text
 
 _NO_SESSION = ""  # For a history that was seen in a request, but that no recorded reply led to.
+# The first turns are compared whole. Of each later one, the length and both ends are enough to match it.
+_OPENING_TURNS, _EDGE_CHARS = 16, 128
 
 
 class Session(NamedTuple):
@@ -59,7 +61,7 @@ class SessionTracker:
         who = (client.get("api_key_hash"), client.get("user_hash"))
         # System messages are left out: applications rewrite them on each turn, for example to add the time.
         turns = [m for m in record.get("messages") or () if m["role"] not in ("system", "developer")]
-        fingerprints = [_fingerprint(turn) for turn in turns]
+        fingerprints = [_fingerprint(turn, place) for place, turn in enumerate(turns)]
         replied = max((i + 1 for i, turn in enumerate(turns) if turn["role"] == "assistant"), default=None)
         history = hash((who, *fingerprints[:replied]))
 
@@ -68,7 +70,7 @@ class SessionTracker:
             is_new = session is None and any(fingerprints)
             session = self._keys.hash("opening", _opening(who, turns) if is_new else record["request_id"])
             self._by_history[history] = _NO_SESSION
-        if (answer := record.get("completion")) and (fingerprint := _fingerprint(answer)):
+        if (answer := record.get("completion")) and (fingerprint := _fingerprint(answer, len(turns))):
             self._by_history[hash((who, *fingerprints, fingerprint))] = session
         return session
 
@@ -85,11 +87,13 @@ def _reference_key(record: Record, reference: str) -> int:
     return hash(((record.get("client") or {}).get("api_key_hash"), reference))
 
 
-def _fingerprint(turn: Message | Choice) -> int:
+def _fingerprint(turn: Message | Choice, place: int) -> int:
     """The same for a reply and for its return as history, where clients change spacing and arguments."""
     text = content if isinstance(content := turn.get("content"), str) else "".join(texts(turn))
     if turn.get("role", "assistant") == "assistant":
         text = text.rpartition("</think>")[2].strip()
+    if place >= _OPENING_TURNS and len(text) > 2 * _EDGE_CHARS:
+        text = f"{len(text)}{text[:_EDGE_CHARS]}{text[-_EDGE_CHARS:]}"
     if calls := turn.get("tool_calls"):
         return hash((text, *((call.get("function") or {}).get("name") for call in calls)))
     return hash(text)

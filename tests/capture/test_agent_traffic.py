@@ -374,9 +374,10 @@ def test_routes(path, sent, reply, api, counts):
         b'{"messages":[%b{}]}' % (b"{}," * 50_000),
         b'{"messages":[%b{}]}' % (b'{"content":[%b""]},' % (b'"",' * 30_000) * 2),
         b'{"tools":[{"name":"f","parameters":{"enum":[%b0]}}]}' % (b"0," * 600_000),
+        b'{"x":[%b{}]}' % (b"{}," * 150_000),
         b'{"x":[%b0]}' % (b"0," * 2_200_001),
     ],
-    ids=["two million messages", "messages", "parts", "schema", "values"],
+    ids=["two million messages", "messages", "parts", "schema", "objects", "values"],
 )
 def test_a_request_past_a_limit_keeps_its_numbers(body):
     record = build(exchange(body, answer() | {"model": "m"}))

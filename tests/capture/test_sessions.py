@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.exchanges import KEYS, assistant, build, builder, exchange, user
+from tests.support.exchanges import KEYS, answer, assistant, build, builder, exchange, user
 from tracetap_capture.selection import LeftOut
 
 COMPACTED = {"type": "compaction", "encrypted_content": "opaque"}
@@ -149,3 +149,15 @@ def test_codexs_turn_metadata_marks_a_compaction_and_is_not_stored():
     record = ask({"x-codex-turn-metadata": '{"request_kind":"compaction","workspaces":{"/srv/plum":{}}}'})
     assert record["compaction"] is True
     assert "plum" not in json.dumps(record)
+
+
+def test_a_long_conversation_that_opened_like_another_keeps_its_own_session():
+    ours, history, sessions = builder(), [], set()
+    other = ask(using=ours, text="0" * 999)["session_id"]
+    for turn in range(12):
+        history.append(user(str(turn) * 999))
+        reply = f"Answer {turn}. " * 99
+        sessions.add(build(exchange({"messages": history}, answer(reply)), ours)["session_id"])
+        history.append(assistant(reply.strip()))
+    assert len(sessions) == 1
+    assert other not in sessions

@@ -15,6 +15,7 @@ MAX_DEPTH = 100
 MAX_ITEMS = 50_000  # Messages, prompts, tools or choices. A history of a million tokens has about 5,000.
 _INT64 = 2**63
 _SLICE_BYTES = 2**18
+_SAFE_TO_PARSE_BYTES = 2**20  # Whatever it holds, so small a body can be parsed first and counted afterwards.
 
 _LONE_SURROGATE = re.compile(
     rb"\\ud(?:[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]\w\w\\ud)[c-f]\w\w)", re.IGNORECASE
@@ -51,7 +52,7 @@ def parse_object(data: bytes, limits: Limits = REPLY_LIMITS) -> Object:
 
 
 def parse_json(data: bytes, limits: Limits = REPLY_LIMITS) -> Any:
-    if len(data) > 3 * limits.containers:  # The shortest container, with its comma, takes three bytes.
+    if len(data) > _SAFE_TO_PARSE_BYTES:
         _check_size(data, limits)
     try:
         value = orjson.loads(data)
@@ -59,8 +60,9 @@ def parse_json(data: bytes, limits: Limits = REPLY_LIMITS) -> Any:
         value = None
     if value is None:  # Outside the handler, since the exception holds a copy of the body.
         value = _parse_leniently(data)
-    if len(data) > 4 * MAX_DEPTH:  # Most stream events are too short to need the check.
-        count_values(value)
+    values = count_values(value) if len(data) > 4 * MAX_DEPTH else 0  # Most events are too short to matter.
+    if values > limits.containers and len(data) <= _SAFE_TO_PARSE_BYTES:
+        _check_size(data, limits)
     return value
 
 
@@ -76,7 +78,7 @@ def count_values(value: Any) -> int:
 
 
 def _check_size(data: bytes, limits: Limits) -> None:
-    """Refuse a body with too many values before it is parsed. Brackets and commas in strings do not count."""
+    """Refuse a body with too many values, without parsing it. Brackets and commas in strings do not count."""
     if data.count(b"{") + data.count(b"[") <= limits.containers and data.count(b",") <= limits.values:
         return
     data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
