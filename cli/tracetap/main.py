@@ -4,12 +4,11 @@ import importlib
 import io
 import os
 import sys
-from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from tracetap.output import remark
+from tracetap.overview import SUMMARY, overview
 from tracetap_record.errors import TracetapError
 from tracetap_store.access import keep_new_files_private
 
@@ -24,32 +23,18 @@ COMMANDS = {
 }
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"tracetap {version('tracetap')}")
-        raise typer.Exit
-
-
-def _root(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """The flight recorder for LLM serving. Start with: tracetap demo"""
-
-
 def build_app(only: str | None = None) -> typer.Typer:
-    """Load one command, so that the sidecar carries none of the toolkit; or all, for the help page."""
+    """Import only the named command, if it exists, so that it starts quickly and stays small."""
     app = typer.Typer(
-        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+        callback=lambda: None, help=SUMMARY, add_completion=False, pretty_exceptions_enable=False
     )
-    panels = {name: panel for panel, names in COMMANDS.items() for name in names}
-    for name in [only] if only in panels else panels:
+    names = [name for group in COMMANDS.values() for name in group]
+    for name in [only] if only in names else names:
         command = getattr(importlib.import_module(f"tracetap.commands.{name}"), name)
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, rich_help_panel=panels[name])
+            app.add_typer(command, name=name)
         else:
-            app.command(name, rich_help_panel=panels[name])(command)
+            app.command(name)(command)
     return app
 
 
@@ -62,14 +47,27 @@ def _tidy_help(command: Any) -> None:
         _tidy_help(subcommand)
 
 
+def _run(first_argument: str | None) -> object:
+    """Returns the exit status, if the command gives one."""
+    if first_argument in (None, "--help", "-h"):
+        print(overview(COMMANDS), flush=True)
+        return 0 if first_argument else 2
+    if first_argument == "--version":
+        from importlib.metadata import version
+
+        print(f"tracetap {version('tracetap')}")
+        return 0
+    command = typer.main.get_command(build_app(first_argument))
+    _tidy_help(command)
+    return command(standalone_mode=False, prog_name="tracetap")
+
+
 def main() -> None:
     keep_new_files_private()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # For a locale that lacks our characters, or the users'.
     try:
-        command = typer.main.get_command(build_app(sys.argv[1] if sys.argv[1:] else None))
-        _tidy_help(command)
-        status = command(standalone_mode=False, prog_name="tracetap")
+        status = _run(sys.argv[1] if sys.argv[1:] else None)
     except TracetapError as error:
         _fail(str(error), 1)
     except typer.TyperException as error:
@@ -90,5 +88,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
+    from tracetap.output import remark  # Rich is slow to import.
+
     remark(f"tracetap: {message}", "red")
     sys.exit(status)

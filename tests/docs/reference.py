@@ -1,7 +1,7 @@
 """The reference pages, made from the code. Rewrite them with: ./run.sh python -m tests.docs.reference"""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import typer.main
 
@@ -13,6 +13,8 @@ from tracetap_record.columns import FIGURES, stored_fields
 from tracetap_record.schema import json_schema
 
 MARK = "<!-- From here on, written by tests/docs/reference.py. -->\n"
+SHARED_BY = 3
+SELECTION = ("--since", "--until", "--where", "--trace-id", "--session", "--user", "--key")
 
 
 def table(heading, rows):
@@ -83,28 +85,57 @@ def querying_page():
     yield table(["part of the record", "columns"], rows)
 
 
-def command_section(name, command):
-    if hasattr(command, "commands"):
-        return "".join(command_section(f"{name} {sub}", one) for sub, one in command.commands.items())
-    rows = []
-    for one in command.params:
-        if not getattr(one, "hidden", False) and not (name == "run" and one.name in Settings.model_fields):
-            is_option = one.opts[0].startswith("-")
-            value = "" if getattr(one, "is_flag", False) else one.metavar or one.name.upper()
-            spelling = f"{'/'.join(one.opts + one.secondary_opts)} {value}".strip() if is_option else value
-            default = one.show_default if isinstance(one.show_default, str) else one.default
-            rows.append([code(spelling), "required" if one.required else code(default), one.help or ""])
-    words = "\n\n".join(" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
-    return f"\n### tracetap {name}\n\n{words}\n" + (
-        "\n" + table(["", "default", "meaning"], rows) if rows else ""
-    )
+def leaf_commands(name, command):
+    for sub, one in getattr(command, "commands", {}).items():
+        yield from leaf_commands(f"{name} {sub}", one)
+    if not hasattr(command, "commands"):
+        yield name, command
+
+
+def option_line(one):
+    is_option = one.opts[0].startswith("-")
+    value = "" if getattr(one, "is_flag", False) else one.metavar or one.name.upper()
+    spelling = f"{'/'.join(one.opts + one.secondary_opts)} {value}".strip() if is_option else value
+    default = one.show_default if isinstance(one.show_default, str) else one.default
+    note = " (required)" if one.required and is_option else f" (default {code(default)})" if default else ""
+    return f"- {code(spelling)}{note}: {' '.join((one.help or '').split())}\n"
+
+
+def options_of(name, command):
+    """Each option's line. The settings of `run` and `doctor` have a page of their own."""
+    settings = Settings.model_fields.keys() if name in ("run", "doctor") else set()
+    settings -= {"admin"} if name == "doctor" else set()  # There it names another sidecar.
+    shown = (one for one in command.params if not getattr(one, "hidden", False) and one.name not in settings)
+    return {one.opts[0] if one.opts[0].startswith("-") else one.metavar: option_line(one) for one in shown}
 
 
 def commands_page():
-    commands = typer.main.get_command(build_app()).commands
-    for group, names in COMMANDS.items():
+    app = typer.main.get_command(build_app())
+    groups = {
+        group: dict(leaf for name in names for leaf in leaf_commands(name, app.commands[name]))
+        for group, names in COMMANDS.items()
+    }
+    options = {name: options_of(name, one) for group in groups.values() for name, one in group.items()}
+    uses = Counter(option for each in options.values() for option in each.items())
+    shared = {}  # An option that several commands define in the same way is described once.
+    for (flag, line), count in uses.most_common():
+        if count >= SHARED_BY and flag not in shared:
+            shared[flag] = line
+    yield "\n## Selection\n\nCommands marked *selection* take these. See [querying](querying.md).\n\n"
+    yield from (shared[flag] for flag in SELECTION)
+    yield "\n## Shared options\n\n"
+    yield from (line for flag, line in shared.items() if flag not in SELECTION)
+    for group, commands in groups.items():
         yield f"\n## {group}\n"
-        yield from (command_section(name, commands[name]) for name in names)
+        for name, command in commands.items():
+            words = "\n\n".join(" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
+            common = [flag for flag, line in options[name].items() if shared.get(flag) == line]
+            own = [line for flag, line in options[name].items() if flag not in common]
+            has_selection = set(SELECTION) <= set(common)
+            names = [code(flag) for flag in common if not (has_selection and flag in SELECTION)]
+            if names or has_selection:
+                own.append(f"- Shared: {', '.join(names + ['*selection*'] * has_selection)}.\n")
+            yield f"\n### tracetap {name}\n\n{words}\n" + "\n" * bool(own) + "".join(own)
 
 
 def pages():

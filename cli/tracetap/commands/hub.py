@@ -1,3 +1,5 @@
+"""Make, find, export and publish datasets."""
+
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -16,7 +18,7 @@ TABLE_ROWS = 50
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="KIND/SOURCE/SCENARIO/DATE")]
 
-hub = typer.Typer(no_args_is_help=True, help="Make, find, export and publish datasets.")
+hub = typer.Typer(no_args_is_help=True, help=__doc__)
 hub.command()(add)
 
 
