@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -75,6 +75,7 @@ def observe(runs: Iterable[Iterable[Record]]) -> ObservedCapture:
     """A run that overlaps earlier ones in time is a separate experiment, and is moved to after them."""
     capture, start_s, end_s = ObservedCapture(), None, -math.inf
     rows: defaultdict[str, list[tuple[Request, _Times, _Times]]] = defaultdict(list)
+    spans: dict[str, tuple[float, float]] = {}  # of each sidecar whose records name no replica, in Unix time
     for run in runs:
         orders: defaultdict[str | None, list[int]] = defaultdict(list)
         shift_s = None
@@ -86,7 +87,9 @@ def observe(runs: Iterable[Iterable[Record]]) -> ObservedCapture:
             orders[record.get("instance")].append(record["arrival_order"])
             if request := request_of(record, start_s - shift_s):
                 by_engine, by_client = _engine_times(record), _client_times(record)
-                replica = (record.get("engine") or {}).get("replica") or record.get("instance") or ""
+                if not (replica := (record.get("engine") or {}).get("replica")):
+                    replica, at_s = record.get("instance") or "", fields.arrival_s(record)
+                    spans[replica] = spans.get(replica, (at_s,))[0], at_s
                 rows[replica].append((_as_it_ran(request, record), by_engine, by_client))
                 end_s = max(end_s, request.arrival_s)
                 capture.counts["engine"] += by_engine is not _UNTIMED
@@ -96,6 +99,11 @@ def observe(runs: Iterable[Iterable[Record]]) -> ObservedCapture:
                 capture.counts["proxy"] += fields.timing(record).get("e2e_ms") is not None
         capture.records += sum(map(len, orders.values()))
         capture.arrivals += sum(max(seen) - min(seen) + 1 for seen in orders.values())
+    if len(spans) == len(rows) > 1 and all(
+        one[1] < other[0] for one, other in pairwise(sorted(spans.values()))
+    ):
+        # Sidecars or replays that never ran at the same time are taken to have watched one engine.
+        rows = defaultdict(list, {"": sorted(chain(*rows.values()), key=lambda row: row[0].arrival_s)})
     for replica, found in sorted(rows.items(), key=lambda item: -len(item[1])):
         requests = [row[0] for row in found]
         counts = np.array(

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tracetap_analysis.slo import Slo
 from tracetap_lab.simulate.cluster import Cluster, play
-from tracetap_lab.simulate.summary import attainment
+from tracetap_lab.simulate.summary import attainment, meets, succeeded
 from tracetap_lab.simulate.traffic import Traffic
 from tracetap_lab.size.growth import grown
 from tracetap_lab.size.search import Search
 
 MAX_HEADROOM = 8.0  # times the traffic
-PRECISION = 1.04
+PRECISION = 1.05
+TESTED_REQUESTS = 4000
 SPEEDUP = 1.25
 SMOOTHED_S = 600.0
 CHANGES = {
@@ -30,7 +32,7 @@ class Headroom:
     failing_factor: float | None
     """None if it passed even at `MAX_HEADROOM`."""
     met_slo: float | None
-    """At the failing factor."""
+    """At the failing factor, in the stretch of the trace that has the most misses."""
     met_slo_with: dict[str, float]
     """The same with each of `CHANGES`."""
 
@@ -50,7 +52,8 @@ def find_headroom(search: Search, cluster: Cluster) -> Headroom:
             failed = factor
     if failed == math.inf:
         return Headroom(passed, None, None, {})
-    traffic, profile, cost = grown(search.traffic, failed), cluster.profile, cluster.profile.cost
+    traffic = _worst_stretch(grown(search.traffic, failed), cluster, search.slo)
+    profile, cost = cluster.profile, cluster.profile.cost
     prefill = dict.fromkeys(("prefill_token_ms", "attention_pair_ms"), 1 / SPEEDUP)
     decode = dict.fromkeys(("base_ms", "decoder_ms", "context_token_ms"), 1 / SPEEDUP)
     eased = {
@@ -67,6 +70,15 @@ def find_headroom(search: Search, cluster: Cluster) -> Headroom:
         for name, (load, engine) in eased.items()
     }
     return Headroom(passed, failed, attainment(traffic.requests, play(traffic, cluster), search.slo), shares)
+
+
+def _worst_stretch(traffic: Traffic, cluster: Cluster, slo: Slo) -> Traffic:
+    requests = traffic.requests
+    if len(requests) <= TESTED_REQUESTS:
+        return traffic
+    misses = np.cumsum(succeeded(requests) & ~meets(requests, play(traffic, cluster), slo))
+    start = int((misses[TESTED_REQUESTS:] - misses[:-TESTED_REQUESTS]).argmax()) + 1
+    return traffic.part(start, start + TESTED_REQUESTS)
 
 
 def _smoothed(traffic: Traffic) -> Traffic:

@@ -165,6 +165,7 @@ def _tables(sizing: Sizing, headroom: Headroom, hours: list[dict[str, Any]]) -> 
                 ["-", "none", percent(headroom.met_slo)],
                 *([name, CHANGES[name], percent(share)] for name, share in headroom.met_slo_with.items()),
             ],
+            "In the stretch with the most misses. The change that helps most names the limit.",
         )
     yield Table(
         "Replicas needed, hour by hour",

@@ -47,7 +47,9 @@ class Search:
         others = cluster.replicas + cluster.prefill_replicas - getattr(cluster, pool)
         most = self.max_gpus // cluster.profile.tensor_parallel - others
         if guess is None and len(self.traffic.requests) > 2 * SCREENED_REQUESTS:
-            screened = replace(self, traffic=self.traffic.busiest(SCREENED_REQUESTS)).fewest(cluster, 1, pool)
+            # Most misses fall in such a stretch, so more are allowed there.
+            part, attain = self.traffic.busiest(SCREENED_REQUESTS), max(1 - 5 * (1 - self.attain), 0.5)
+            screened = replace(self, traffic=part, attain=attain).fewest(cluster, 1, pool)
             guess = getattr(screened.cluster, pool) if screened else most
 
         def resized(count: int) -> Layout | None:

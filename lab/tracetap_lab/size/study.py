@@ -27,7 +27,8 @@ from tracetap_record.progress import Progress, no_progress
 
 HOUR_S = 3600
 MIN_PART_REQUESTS = 500
-RUNNER_UP_FACTOR = 4  # A layout that needs over this many times the best one's GPUs is not searched further.
+CLOSE_FACTOR = 1.5
+RUNNER_UP_FACTOR = 3  # A layout that needs over this many times the best one's GPUs is not searched further.
 CPU_CACHE_FACTOR = 4  # The CPU tier's default size, as a multiple of the GPUs' KV capacity.
 
 
@@ -97,9 +98,7 @@ def find_size(workload: Workload, question: SizeQuestion, progress: Progress = n
     sizing = Sizing(workload, question, traffic, part is not recorded, tokens)
     search = Search(traffic, question.slo, question.attain, question.max_gpus)
     _choose_profiles(sizing)
-    for number, profile in enumerate(sizing.profiles):
-        progress("Searching", number, len(sizing.profiles))
-        _search_routings(sizing, search, profile)
+    _search_layouts(sizing, search, progress)
     if not sizing.layouts:
         _flag_extrapolation_of_lengths(sizing)
         return sizing
@@ -156,33 +155,46 @@ def _choose_profiles(sizing: Sizing) -> None:
     sizing.notes += problems
 
 
-def _search_routings(sizing: Sizing, search: Search, profile: Profile) -> None:
-    question, guess = sizing.question, None
-    possible = search.best_possible(profile)
-    sizing.best_possible = max(sizing.best_possible, possible)
-    if possible < question.attain:
-        text = f"{profile.name} cannot meet the SLO: at most {possible:.0%} of the requests would."
-        sizing.notes.append(Note(text, kind="slo_out_of_reach"))
-        return
-    routings = question.routings or [
+def _search_layouts(sizing: Sizing, search: Search, progress: Progress) -> None:
+    """Every profile with the first routing, and then the other routings for the close ones."""
+    question = sizing.question
+    first, *others = question.routings or [
         name
         for name, router in ROUTINGS.items()
         if router.is_searched and (search.traffic.has_prefixes or not router.uses_prefixes)
     ]
-    for routing in routings:
-        limited = (
-            _up_to(search, RUNNER_UP_FACTOR * sizing.layouts[0].cluster.gpus) if sizing.layouts else search
-        )
-        if layout := limited.fewest(
-            Cluster(profile, routing=routing, transfer_ms=question.transfer_ms), guess
-        ):
-            sizing.layouts = sorted([*sizing.layouts, layout], key=lambda one: one.rank)
-            if (guess := layout.cluster.replicas) == 1:  # With one replica, every routing is the same.
-                return
+    found = []
+    for number, profile in enumerate(sizing.profiles):
+        progress("Searching sizes", number, len(sizing.profiles))
+        possible = search.best_possible(profile)
+        sizing.best_possible = max(sizing.best_possible, possible)
+        if possible < question.attain:
+            text = f"{profile.name} cannot meet the SLO: at most {possible:.0%} of the requests would."
+            sizing.notes.append(Note(text, kind="slo_out_of_reach"))
         else:
-            text = f"{profile.name} with {routing} routing misses the SLO on up to {limited.max_gpus:,} GPUs."
-            sizing.notes.append(Note(text, kind="layout_too_large"))
-            guess = limited.max_gpus
+            cluster = Cluster(profile, routing=first, transfer_ms=question.transfer_ms)
+            found.append((cluster, _add_layout(sizing, search, cluster, None)))
+    for number, (cluster, layout) in enumerate(found):
+        progress("Searching routings", number, len(found))
+        # With one replica, every routing is the same. Without prefixes, routing changes little.
+        is_far = layout and layout.cluster.gpus > CLOSE_FACTOR * sizing.layouts[0].cluster.gpus
+        if (layout and layout.cluster.replicas == 1) or (is_far and not search.traffic.has_prefixes):
+            continue
+        for routing in others:
+            _add_layout(sizing, search, replace(cluster, routing=routing), layout and layout.cluster.replicas)
+
+
+def _add_layout(sizing: Sizing, search: Search, cluster: Cluster, guess: int | None) -> Layout | None:
+    if sizing.layouts:
+        search = _up_to(search, RUNNER_UP_FACTOR * sizing.layouts[0].cluster.gpus)
+    if layout := search.fewest(cluster, guess):
+        sizing.layouts = sorted([*sizing.layouts, layout], key=lambda one: one.rank)
+    else:
+        name = f"{cluster.profile.name} with {cluster.routing} routing"
+        sizing.notes.append(
+            Note(f"{name} misses the SLO on up to {search.max_gpus:,} GPUs.", kind="too_large")
+        )
+    return layout
 
 
 def _flag_extrapolation_of_lengths(sizing: Sizing) -> None:

@@ -12,8 +12,8 @@ from tracetap_record.errors import TracetapError
 __all__ = ["ROUTINGS", "Router", "routing_named"]
 
 ROUTINGS: dict[str, type[Router]] = {
-    "session": SessionAffinity,
     "prefix": PrefixAware,
+    "session": SessionAffinity,
     "least-loaded": Router,
     "round-robin": RoundRobin,
     "random": RandomReplica,
