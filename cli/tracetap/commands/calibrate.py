@@ -28,11 +28,14 @@ def calibrate(
         int | None, typer.Option(min=1, help="GPUs of one replica, where the data does not say.")
     ] = None,
     replicas: Annotated[
-        int,
+        int | None,
         typer.Option(
-            min=1, max=1024, help="Engines behind the captured address, if the records do not name them."
+            min=1,
+            max=1024,
+            help="Engines behind the captured address, if the records do not name them.",
+            show_default="1, or what TTFT suggests",
         ),
-    ] = 1,
+    ] = None,
     routing: Annotated[
         str, typer.Option(help="How requests were spread over those, as for simulate.")
     ] = "least-loaded",

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tracetap_analysis.reports import Note
+from tracetap_lab.calibrate.client_side import count_replicas
 from tracetap_lab.calibrate.fitting import MEASURES, NEVER_FULL, Known, fit_replica
 from tracetap_lab.calibrate.kv_capacity import ModelMemory
 from tracetap_lab.calibrate.observed import Observed, ObservedCapture, observe
@@ -34,7 +36,7 @@ def calibrate_capture(
     given: dict[str, int | None],
     progress: Progress = no_progress,
     *,
-    replicas: int = 1,
+    replicas: int | None = None,
     routing: str = "least-loaded",
     memory: ModelMemory | None = None,
 ) -> tuple[list[Profile], list[Note]]:
@@ -46,9 +48,7 @@ def calibrate_capture(
     if memory:
         limits = memory.profile_fields(limits.get("tensor_parallel", 1), limits.get("kv_tokens")) | limits
     knows_cached = capture.counts["cached"] > capture.timed / 2 or limits.get("prefix_cache") is False
-    known = Known(
-        limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, replicas, routing
-    )
+    known = Known(limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, routing=routing)
     credits = ", ".join(source.credit for source in info.sources if source.credit)
     profiles, names = [], [Path(name).name for name in info.name.split(", ")]
     for number, (replica, seen) in enumerate(capture.replicas.items()):
@@ -62,7 +62,18 @@ def calibrate_capture(
             )
             continue
         source = ", ".join(names) + (f" ({credits})" if credits else "")
-        profiles.append(_fit_and_judge(seen, usable, known).but(name=name, source=source))
+        count = count_replicas(seen, usable, knows_cached) if known.is_client_side and not replicas else 1
+        if count > 1:
+            text = f"{name}'s timings suggest {count} engines at one address. The profile is of one."
+            cure = (
+                f"Simulate it with --replicas {count}. If that count is wrong, calibrate with --replicas N."
+            )
+            notes.append(Note(text, cure, "several_replicas", is_warning=True))
+        profiles.append(
+            _fit_and_judge(seen, usable, replace(known, replicas=replicas or count)).but(
+                name=name, source=source
+            )
+        )
         notes += _cautions(profiles[-1])
     if not profiles:
         raise TracetapError(
@@ -133,6 +144,7 @@ def _fit_and_judge(seen: Observed, usable: Mask, known: Known) -> Profile:
     phases = play(traffic, cluster)
     fit = {
         "requests": int(usable.sum()),
+        "replicas": known.replicas,
         "timings": "client" if known.is_client_side else "engine",
         "prefill_unseen": profile.fit.get("prefill_unseen", False),
         "held_out_requests": int((usable & ~train).sum()),

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracetap_lab.calibrate.observed import Observed
-from tracetap_lab.calibrate.regression import nonnegative_fit
+from tracetap_lab.calibrate.regression import LINEAR, Batches, nonnegative_fit
 from tracetap_lab.simulate.phases import Floats, Mask
 
 MIN_ALONE = 10
 TOLERANCE = 0.1  # Of a TTFT. A step's time is added to it, since a request can arrive anywhere in a step.
 HIT_QUANTILES = 20
+MIN_FOR_COUNT, MIN_DELAY_SHARE, MAX_QUEUED_SHARE = 100, 0.05, 0.1
 _ROUNDS = 5
 
 
@@ -25,6 +26,9 @@ class ClientEstimate:
     unreported_hits: tuple[float, ...]
     prefill_unseen: bool
     """Prefill took less than half a step, as it does when every prompt is cached."""
+    prefill_ms: Floats
+    step_ms: float
+    has_queued: Mask
 
 
 def estimate(seen: Observed, train: Mask, knows_cached: bool) -> ClientEstimate:
@@ -49,7 +53,34 @@ def estimate(seen: Observed, train: Mask, knows_cached: bool) -> ClientEstimate:
         replace(seen, scheduled_s=scheduled_s, cached_tokens=cached, requests=requests),
         shares if any(shares) and not (knows_cached or has_hashes) else (),
         not knows_cached and work_ms.mean() < step_ms / 2 and tokens.mean() > 500,
+        computed * work_ms,
+        step_ms,
+        has_queued,
     )
+
+
+def count_replicas(seen: Observed, train: Mask, knows_cached: bool) -> int:
+    """How many engines seem to be behind the captured address. 1 unless the timings clearly show more.
+
+    On one engine, a prefill delays every decoding request by its whole length. On N it delays one in N.
+    """
+    found, timed = estimate(seen, train, knows_cached), seen.is_timed
+    equations = Batches(found.seen.only(timed)).equations(None, LINEAR)
+    decodes = equations.where(~equations.is_prefill & train[timed][equations.request])
+    # Queues and short prefills blur the comparison.
+    is_clear = (
+        found.has_queued[train].mean() < MAX_QUEUED_SHARE
+        and found.prefill_ms[train].mean() > 2 * found.step_ms
+    )
+    if not is_clear or len(decodes.took_ms) < MIN_FOR_COUNT:
+        return 1
+    cost, cached = decodes.solve(), found.seen.cached_tokens[train]
+    fresh = seen.prompt_tokens[train] - cached
+    delays_ms = (cost.prefill_token_ms * fresh + cost.attention_pair_ms * fresh * (cached + fresh / 2)).sum()
+    # The delays must be a fair part of decoding time, or their estimate is noise.
+    if (decodes.terms[:, 1:3] @ cost.coefficients[1:3]).sum() < MIN_DELAY_SHARE * decodes.took_ms.sum():
+        return 1
+    return max(1, int(found.prefill_ms[train].sum() / delays_ms + 0.6))  # The estimate runs a little low.
 
 
 def _least_queued(seen: Observed, train: Mask) -> Mask:
