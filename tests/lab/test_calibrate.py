@@ -122,3 +122,12 @@ def test_the_demos_records_beside_real_ones_are_refused_with_a_cure_that_works(t
     assert "mixes a real engine's records with simulated ones" in complaint
     cure = shlex.split(complaint.partition("hub add")[2])
     assert Hub(tmp_path).add(mixed, *cure)["request_count"] == len(real)
+
+
+def test_a_prefill_that_gets_cheaper_with_length_is_followed():
+    truth = GPU.but(
+        cost=replace(GPU.cost, prefill_token_ms=0.2, prefill_curve=((100, 4), (400, 2), (1500, 1)))
+    )
+    (fitted,), _ = calibrate_capture([captured(truth, 80, 0.5)], INFO, {})
+    for tokens in (200, 400, 1200):
+        assert fitted.cost.prefill_s(tokens) == pytest.approx(truth.cost.prefill_s(tokens), rel=0.08)

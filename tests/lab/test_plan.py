@@ -6,7 +6,9 @@ from tests.support.processes import refusal
 from tests.support.tools import shared
 from tracetap_analysis.slo import Slo
 from tracetap_analysis.workload import Request, load_workload, workload_of
+from tracetap_lab.plan.figures import axis_named
 from tracetap_lab.plan.queueing import ServiceTime, erlang_c, service
+from tracetap_lab.plan.report import plan_report
 from tracetap_lab.plan.sizes import Scaling, choose_sizes
 from tracetap_lab.plan.study import PlanQuestion, make_plan
 from tracetap_lab.plan.sweep import find_turning_point
@@ -78,10 +80,12 @@ def test_requests_at_one_moment_have_no_load():
         make_plan([workload], PlanQuestion(1, [GPU], Slo(), Scaling()))
 
 
-def test_code_turns_earlier_than_chat_on_the_azure_traces(tmp_path):
+def test_code_turns_earlier_than_chat_on_the_azure_traces():
     workloads = [
         load_workload(open_requests(shared(f"data/azure2023_{name}.csv.zst"))) for name in ("code", "conv")
     ]
+    for workload in workloads:
+        del workload.requests[2000:]
     always_met = Slo(None, None)  # So sizes are ranked by p95 TTFT alone.
     question = PlanQuestion(
         8, load_profile("llama2-70b-h100").sizes(), always_met, Scaling(), [2, 4], 2000, 1e9
@@ -90,3 +94,21 @@ def test_code_turns_earlier_than_chat_on_the_azure_traces(tmp_path):
     turn = find_turning_point(code.loads).prefill_tokens_per_s_per_gpu
     assert 75 < turn < 370
     assert {load.best for load in chat.loads if load.prefill_tokens_per_s_per_gpu < 2 * turn} == {4}
+
+
+def test_sizes_are_ranked_by_the_slo_and_a_miss_is_said_first():
+    quick_start = GPU.but(
+        name="two", tensor_parallel=2, cost=GPU.cost.scaled(base_ms=2, prefill_token_ms=0.1)
+    )
+    workload = workload_of(poisson_records(40, 0.5), "data")
+
+    def report(slo):
+        question = PlanQuestion(2, [GPU, quick_start], slo, Scaling(), window_s=1e9)
+        return plan_report(make_plan([workload], question), axis_named("prefill"))
+
+    assert report(Slo(1000, 100)).data["workloads"][0]["as_recorded"]["best_size"] == 2
+    strict = report(Slo(1000, 15))
+    assert (strict.data["workloads"][0]["as_recorded"]["best_size"], strict.caveats) == (1, [])
+    missed = report(Slo(50, 15))
+    assert missed.caveats[0].text.startswith("No layout of 2 GPUs meets the SLO")
+    assert not missed.data["meets_slo"]

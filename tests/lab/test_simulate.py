@@ -1,8 +1,9 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from tests.support.lab import GPU, poisson_records, report_of, saved
+from tests.support.lab import GPU, TICKING, agent_records, hashed_records, poisson_records, report_of, saved
 from tests.support.processes import refusal, tracetap
 from tests.support.records import make_record
 from tracetap_analysis.slo import Slo
@@ -18,8 +19,13 @@ from tracetap_store.jsonl import read_records
 from tracetap_store.runs import read_run
 
 
-def simulated(records, policies="fcfs", profile=GPU):
-    return simulate(workload_of(records, "data"), Cluster(profile), load_policies([policies], 10), Slo())
+def simulated(records, policies="fcfs", profile=GPU, speed=1, sessions=None, **layout):
+    workload, chosen = workload_of(records, "data"), load_policies([policies], 10)
+    return simulate(workload, Cluster(profile, **layout), chosen, Slo(), speed=speed, sessions=sessions)
+
+
+def kinds(notes):
+    return [note.kind for note in notes]
 
 
 def test_results_are_records_with_a_manifest_and_the_same_bytes(tmp_path):
@@ -125,6 +131,7 @@ def test_built_in_profiles_name_their_source_and_error():
     for name in built_in_profiles():
         assert "licence" in load_profile(name).source
         assert load_profile(name).fit["held_out"]
+        assert all(size.kv_tokens for size in load_profile(name).sizes())
     two = load_profile("llama2-70b-h100:TP2")
     assert [size.tensor_parallel for size in two.sizes()] == [2, 4, 8]
 
@@ -134,6 +141,8 @@ def test_built_in_profiles_name_their_source_and_error():
     [
         ({"version": 3}, "Upgrade it"),
         ({"slots": 0}, "slots"),
+        ({"fit": {"range": {"batch_size": "many"}}}, "fit"),
+        ({"cost": {"base_ms": 1, "prefill_curve": [[9, 1], [3, 1]]}}, "rising order"),
         ({"cost": {"base_ms": 0}}, "base_ms must be above 0"),
         ({"cost": {"base_ms": 1, "decoder_ms": "inf"}}, "finite"),
     ],
@@ -172,3 +181,88 @@ def test_a_mistake_in_a_users_policy_is_one_line(tmp_path, method, complaint):
     )
     data = saved(tmp_path / "data.jsonl", [make_record()])
     assert complaint in refusal("simulate", data, "--policy", f"{mine}:Mine", "--policy", "fcfs")
+
+
+def test_a_stored_version_1_profile_opens_and_gets_a_finite_memory_with_a_warning():
+    old = load_profile(Path(__file__).parent / "stored/profile-v1.json")
+    assert (old.version, old.kv_tokens, old.cost.base_ms) == (1, None, 13.292)
+    report = simulation_report(simulated(poisson_records(20, 1), profile=old))
+    assert report.data["profile"]["kv_tokens"] == 129 * (1749 + 773)
+    assert kinds(report.caveats) == ["kv_assumed"]
+
+
+def test_a_load_beyond_the_fit_is_said_first_with_its_share_and_a_range():
+    records = [make_record(order, order * 9, 16_000 if order < 3 else 500) for order in range(10)]
+    report = simulation_report(simulated(records, profile=load_profile("llama2-70b-h100")))
+    assert kinds(report.caveats) == ["outside_fitted_range", "built_in_profile"]
+    assert report.caveats[0].text.startswith("30% of the requests")
+    (summary,) = report.data["policies"]
+    low, high = summary["range"]["ttft_p95_ms"]
+    assert low < summary["waits"]["ttft_ms"]["p95"] < high
+    assert report.headline["TTFT p95 (ms)"] == f"{low:,.0f} to {high:,.0f}"
+    within = simulation_report(simulated(records[3:], profile=load_profile("llama2-70b-h100")))
+    assert kinds(within.caveats) == ["built_in_profile"]
+    assert " to " not in within.headline["time per output token p95 (ms)"]
+
+
+@pytest.mark.parametrize(
+    ("routing", "least", "most"), [("session", 0.6, 0.6), ("prefix", 0.6, 0.6), ("least-loaded", 0, 0.4)]
+)
+def test_routers_find_sessions_in_a_trace_that_has_only_hashes(routing, least, most):
+    (run,) = simulated(hashed_records(20, 4), replicas=4, routing=routing).runs
+    assert least <= run.summary["cache_hit_ratio"] <= most
+
+
+def test_prefix_routing_spreads_one_hot_prefix_and_says_when_it_has_nothing_to_go_on():
+    first = hashed_records(1, 1)[0]
+    same = [make_record(order, order / 50, 600, 200, prefix=first["prefix"]) for order in range(200)]
+    (run,) = simulated(same, replicas=4, routing="prefix").runs
+    assert min((run.phases.replica == replica).sum() for replica in range(4)) > 25
+    bare = simulation_report(simulated(poisson_records(5, 1), replicas=2, routing="prefix"))
+    assert "no_sessions" in kinds(bare.notes)
+
+
+def test_an_agent_keeps_its_tool_time_on_a_slower_engine():
+    simulation = simulated(agent_records(1, 3), profile=TICKING)
+    assert list(simulation.runs[0].phases.arrival_s) == [0, 6, 12]
+    assert [record["offset_ms"] for record in simulation.records()] == [0, 6000, 12_000]
+    assert simulation_report(simulation).headline["whole agent run p50 (s)"] == "17"
+    (faster,) = simulated(agent_records(1, 3), profile=TICKING, speed=2).runs
+    assert list(faster.phases.arrival_s) == [0, 5.5, 11]
+
+
+def test_a_parent_waits_for_sub_agents_that_run_side_by_side():
+    turns = [("p", None, 0, 2), ("a", "p", 1, 3), ("b", "p", 1, 9), ("p", None, 2, 2)]
+    records = [
+        make_record(
+            order, at_s, output=output, session_id=name, parent_session_id=parent, timing={"e2e_ms": 500}
+        )
+        for order, (name, parent, at_s, output) in enumerate(turns)
+    ]
+    (run,) = simulated(records, profile=TICKING).runs
+    assert list(run.phases.arrival_s) == [0, 2.5, 2.5, 12]
+    assert (run.summary["run_s"]["count"], run.summary["run_s"]["max"]) == (1, 14)
+
+
+def test_sessions_holds_that_many_runs_in_flight():
+    (run,) = simulated(agent_records(5, 2, gap_s=100), profile=TICKING, sessions=2).runs
+    assert list(run.phases.arrival_s[::2]) == [0, 0, 11, 11, 22]
+
+
+def test_separate_pools_pay_for_the_transfer_and_are_marked():
+    simulation = simulated(
+        [make_record(prompt=1000, output=5)], profile=TICKING, prefill_replicas=1, transfer_ms=500
+    )
+    phases = simulation.runs[0].phases
+    assert (phases.first_token_s[0], phases.finished_s[0], simulation.cluster.gpus) == (1.5, 5.5, 2)
+    assert kinds(simulation_report(simulation).caveats) == ["not_checked"]
+
+
+def test_a_cpu_tier_keeps_what_the_gpu_evicts_at_the_cost_of_copying_it():
+    def summary(**tier):
+        return simulated(hashed_records(20, 4), profile=GPU.but(kv_tokens=2000), **tier).runs[0].summary
+
+    cheap, dear = (summary(cpu_cache_tokens=10**5, transfer_ms=ms) for ms in (0, 20))
+    assert summary()["cache_hit_ratio"] < 0.1
+    assert cheap["cache_hit_ratio"] == dear["cache_hit_ratio"] == 0.6
+    assert dear["waits"]["ttft_ms"]["max"] > cheap["waits"]["ttft_ms"]["max"] + 20

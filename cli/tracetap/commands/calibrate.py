@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from tracetap.flags.data import DEFAULT_HUB, HubFlag, check_out
-from tracetap.flags.profile import KvTokensFlag, SlotsFlag, TokenBudgetFlag
+from tracetap.flags.profile import KvTokensFlag, SlotsFlag, TokenBudgetFlag, gpu_memory_option, weights_option
 from tracetap.flags.selection import Selection, with_selection
 from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress, remark
@@ -43,21 +43,8 @@ def calibrate(
         Path | None,
         typer.Option(metavar="FILE", help="The model's Hugging Face config.json.", rich_help_panel=_KV),
     ] = None,
-    gpu_gb: Annotated[
-        float | None,
-        typer.Option(
-            min=0.001, max=1e9, help="One GPU's memory as advertised, such as 80.", rich_help_panel=_KV
-        ),
-    ] = None,
-    weights_gb: Annotated[
-        float | None,
-        typer.Option(
-            min=0.001,
-            max=1e9,
-            help="The size of the weights, for a quantised or mixture-of-experts model.",
-            rich_help_panel=_KV,
-        ),
-    ] = None,
+    gpu_gb: Annotated[float | None, gpu_memory_option(_KV)] = None,
+    weights_gb: Annotated[float | None, weights_option(_KV)] = None,
     gpu_memory_utilization: Annotated[
         float,
         typer.Option(

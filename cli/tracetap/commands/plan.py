@@ -9,10 +9,13 @@ from tracetap.flags.profile import (
     ProfilesFlag,
     SlotsFlag,
     TokenBudgetFlag,
+    gpu_memory_option,
     split_profiles,
+    weights_option,
 )
 from tracetap.flags.selection import Selection, with_selection
 from tracetap.flags.sources import SourcesArgument
+from tracetap.flags.units import seconds
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_record.errors import require_extra
@@ -42,7 +45,7 @@ def plan(
     window: Annotated[
         float | None,
         typer.Option(
-            min=1, max=1e9, metavar="SECONDS", help="Length of a time window. Default: a sixth of the data."
+            parser=seconds, metavar="TIME", help="Length of a time window. Default: a sixth of the data."
         ),
     ] = None,
     slots: SlotsFlag = None,
@@ -75,14 +78,8 @@ def plan(
             rich_help_panel=_DERIVED,
         ),
     ] = 0.15,
-    weights_gb: Annotated[
-        float | None,
-        typer.Option(min=0.001, max=1e9, help="The size of the model's weights.", rich_help_panel=_DERIVED),
-    ] = None,
-    gpu_gb: Annotated[
-        float | None,
-        typer.Option(min=0.001, max=1e9, help="One GPU's memory.", rich_help_panel=_DERIVED),
-    ] = None,
+    weights_gb: Annotated[float | None, weights_option(_DERIVED)] = None,
+    gpu_gb: Annotated[float | None, gpu_memory_option(_DERIVED)] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
     html: HtmlFlag = None,

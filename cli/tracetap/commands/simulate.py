@@ -16,6 +16,7 @@ from tracetap.flags.profile import (
 )
 from tracetap.flags.selection import Selection, with_selection
 from tracetap.flags.sources import SourcesArgument
+from tracetap.flags.units import seconds
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_lab.scheduler.cost import TRANSFER_MS
@@ -75,7 +76,7 @@ def simulate(
     transfer_ms: TransferFlag = TRANSFER_MS,
     ageing: Annotated[
         float,
-        typer.Option(min=0, max=1e9, metavar="SECONDS", help="The wait that is worth one level of priority."),
+        typer.Option(parser=seconds, metavar="TIME", help="The wait that is worth one level of priority."),
     ] = 10.0,
     seed: Annotated[int, typer.Option(help="The seed of random routing.")] = 0,
     slo: SloFlag = None,

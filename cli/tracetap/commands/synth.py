@@ -7,6 +7,7 @@ from tracetap.flags.data import DEFAULT_HUB, HubFlag, check_records_out
 from tracetap.flags.profile import ProfileFlag
 from tracetap.flags.selection import Selection, with_selection
 from tracetap.flags.sources import SourcesArgument
+from tracetap.flags.units import seconds
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
 from tracetap_record.errors import require_extra
@@ -18,7 +19,7 @@ def synth(
     selection: Selection,
     duration: Annotated[
         float,
-        typer.Option(min=0.001, max=1e9, metavar="SECONDS", help="The length of the load to generate."),
+        typer.Option(parser=seconds, metavar="TIME", help="The length of the load to generate, such as 4h."),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The records to write.")],
     rate: Annotated[

@@ -1,9 +1,11 @@
 """Flags that the commands which model an engine share."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tracetap.flags.units import size_bytes
 from tracetap_record.errors import TracetapError
 
 if TYPE_CHECKING:
@@ -19,6 +21,29 @@ def _percent(text: object) -> float:
     if not 0.01 < share <= 1:
         raise typer.BadParameter(f"'{text}' is not a percentage above 1 and up to 100, such as 95")
     return share
+
+
+def _gigabytes(text: object) -> float:
+    """A bare number counts gigabytes."""
+    spelled = str(text).strip()
+    if (gigabytes := size_bytes(spelled + "GB" * spelled[-1:].isdigit()) / 1e9) <= 0:
+        raise typer.BadParameter(f"'{text}' must be above 0")
+    return gigabytes
+
+
+def _gpu_gigabytes(text: object) -> float:
+    """A GPU that is sold as "80 GB" has 80 GiB, so 80, 80GB and 80Gi all mean that."""
+    return round(_gigabytes(re.sub(r"(?i)(?<=\d)\s*(gb?)?$", "GiB", str(text).strip())), 1)
+
+
+def gpu_memory_option(panel: str) -> Any:
+    text = "One GPU's memory as advertised, such as 80 or 80GB."
+    return typer.Option(parser=_gpu_gigabytes, metavar="GB", help=text, rich_help_panel=panel)
+
+
+def weights_option(panel: str) -> Any:
+    text = "The size of the model's weights, such as 141 or 131GiB."
+    return typer.Option(parser=_gigabytes, metavar="GB", help=text, rich_help_panel=panel)
 
 
 SpeedFlag = Annotated[

@@ -47,8 +47,14 @@ def calibrate_capture(
     limits = {name: value for part in (declared, given) for name, value in part.items() if value is not None}
     if memory:
         limits = memory.profile_fields(limits.get("tensor_parallel", 1), limits.get("kv_tokens")) | limits
+    if "kv_tokens" not in limits and (tokens := _context_of_all_slots(info.engine_settings)):
+        limits["kv_tokens"] = tokens
+        text = f"The KV capacity is taken as the engine's slots times each one's context: {tokens:,} tokens."
+        notes.append(Note(text, "If the slots share one context, give --kv-tokens.", "kv_from_slots"))
     knows_cached = capture.counts["cached"] > capture.timed / 2 or limits.get("prefix_cache") is False
     known = Known(limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, routing=routing)
+    if len(capture.replicas) == 1:
+        replicas = replicas or info.engine_settings.get("data_parallel")
     credits = ", ".join(source.credit for source in info.sources if source.credit)
     profiles, names = [], [Path(name).name for name in info.name.split(", ")]
     for number, (replica, seen) in enumerate(capture.replicas.items()):
@@ -83,6 +89,13 @@ def calibrate_capture(
     if memory and not (given.get("kv_tokens") or declared["kv_tokens"]):
         notes.append(memory.note(profiles[0]))
     return profiles, notes
+
+
+def _context_of_all_slots(settings: dict[str, Any]) -> int:
+    """An engine whose cache is not paged into blocks gives each slot its own context. 0 if unknown."""
+    return (
+        0 if settings.get("block_size") else int(settings.get("slots", 0) * settings.get("context_tokens", 0))
+    )
 
 
 def _check_support(capture: ObservedCapture, info: DataInfo) -> Iterator[Note]:

@@ -35,14 +35,19 @@ def estimate(seen: Observed, train: Mask, knows_cached: bool) -> ClientEstimate:
     ttft_ms, tokens = seen.ttft_ms, seen.prompt_tokens - seen.cached_tokens
     decodes = seen.is_timed & (seen.output_tokens > 1)
     step_ms = float(np.quantile(seen.tpot_ms[decodes], 0.25)) if decodes.any() else 0.0
-    fixed_ms, work_ms = _curve(seen, _least_queued(seen, train), step_ms)
+    alone = _least_queued(seen, train)
+    fixed_ms, work_ms = _curve(seen, alone, step_ms)
     expected_ms = fixed_ms + work_ms
     is_hit = (ttft_ms < (1 - TOLERANCE) * expected_ms - step_ms / 2) & (not knows_cached)
     computed = np.where(is_hit, (ttft_ms - fixed_ms) / np.maximum(work_ms, 1e-9), 1).clip(0, 1)
-    cached = seen.cached_tokens + np.floor((1 - computed) * (tokens - 1))
     has_queued = ttft_ms > (1 + TOLERANCE) * expected_ms + step_ms
-    # The wait hides whether a queued request hit the cache. It stays a miss here, and out of the shares.
-    shares = _quantiles((cached / seen.prompt_tokens)[train & ~has_queued], tokens[train & ~has_queued])
+    clear = alone & ~has_queued if (alone & ~has_queued).any() else alone
+    shares = _quantiles(1 - computed[clear], tokens[clear])
+    # A wait can hide a hit. Requests that may have waited share the hits that are missing among them.
+    hidden = ~clear & ~is_hit
+    missing = np.average(1 - computed[clear], weights=tokens[clear]) * tokens.sum() - (1 - computed) @ tokens
+    computed[hidden] = np.clip(1 - missing / max(tokens[hidden].sum(), 1), 0, 1)
+    cached = seen.cached_tokens + np.floor((1 - computed) * (tokens - 1))
     has_hashes = any(request.blocks for request in seen.requests)
     requests = [
         request if request.blocks else request._replace(cached_tokens=int(count))
@@ -112,8 +117,6 @@ def _curve(seen: Observed, chosen: Mask, step_ms: float) -> tuple[float, Floats]
 
 def _quantiles(shares: Floats, tokens: Floats) -> tuple[float, ...]:
     """Weighted by tokens, so that their mean is the share of all tokens that was cached."""
-    if not len(shares):
-        return ()
     middles = (np.arange(HIT_QUANTILES) + 0.5) / HIT_QUANTILES
     found = np.quantile(shares, middles, weights=tokens, method="inverted_cdf")
     return tuple(round(float(share), 2) for share in found)

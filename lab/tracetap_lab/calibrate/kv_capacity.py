@@ -11,7 +11,6 @@ from tracetap_lab.profile import Profile
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import read_document
 
-GB_PER_GIB = 2**30 / 1e9  # An "80 GB" GPU has 80 GiB.
 # Activations and the CUDA context, as a share of a GPU's memory. vLLM's own reports for Llama-3.1-8B imply
 # 3% on an RTX PRO 6000 and 7% on an RTX 4090.
 RESERVED_SHARE, RESERVED_SPREAD = 0.05, 0.02
@@ -97,12 +96,12 @@ class ModelMemory:
 
 
 def read_model_memory(
-    config: Path, gpu_gib: float | None, weights_gb: float | None, utilization: float, kv_bits: int
+    config: Path, gpu_gb: float | None, weights_gb: float | None, utilization: float, kv_bits: int
 ) -> ModelMemory:
     shape = read_document(config / "config.json" if config.is_dir() else config, ModelShape, newest=2**31)
-    if not gpu_gib:
+    if not gpu_gb:
         raise TracetapError("--model-config also needs --gpu-gb, the memory of one GPU.")
     if not (weights_gb := weights_gb or shape.weights_gb()):
         raise TracetapError(f"{config} does not show the size of the weights. Give it with --weights-gb.")
     usable = round(utilization - RESERVED_SHARE, 4)
-    return ModelMemory(shape, weights_gb, round(gpu_gib * GB_PER_GIB, 1), usable, kv_bits)
+    return ModelMemory(shape, weights_gb, gpu_gb, usable, kv_bits)

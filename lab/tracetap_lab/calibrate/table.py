@@ -13,7 +13,7 @@ import numpy as np
 
 from tracetap_analysis.reports import Note
 from tracetap_lab.calibrate.fitting import DEFAULT_BUDGET
-from tracetap_lab.calibrate.kv_capacity import GB_PER_GIB, ModelMemory
+from tracetap_lab.calibrate.kv_capacity import ModelMemory
 from tracetap_lab.calibrate.regression import CLEARLY_BETTER, DECODER_POWERS, LINEAR, cost_of, nonnegative_fit
 from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.cost import LEAST_PAIR_COST, StepCost, attention_pairs
@@ -176,7 +176,7 @@ def _profile(setup: Setup, timings: Timings) -> Profile:
     )
     if setup.model in _MODELS and (gibibytes := re.search(r"(\d+) ?gb", setup.hardware)):
         weights_gb, kv_bytes = _MODELS[setup.model]
-        profile = profile.but(weights_gb=weights_gb, gpu_gb=round(int(gibibytes[1]) * GB_PER_GIB, 1))
+        profile = profile.but(weights_gb=weights_gb, gpu_gb=round(int(gibibytes[1]) * 2**30 / 1e9, 1))
         if (kv_tokens := int(profile.kv_gb(setup.tensor_parallel) * 1e9 / kv_bytes)) > 1:
             profile = profile.but(kv_tokens=kv_tokens)
     return profile

@@ -15,18 +15,18 @@ from pydantic import ValidationError
 
 from tracetap_lab.engine import shapes
 from tracetap_lab.engine.options import EngineOptions
-from tracetap_lab.engine.replies import Answer, compose
+from tracetap_lab.engine.replies import SimulatedAnswer, compose
 from tracetap_lab.engine.requests import (
     MAX_SEQUENCES,
     ApiError,
-    Body,
     Chat,
     Completion,
     Embedding,
     Generation,
+    RequestBody,
     Tokenize,
 )
-from tracetap_lab.engine.runner import Progress, Runner
+from tracetap_lab.engine.runner import JobProgress, RealTimeScheduler
 from tracetap_lab.engine.telemetry import Metrics, Spans
 from tracetap_lab.engine.tokens import chat_tokens, prompt_tokens, token_id, tokenize
 from tracetap_lab.scheduler.job import Job
@@ -36,7 +36,7 @@ EMBEDDING_SIZE = 32
 
 
 class Api:
-    def __init__(self, options: EngineOptions, runner: Runner, spans: Spans | None) -> None:
+    def __init__(self, options: EngineOptions, runner: RealTimeScheduler, spans: Spans | None) -> None:
         self._options, self._runner, self._spans = options, runner, spans
         self._metrics = Metrics(options, runner)
 
@@ -128,7 +128,7 @@ class Api:
         page = generate_latest(self._metrics.registry)
         return web.Response(body=page, headers={"content-type": CONTENT_TYPE_LATEST})
 
-    async def _parse[T: Body](self, request: web.Request, kind: type[T]) -> T:
+    async def _parse[T: RequestBody](self, request: web.Request, kind: type[T]) -> T:
         try:
             body = kind.model_validate_json(await request.read())
         except ValidationError as error:
@@ -160,7 +160,7 @@ class Api:
         n = body.n or 1
         if n * len(prompts) > MAX_SEQUENCES:
             raise ApiError(f"One request may ask for at most {MAX_SEQUENCES} sequences.", "n")
-        answers: list[Answer] = []
+        answers: list[SimulatedAnswer] = []
         jobs = []
         for prompt, text in prompts:
             for index in range(n):
@@ -188,8 +188,8 @@ class Api:
 
     async def _run(
         self, request: web.Request, reply_id: str, jobs: Sequence[Job], finish_reasons: Sequence[str]
-    ) -> AsyncGenerator[Progress]:
-        """Run the jobs, and account for each however it ends."""
+    ) -> AsyncGenerator[JobProgress]:
+        """Run the jobs, and report each one's metrics however it ends."""
         try:
             async with aclosing(self._runner.generate(jobs)) as run:
                 async for progress in run:
@@ -210,7 +210,7 @@ def _events(chunks: Iterable[shapes.Json]) -> bytes:
 
 
 def _embedding(tokens: Sequence[str], encoding: str | None) -> list[float] | str:
-    """A bag of tokens, of unit length: texts that share words lie close together."""
+    """Token counts as a unit vector, so that texts which share words lie close together."""
     counts = [0] * EMBEDDING_SIZE
     for token in tokens:
         counts[token_id(token) % EMBEDDING_SIZE] += 1

@@ -28,20 +28,20 @@ _EXAMPLES = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": 
 
 
 @dataclass(frozen=True)
-class Answer:
+class SimulatedAnswer:
     tokens: list[str]
     finish_reason: str
     tool: str | None = None
     """The function that is called. Its name is the first token, and the rest are its arguments."""
 
 
-def compose(body: Generation, asked: str, index: int, max_tokens: int) -> Answer:
+def compose(body: Generation, asked: str, index: int, max_tokens: int) -> SimulatedAnswer:
     """The answer number `index` to the text `asked`."""
     quote = _quote(asked)
     chance = random.Random(f"{quote}/{len(asked)}/{body.seed}/{index}")
     if isinstance(body, Chat) and not body.ignore_eos and (function := _chosen_function(body, chance)):
         tokens = [function.name, *tokenize(_arguments(function, quote))]
-        return Answer(
+        return SimulatedAnswer(
             tokens[:max_tokens], "length" if len(tokens) > max_tokens else "tool_calls", function.name
         )
     text = " ".join([f'You wrote: "{quote}"', *chance.sample(_SENTENCES, chance.randint(1, 5))])
@@ -51,13 +51,13 @@ def compose(body: Generation, asked: str, index: int, max_tokens: int) -> Answer
         text = text.partition(stop)[0]
     tokens = tokenize(text) or [""]
     length = min(max_tokens, max_tokens if body.ignore_eos else max(len(tokens), body.min_tokens))
-    return Answer(
+    return SimulatedAnswer(
         list(islice(chain(tokens, cycle(_FILLER)), length)), "length" if length == max_tokens else "stop"
     )
 
 
 def _quote(text: str) -> str:
-    """The text's opening. A cut drops the words with digits before it, which may be half a card number."""
+    """The text's opening. If it is cut, trailing words with digits go too: they may be half a card number."""
     words = text[:QUOTE_CHARS].split()
     if len(text) <= QUOTE_CHARS:
         return " ".join(words)

@@ -31,14 +31,14 @@ class Tool(BaseModel):
     function: Function = Function()
 
 
-class Part(BaseModel):
+class ContentPart(BaseModel):
     type: str = "text"
     text: str | None = None
 
 
 class Message(BaseModel):
     role: str
-    content: str | list[Part] | None = None
+    content: str | list[ContentPart] | None = None
     tool_calls: list[Tool] | None = None
 
     @property
@@ -52,13 +52,13 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class Body(BaseModel):
+class RequestBody(BaseModel):
     model: str | None = None
     priority: int = Field(0, ge=-(2**63), lt=2**63)
     cache_salt: str | None = None
 
 
-class Generation(Body):
+class Generation(RequestBody):
     max_tokens: int | None = Field(None, ge=1)
     min_tokens: int = Field(0, ge=0)
     ignore_eos: bool = False
@@ -87,12 +87,12 @@ class Completion(Generation):
     max_tokens: int | None = Field(16, ge=1)
 
 
-class Embedding(Body):
+class Embedding(RequestBody):
     input: Prompts
     encoding_format: str | None = None
 
 
-class Tokenize(Body):
+class Tokenize(RequestBody):
     prompt: str = ""
     messages: list[Message] | None = None
     tools: list[Tool] | None = None

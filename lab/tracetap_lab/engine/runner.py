@@ -11,16 +11,16 @@ from collections.abc import AsyncGenerator, Sequence
 from itertools import count
 
 from tracetap_lab.engine.options import BLOCK_TOKENS, EngineOptions
-from tracetap_lab.engine.requests import Body
+from tracetap_lab.engine.requests import RequestBody
 from tracetap_lab.engine.tokens import block_hashes
 from tracetap_lab.scheduler.core import Scheduler
 from tracetap_lab.scheduler.job import Job
 
-type Progress = tuple[int, int]
+type JobProgress = tuple[int, int]
 """Which of a request's jobs, and how many tokens it has now."""
 
 
-class Runner:
+class RealTimeScheduler:
     def __init__(self, options: EngineOptions) -> None:
         self._cost = options.profile.cost.faster(options.speed)
         profile = options.profile.but(cost=self._cost)
@@ -28,13 +28,13 @@ class Runner:
         self._orders = count()
         self._arrivals: deque[Job] = deque()
         self._arrived = asyncio.Event()
-        self._listeners: dict[Job, tuple[int, asyncio.Queue[Progress]]] = {}
+        self._listeners: dict[Job, tuple[int, asyncio.Queue[JobProgress]]] = {}
 
     @property
     def waiting(self) -> int:
         return len(self._arrivals) + len(self.scheduler.waiting)
 
-    def job(self, body: Body, prompt: Sequence[str], output: Sequence[str]) -> Job:
+    def job(self, body: RequestBody, prompt: Sequence[str], output: Sequence[str]) -> Job:
         blocks = block_hashes([*prompt, *output[:-1]], (body.model, body.cache_salt))
         whole = len(prompt) // BLOCK_TOKENS
         return Job(
@@ -49,9 +49,9 @@ class Runner:
             alone_s=self._cost.alone_s(len(prompt), len(output)),
         )
 
-    async def generate(self, jobs: Sequence[Job]) -> AsyncGenerator[Progress]:
+    async def generate(self, jobs: Sequence[Job]) -> AsyncGenerator[JobProgress]:
         """Run one request's jobs. Closing the generator aborts those that are unfinished."""
-        queue: asyncio.Queue[Progress] = asyncio.Queue()
+        queue: asyncio.Queue[JobProgress] = asyncio.Queue()
         self._listeners.update((job, (index, queue)) for index, job in enumerate(jobs))
         self._arrivals.extend(jobs)
         self._arrived.set()

@@ -12,7 +12,7 @@ from tracetap_capture.settings.section import split_address
 from tracetap_lab.engine.api import Api, json_reply
 from tracetap_lab.engine.options import EngineOptions
 from tracetap_lab.engine.requests import ApiError
-from tracetap_lab.engine.runner import Runner
+from tracetap_lab.engine.runner import RealTimeScheduler
 from tracetap_lab.engine.telemetry import Spans
 from tracetap_record.errors import TracetapError
 
@@ -38,7 +38,7 @@ def serve(listen: str, options: EngineOptions, ready: Callable[[str], None] = pr
 @asynccontextmanager
 async def serving(listen: str, options: EngineOptions) -> AsyncIterator[str]:
     """Serve on the running loop, and yield the URL. Port 0 takes a free one."""
-    runner = Runner(options)
+    runner = RealTimeScheduler(options)
     spans = Spans(options.otlp_endpoint) if options.otlp_endpoint else None
     app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_as_json])
     app.add_routes(Api(options, runner, spans).routes())

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
-from tracetap_lab.engine.replies import Answer
+from tracetap_lab.engine.replies import SimulatedAnswer
 from tracetap_lab.engine.telemetry import reply_metrics
 from tracetap_lab.scheduler.job import Job
 
@@ -23,11 +23,11 @@ class CompletionShape:
         self.id = f"{self.id_prefix}-{request_id or secrets.token_hex(8)}"
         self._head = {"id": self.id, "object": self.chunk_object, "created": int(time.time()), "model": model}
 
-    def whole(self, answers: Sequence[Answer], totals: Json) -> Json:
+    def whole(self, answers: Sequence[SimulatedAnswer], totals: Json) -> Json:
         choices = [_choice(i, self._all(answer), answer.finish_reason) for i, answer in enumerate(answers)]
         return self._head | {"object": self.whole_object, "choices": choices} | totals
 
-    def chunks(self, index: int, answer: Answer, start: int, end: int) -> Iterator[Json]:
+    def chunks(self, index: int, answer: SimulatedAnswer, start: int, end: int) -> Iterator[Json]:
         """The chunks that carry one answer's tokens from `start` to `end`."""
         for position in range(start, end):
             for piece in self._pieces(answer, position):
@@ -39,10 +39,10 @@ class CompletionShape:
     def usage_chunk(self, totals: Json) -> Json:
         return self._head | {"choices": []} | totals
 
-    def _all(self, answer: Answer) -> Json:
+    def _all(self, answer: SimulatedAnswer) -> Json:
         return {"text": "".join(answer.tokens)}
 
-    def _pieces(self, answer: Answer, position: int) -> Iterator[Json]:
+    def _pieces(self, answer: SimulatedAnswer, position: int) -> Iterator[Json]:
         yield {"text": answer.tokens[position]}
 
     def _nothing(self) -> Json:
@@ -52,13 +52,13 @@ class CompletionShape:
 class ChatShape(CompletionShape):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def _all(self, answer: Answer) -> Json:
+    def _all(self, answer: SimulatedAnswer) -> Json:
         if answer.tool is None:
             return {"message": {"role": "assistant", "content": "".join(answer.tokens)}}
         call = _call(answer.tool, "".join(answer.tokens[1:]))
         return {"message": {"role": "assistant", "content": None, "tool_calls": [call]}}
 
-    def _pieces(self, answer: Answer, position: int) -> Iterator[Json]:
+    def _pieces(self, answer: SimulatedAnswer, position: int) -> Iterator[Json]:
         token = answer.tokens[position]
         if position == 0:
             yield {"delta": {"role": "assistant", "content": ""}}

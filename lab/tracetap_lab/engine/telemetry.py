@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from tracetap_lab.engine.options import BLOCK_TOKENS, EngineOptions
-from tracetap_lab.engine.runner import Runner
+from tracetap_lab.engine.runner import RealTimeScheduler
 from tracetap_lab.scheduler.job import Job
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 480)
@@ -62,7 +62,7 @@ def reply_metrics(job: Job) -> dict[str, float | None]:
 
 
 class Metrics:
-    def __init__(self, options: EngineOptions, runner: Runner) -> None:
+    def __init__(self, options: EngineOptions, runner: RealTimeScheduler) -> None:
         self.registry = registry = CollectorRegistry()
         self._labels = labels = {"engine": "0", "model_name": options.model_name}
 

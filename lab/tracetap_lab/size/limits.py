@@ -35,11 +35,8 @@ class Headroom:
     """At the failing factor, in the stretch of the trace that has the most misses."""
     met_slo_with: dict[str, float]
     """The same with each of `CHANGES`."""
-
-    @property
-    def limit(self) -> str | None:
-        """The limit whose easing helps most."""
-        return max(self.met_slo_with, key=self.met_slo_with.__getitem__, default=None)
+    limit: str | None
+    """The one whose change helps most."""
 
 
 def find_headroom(search: Search, cluster: Cluster) -> Headroom:
@@ -51,7 +48,7 @@ def find_headroom(search: Search, cluster: Cluster) -> Headroom:
         else:
             failed = factor
     if failed == math.inf:
-        return Headroom(passed, None, None, {})
+        return Headroom(passed, None, None, {}, None)
     traffic = _worst_stretch(grown(search.traffic, failed), cluster, search.slo)
     profile, cost = cluster.profile, cluster.profile.cost
     prefill = dict.fromkeys(("prefill_token_ms", "attention_pair_ms"), 1 / SPEEDUP)
@@ -65,11 +62,13 @@ def find_headroom(search: Search, cluster: Cluster) -> Headroom:
             profile.but(cost=cost.scaled(**decode), slots=math.ceil(profile.slots * SPEEDUP)),
         ),
     }
-    shares = {
-        name: attainment(load.requests, play(load, replace(cluster, profile=engine)), search.slo)
-        for name, (load, engine) in eased.items()
-    }
-    return Headroom(passed, failed, attainment(traffic.requests, play(traffic, cluster), search.slo), shares)
+    runs = {name: play(load, replace(cluster, profile=engine)) for name, (load, engine) in eased.items()}
+    shares = {name: attainment(traffic.requests, phases, search.slo) for name, phases in runs.items()}
+    unchanged = attainment(traffic.requests, play(traffic, cluster), search.slo)
+    limit = max(shares, key=shares.__getitem__)
+    if shares[limit] <= unchanged:  # It failed by overload, which shows only in the waits so far.
+        limit = min(runs, key=lambda name: runs[name].ttft_ms.mean())
+    return Headroom(passed, failed, unchanged, shares, limit)
 
 
 def _worst_stretch(traffic: Traffic, cluster: Cluster, slo: Slo) -> Traffic:

@@ -1,4 +1,4 @@
-"""A suite's fixed metrics, files of them, and the report that sets a run beside one."""
+"""A suite's fixed metrics, files of them, and the report that compares a run with such a file."""
 
 from collections.abc import Sequence
 from pathlib import Path

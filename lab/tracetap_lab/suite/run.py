@@ -26,7 +26,7 @@ from tracetap_store.provenance import OWN, Source
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class SuiteResult:
     score: Score
     notes: list[Note] = field(default_factory=list)
     is_interrupted: bool = False
@@ -43,7 +43,7 @@ def describe_suite(suite: Suite) -> DataInfo:
     )
 
 
-def on_simulator(suite: Suite, profile: Profile, speed: float, out: Path | None) -> Result:
+def on_simulator(suite: Suite, profile: Profile, speed: float, out: Path | None) -> SuiteResult:
     workload = workload_of(suite_records(suite), suite.label)
     simulation = simulate(workload, Cluster(profile), {"fcfs": Policy()}, suite.slo, speed=speed)
     if out:
@@ -52,7 +52,7 @@ def on_simulator(suite: Suite, profile: Profile, speed: float, out: Path | None)
     if simulation.runs[0].summary["overloaded"]:
         text = f"{suite.name} overloads {profile.name}: a longer run would wait longer."
         notes.append(Note(text, "Lower --speed.", "overloaded", is_warning=True))
-    return Result(_score(suite, f"simulated {profile.name}", speed, simulation.records()), notes)
+    return SuiteResult(_score(suite, f"simulated {profile.name}", speed, simulation.records()), notes)
 
 
 def on_target(
@@ -62,7 +62,7 @@ def on_target(
     speed: float,
     out: Path | None,
     progress: Progress = no_progress,
-) -> Result:
+) -> SuiteResult:
     """Prompts are salted, so that an earlier run leaves no cache hits."""
     options = ReplayOptions.parse({"speed": speed, "model": model, "slo": str(suite.slo), "cold": True})
     load = ReplayData([suite.label], describe_suite(suite), lambda: suite_records(suite))
@@ -73,7 +73,7 @@ def on_target(
     ]
     engine = outcome.report.data["run"]["engine"].get("name") or "an unknown engine"
     subject = f"{outcome.report.data['run']['model']} on {engine}"
-    return Result(_score(suite, subject, speed, read(outcome.folder)), notes, outcome.is_interrupted)
+    return SuiteResult(_score(suite, subject, speed, read(outcome.folder)), notes, outcome.is_interrupted)
 
 
 def _score(suite: Suite, subject: str, speed: float, records: Iterable[Record]) -> Score:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from itertools import batched, count, islice, pairwise
 
 from tracetap_analysis.workload import Request
-from tracetap_lab.synth.model import Model, Session
+from tracetap_lab.synth.model import Session, SessionModel
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import SCHEMA_VERSION, Record
 from tracetap_record.times import format_timestamp
@@ -26,7 +26,7 @@ type Start = tuple[float, int, int]
 """The gap to the next start (after `_timed`: its own time), the session's index, and the pass."""
 
 
-def generate(model: Model, duration_s: float, rate_per_s: float | None, seed: int) -> list[Request]:
+def generate(model: SessionModel, duration_s: float, rate_per_s: float | None, seed: int) -> list[Request]:
     """With a rate, sessions start more or less often, and think times stay."""
     expected = (rate_per_s or model.rate_per_s) * duration_s
     scale = model.rate_per_s / (rate_per_s or model.rate_per_s)
@@ -35,7 +35,7 @@ def generate(model: Model, duration_s: float, rate_per_s: float | None, seed: in
         raise TracetapError(
             f"{expected:,.0f} requests are past the limit of {MAX_REQUESTS:,}. Lower --duration or --rate."
         )
-    maker = _Maker(model, seed)
+    maker = _RequestMaker(model, seed)
     if rate_per_s:
         # A short stretch may be a burst or a lull, so it is fitted to the rate that was asked for.
         sessions = max(1, round(expected * len(model.gaps_s) / sum(map(len, model.sessions))))
@@ -66,8 +66,8 @@ def _timed(starts: Iterable[Start], scale: float, until_s: float) -> Iterator[St
         at_s += gap_s * scale
 
 
-class _Maker:
-    def __init__(self, model: Model, seed: int) -> None:
+class _RequestMaker:
+    def __init__(self, model: SessionModel, seed: int) -> None:
         self._model, self._seed, self._dice = model, seed, random.Random(seed)
         turns = [turn for session in model.sessions for turn in session]
         self._gaps = sorted(model.gaps_s)

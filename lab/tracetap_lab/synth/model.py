@@ -11,17 +11,17 @@ from tracetap_capture.scenario import SCENARIOS
 from tracetap_record.errors import TracetapError
 
 MIN_SESSIONS = 10
-COMMON_BRANCHES = 4  # A prefix that goes on in this many ways is a system prompt, not a conversation.
+COMMON_BRANCHES = 4  # A prefix with this many different continuations is a system prompt, not a conversation.
 
 type Session = list[Request]
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class SessionModel:
     sessions: list[Session]
     """In order of their start. Blocks are renumbered from 1, and the common ones are negative."""
     gaps_s: list[float]
-    """From each session's start to the next one's. The last closes the circle."""
+    """From each session's start to the next one's. The last one wraps around to the first."""
     block_tokens: int
 
     @property
@@ -29,7 +29,7 @@ class Model:
         return sum(map(len, self.sessions)) / sum(self.gaps_s)
 
 
-def learn(requests: Sequence[Request], name: str) -> Model:
+def learn(requests: Sequence[Request], name: str) -> SessionModel:
     common = common_blocks(requests)
     numbers: dict[int, int] = {}
     fresh = count(1)
@@ -63,7 +63,9 @@ def learn(requests: Sequence[Request], name: str) -> Model:
     closing_s = requests[-1].arrival_s - sessions[-1][0].arrival_s + sum(gaps_s) / len(gaps_s)
     stretch = (sum(gaps_s) + closing_s) / (sum(gaps_s) * (1 + 1 / len(gaps_s)))
     gaps_s = [gap_s * stretch for gap_s in (*gaps_s, sum(gaps_s) / len(gaps_s))]
-    return Model(sessions, gaps_s, round(median([one.block_tokens for one in requests if one.blocks] or [1])))
+    return SessionModel(
+        sessions, gaps_s, round(median([one.block_tokens for one in requests if one.blocks] or [1]))
+    )
 
 
 def common_blocks(requests: Sequence[Request]) -> set[int]:
@@ -79,7 +81,7 @@ def common_blocks(requests: Sequence[Request]) -> set[int]:
 
 
 def sessions_of(requests: Sequence[Request], common: set[int]) -> list[Session]:
-    """By `session_id`. Without one, a request goes on the session whose own blocks it repeats."""
+    """By `session_id`. Without one, a request joins the session whose own blocks it repeats."""
     sessions: list[Session] = []
     homes: dict[str | int | None, Session] = {}
     for request in requests:
