@@ -63,7 +63,8 @@ def _tools(tools: list[Body]) -> list[Body]:
         if kind in ("function", "custom") and function:
             entry = without_nulls({"type": kind, **function, "format": tool.get("format")})
         elif kind not in _NEEDS_SETTINGS:
-            entry = {"type": kind}
+            # The client may have forbidden live searches, and that setting is not recorded.
+            entry = {"type": kind, "external_web_access": False} if kind == "web_search" else {"type": kind}
         else:
             continue
         if not (namespace := tool.get("namespace")):
