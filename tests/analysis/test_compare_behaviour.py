@@ -6,8 +6,9 @@ import pytest
 from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tracetap_analysis.compare import compare
+from tracetap_analysis.compare.behaviour import Pair, judge, reply_checks
 from tracetap_analysis.compare.limits import Limits
-from tracetap_analysis.compare.replies import is_looping
+from tracetap_analysis.compare.replies import is_looping, reply_facts
 from tracetap_analysis.slo import Slo
 from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.jsonl import write_records
@@ -98,14 +99,23 @@ def sampled(dice, count, share_calling):
     return [one(order) for order in range(count)]
 
 
-def test_sampling_alone_seldom_fails_the_check_and_a_real_change_does(tmp_path):
+def sampled_regressions(dice, count, shares_calling):
+    sides = ([reply_facts(record, {}) for record in sampled(dice, count, share)] for share in shares_calling)
+    pairs = list(map(Pair, *sides))
+    rates = judge(pairs, list(reply_checks(pairs)), Limits())
+    return {rate.check.key for rate in rates if rate.verdict == "regression"}
+
+
+@pytest.mark.parametrize("count", [10, 30, 100])
+def test_sampling_alone_seldom_looks_like_a_regression(count):
     dice = random.Random(0)
-    passed = [
-        compared(tmp_path, sampled(dice, 30, 0.6), sampled(dice, 30, 0.6))["check"]["passed"]
-        for _ in range(20)
-    ]
-    assert sum(passed) >= 19
-    assert "tool_called" in regressions(compared(tmp_path, sampled(dice, 200, 0.6), sampled(dice, 200, 0.35)))
+    false_alarms = sum(bool(sampled_regressions(dice, count, (0.6, 0.6))) for _ in range(100))
+    print(f"{false_alarms} false alarms in 100")
+    assert false_alarms <= 7
+
+
+def test_a_real_change_shows_through_sampling():
+    assert "tool_called" in sampled_regressions(random.Random(0), 200, (0.6, 0.35))
 
 
 def test_limits_can_be_set(tmp_path):

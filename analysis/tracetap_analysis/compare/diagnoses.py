@@ -1,4 +1,4 @@
-"""The usual reasons why a run differs from its reference, each with its cure."""
+"""The usual reasons why a run differs from its reference, each with its fix."""
 
 from collections.abc import Callable
 
@@ -70,10 +70,10 @@ def _ttft_by_cache(reference: Side, run: Side) -> tuple[str, str] | None:
         if change.excludes_zero and is_large and (change.value or 0) * gap < 0:  # more hits, less time
             text = (
                 f"{name} TTFT is {usual.value:,.0f} ms in {reference.label} and {seen.value:,.0f} in "
-                f"{run.label}, and cache hits differ the matching way: {_hit_ratios(reference, run)}."
+                f"{run.label}, which the difference in cache hits may explain: {_hit_ratios(reference, run)}."
             )
-            cure = "start cold (--cold)" if gap > 0 else "turn prefix caching on and replay whole sessions"
-            return text, f"Compare the cached and uncached rows apart, or {cure}."
+            fix = "start cold (--cold)" if gap > 0 else "turn prefix caching on and replay whole sessions"
+            return text, f"Compare the cached and uncached rows separately, or {fix}."
     return None
 
 
@@ -111,8 +111,8 @@ def _token_counts(reference: Side, run: Side) -> tuple[str, str] | None:
     versions = [", ".join(sorted(side.model_versions)) for side in (reference, run)]
     if all(versions) and versions[0] != versions[1]:
         text += f" So does the model version: {versions[0]} against {versions[1]}."
-    cure = "Serve the same model version, tokenizer and chat template"
-    return text, cure + (", on an engine that can force output lengths." if "output" in differing else ".")
+    fix = "Serve the same model version, tokenizer and chat template"
+    return text, fix + (", on an engine that can force output lengths." if "output" in differing else ".")
 
 
 def _unstable_hit_rate(reference: Side, run: Side) -> tuple[str, str] | None:

@@ -159,7 +159,8 @@ class Judgement:
         rows = []
         for pair, _ in self.worst:
             records = before.get(pair.reference.request_id), after.get(pair.run.request_id)
-            asked = "".join(map(turn_text, ((records[0] or {}).get("messages") or [])[-1:]))
+            messages = (records[0].get("messages") if records[0] else None) or []
+            asked = "".join(map(turn_text, messages[-1:]))
             rows.append([f"{_name(pair.reference)}\n\n{_shortened(asked)}", *map(_reply_text, records)])
         return rows
 

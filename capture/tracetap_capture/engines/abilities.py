@@ -1,7 +1,7 @@
 """What an engine lets a load generator ask for. Each adapter holds its engine's `Abilities`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tracetap_record.record import Message
@@ -11,7 +11,6 @@ type CountTokens = Callable[[Post, str, list[Message]], Any]  # of a model's pro
 
 COMMON_SAMPLING = ("temperature", "top_p", "seed", "n", "frequency_penalty", "presence_penalty")
 WIDER_SAMPLING = (*COMMON_SAMPLING, "top_k", "min_p", "repetition_penalty")
-OPENAI_APIS = frozenset({"chat", "completions", "embeddings"})
 
 
 def count_by_tokenize(post: Post, model: str, messages: list[Message]) -> Any:
@@ -28,7 +27,6 @@ def count_by_usage(post: Post, model: str, messages: list[Message]) -> Any:
 class Abilities:
     """The defaults are for an engine that we do not know: vLLM's fields, which most accept or ignore."""
 
-    apis: frozenset[str] = OPENAI_APIS  # the dialects that it serves, named as `routes.api_of` does
     # The APIs in which `ignore_eos` makes a reply run to its token limit.
     forced_length_apis: frozenset[str] = frozenset({"chat", "completions"})
     # Whether a forced length may go with `tool_choice: auto` and tools that are not `strict`. If not,
@@ -43,7 +41,9 @@ class Abilities:
     keeps_connections: bool = True
     checks_model: bool = True  # it refuses a name that it does not serve
     stands_in_for_any_model: bool = False
-    sampling: tuple[str, ...] = COMMON_SAMPLING
+    sampling: tuple[str, ...] = COMMON_SAMPLING  # what a request that is translated to chat may keep
+    # Its own names for request fields, by vLLM's. `grammar` and `regex` are those of `structured_outputs`.
+    field_names: Mapping[str, str] = field(default_factory=dict)
     counters: tuple[CountTokens, ...] = ()  # tried in order
 
     @property

@@ -7,7 +7,7 @@ The frontend measures everything itself. Its `prefill_time_ms` includes the work
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from tracetap_capture.engines.abilities import OPENAI_APIS, WIDER_SAMPLING, Abilities, count_by_usage
+from tracetap_capture.engines.abilities import WIDER_SAMPLING, Abilities, count_by_usage
 from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get, elapsed_ms
 from tracetap_capture.engines.asks import Asks, ExtraFields
 from tracetap_capture.engines.series import Sample, Series, gauge_settings
@@ -34,7 +34,6 @@ class Dynamo(Adapter):
     reply_fields = ("nvext",)
     timings = ("decode_dur_ms", "ttft_ms")
     abilities = Abilities(
-        apis=OPENAI_APIS | {"responses"},
         priority_sign=None,  # It takes a priority only inside `nvext`.
         sampling=WIDER_SAMPLING,
         counters=(count_by_usage,),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tracetap_capture.counts import count
-from tracetap_capture.engines.abilities import OPENAI_APIS, WIDER_SAMPLING, Abilities, Post, count_by_usage
+from tracetap_capture.engines.abilities import WIDER_SAMPLING, Abilities, Post, count_by_usage
 from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get
 from tracetap_capture.engines.series import Series
 from tracetap_record.record import Message
@@ -27,7 +27,6 @@ class LlamaCpp(Adapter):
     reply_fields = ("timings",)
     # Usage is not asked for: `timings` come anyway, and would move to the event that the proxy hides.
     abilities = Abilities(
-        apis=OPENAI_APIS | {"responses", "messages"},
         # Never with a grammar, and so not with tools either: the server aborts when `ignore_eos` makes it
         # sample past a grammar's end.
         forced_length_apis=frozenset({"chat", "completions", "responses"}),
@@ -36,6 +35,11 @@ class LlamaCpp(Adapter):
         priority_sign=None,
         checks_model=False,
         sampling=WIDER_SAMPLING,
+        field_names={
+            "repetition_penalty": "repeat_penalty",
+            "thinking_token_budget": "thinking_budget_tokens",
+            "grammar": "grammar",
+        },
         counters=(_count_by_template, count_by_usage),
     )
     series = Series(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tracetap_capture.counts import count
-from tracetap_capture.engines.abilities import OPENAI_APIS, Abilities, count_by_usage
+from tracetap_capture.engines.abilities import Abilities, count_by_usage
 from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get
 from tracetap_capture.engines.asks import Asks
 from tracetap_record.values import dig, label, millis
@@ -22,7 +22,6 @@ class Ollama(Adapter):
         *("prompt_eval_count", "eval_count"),
     )
     abilities = Abilities(
-        apis=OPENAI_APIS | {"responses", "messages", "ollama"},
         forced_length_apis=frozenset(),
         priority_sign=None,
         counters=(count_by_usage,),

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 from tracetap_capture.counts import count
 from tracetap_capture.engines.abilities import (
-    OPENAI_APIS,
     WIDER_SAMPLING,
     Abilities,
     count_by_tokenize,
@@ -51,12 +50,12 @@ class Sglang(Adapter):
     reply_fields = ("sglext", "meta_info")
     sends_spans = True
     abilities = Abilities(
-        apis=OPENAI_APIS | {"responses", "messages", "ollama"},
         # No `forces_length_with_tools`: for some models any tool brings a grammar, whose end ends the reply.
         priority_sign=-1,
         has_cache_salt=True,
         checks_model=False,
         sampling=WIDER_SAMPLING,
+        field_names={"grammar": "ebnf", "regex": "regex"},
         counters=(count_by_tokenize, count_by_usage),
     )
     series = Series(

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-from tracetap_capture.engines.abilities import OPENAI_APIS
 from tracetap_capture.engines.adapter import EngineInfo, EngineReply
 from tracetap_capture.engines.vllm import Vllm
 
@@ -17,7 +16,6 @@ class Simulated(Vllm):
     is_simulated = True
     abilities = replace(
         Vllm.abilities,
-        apis=OPENAI_APIS,
         forced_length_apis=frozenset({"chat", "completions"}),
         forces_length_with_grammar=True,
         stands_in_for_any_model=True,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from tracetap_capture.counts import count
-from tracetap_capture.engines.abilities import OPENAI_APIS, WIDER_SAMPLING, Abilities, count_by_usage
+from tracetap_capture.engines.abilities import WIDER_SAMPLING, Abilities, count_by_usage
 from tracetap_capture.engines.adapter import (
     Adapter,
     EngineInfo,
@@ -59,7 +59,6 @@ class TensorRtLlm(Adapter):
     reply_fields = ("Server-Timing",)  # in the event that follows a stream's [DONE]
     sends_spans = True
     abilities = Abilities(
-        apis=OPENAI_APIS | {"responses"},
         priority_sign=None,  # It refuses a request with a field that it does not know.
         has_cache_salt=True,
         checks_model=False,

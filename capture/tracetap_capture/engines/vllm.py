@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 from tracetap_capture.counts import count
 from tracetap_capture.engines.abilities import (
-    OPENAI_APIS,
     WIDER_SAMPLING,
     Abilities,
     count_by_tokenize,
@@ -47,7 +46,6 @@ class Vllm(Adapter):
     reply_fields = ("metrics", "kv_transfer_params")
     sends_spans = True
     abilities = Abilities(
-        apis=OPENAI_APIS | {"responses", "messages"},
         forced_length_apis=frozenset({"chat", "completions", "responses"}),
         forces_length_with_tools=True,
         has_cache_salt=True,

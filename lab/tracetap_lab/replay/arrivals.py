@@ -141,6 +141,7 @@ class _Replay:
         report.data |= notes.fidelity_data(results)
         _add_run_times(report, schedule.run_times)
         if options.as_recorded:
+            report.notes = [note for note in report.notes if note.kind != "lengths_not_forced"]
             command = shlex.join(
                 ["tracetap", "compare", self._experiment.load.sources[0], str(self._folder), "--check"]
             )

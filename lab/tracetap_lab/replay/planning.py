@@ -1,6 +1,7 @@
 """Deciding what to send for a recorded request: to which target, in which API, and what is changed."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Literal, cast
@@ -8,7 +9,7 @@ from urllib.parse import quote
 
 import orjson
 
-from tracetap_capture.engines.abilities import Abilities
+from tracetap_capture.engines.abilities import WIDER_SAMPLING, Abilities
 from tracetap_capture.engines.table import abilities_of
 from tracetap_lab.replay.apis import CHAT, COMPLETIONS, Writer, fallback_writer, writer_for
 from tracetap_lab.replay.apis.draft import Draft
@@ -129,7 +130,10 @@ class Planner:
             record.get("tools") or [],
             stream=bool(record.get("stream")) or not self._replay.as_recorded,
             is_translated=writer.api != fields.api_traits(record),
+            field_names=target.abilities.field_names,
         )
+        if draft.is_translated:
+            _drop(draft, [name for name in WIDER_SAMPLING if name not in target.abilities.sampling])
         if is_generated:
             self._generate(draft, request, turn, conversation if waited else None, writer)
         elif not self._replay.as_recorded:
@@ -198,8 +202,8 @@ class Planner:
                 draft.messages = [
                     {"role": "user", "content": "\n".join(str(m["content"]) for m in draft.messages)}
                 ]
-        kept = {name: value for name, value in draft.sampling.items() if name not in _TEXT_PARAMETERS}
-        draft.sampling, draft.tools = cast(Sampling, kept), []
+        _drop(draft, _TEXT_PARAMETERS)
+        draft.tools = []
         if request.session and not draft.sampling.get("n"):
             # A reply sampled after random words holds odd tokens. In a later history those are tokenized
             # differently and miss the cache, so decode greedily.
@@ -236,6 +240,12 @@ class Planner:
         if source or not self._replay.as_recorded:
             rank = {"record": recorded, "input": prompt, "output": output, None: None}[source]
             draft.sampling["priority"] = None if rank is None else rank * (abilities.priority_sign or 1)
+
+
+def _drop(draft: Draft, names: Collection[str]) -> None:
+    draft.sampling = cast(
+        Sampling, {name: value for name, value in draft.sampling.items() if name not in names}
+    )
 
 
 def _has_grammar(draft: Draft, abilities: Abilities) -> bool:

@@ -90,9 +90,10 @@ class ReplayRecorder:
         record["replay_of"] = original["request_id"]
         # Whose request it was carries over, so that grouping works and `erase` finds this copy too.
         record["client"], record["scenario"] = original.get("client"), original.get("scenario")
-        for name in ("labels", "parent_session_id"):
-            if value := original.get(name):
-                record[name] = value  # type: ignore[literal-required]
+        if labels := original.get("labels"):
+            record["labels"] = labels
+        if parent := original.get("parent_session_id"):
+            record["parent_session_id"] = parent
         record["session_id"] = original.get("session_id") or record.get("session_id")
         record["timing"] = timing = fields.timing(record)
         timing["send_lag_ms"] = None if raw.sent_s is None else round(raw.sent_s * 1000, 3)

@@ -103,7 +103,9 @@ def _call(call: dict[str, Any], spare_id: str) -> ToolCall:
     function = nested if isinstance(nested := call.get("function"), dict) else call
     if not function.get("name"):
         raise BadRow("a tool call has no name")
-    given = next((function[name] for name in ("arguments", "input") if function.get(name) is not None), {})
+    given: object = next(
+        (function[name] for name in ("arguments", "input") if function.get(name) is not None), {}
+    )
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
     named = FunctionCall(name=valid_text(str(function["name"])), arguments=valid_text(arguments))
     return {"id": _id(call.get("id")) or spare_id, "type": "function", "function": named}

@@ -186,3 +186,18 @@ def test_a_schema_that_an_older_capture_lacks_becomes_any_json_object(tmp_path):
         "json_object",
         "json_schema",
     ]
+
+
+@pytest.mark.parametrize(
+    ("owner", "expected"),
+    [
+        ("vllm", {"repetition_penalty": 1.1, "structured_outputs": {"grammar": "g"}}),
+        ("sglang", {"repetition_penalty": 1.1, "ebnf": "g"}),
+        ("llamacpp", {"repeat_penalty": 1.1, "grammar": "g"}),
+    ],
+)
+def test_a_parameter_is_sent_under_the_targets_name_for_it(tmp_path, owner, expected):
+    record = chat(0, "a", sampling={"repetition_penalty": 1.1, "grammar": "g", "grammar_type": "grammar"})
+    with fake_target(owner=owner) as target:
+        play(tmp_path, [record], target, as_recorded=True)
+    assert target.asked[0].body == {"model": "m", "messages": record["messages"], **expected}

@@ -29,7 +29,7 @@ def write(draft: Draft) -> Body:
         messages, tools = list(_translated(draft.messages)), list(_function_tools(draft.tools))
     else:
         messages, tools = draft.messages, [_tool(tool) for tool in draft.tools]
-    body = {"messages": [_message(message, draft.is_translated) for message in messages]}
+    body: Body = {"messages": [_message(message, draft.is_translated) for message in messages]}
     body |= openai_parameters(draft) | draft.parameters("reasoning_effort") | _thinking(draft)
     if tools or not draft.is_translated:
         body |= {"tools": tools or None, "tool_choice": _tool_choice(draft)}
@@ -51,13 +51,12 @@ def openai_parameters(draft: Draft) -> Body:
 def _thinking(draft: Draft) -> Body:
     switch, budget = draft.sampling.get("thinking"), draft.sampling.get("thinking_budget")
     variables = draft.sampling.get("chat_template_kwargs") or {}
-    body: Body = {"thinking_token_budget": budget, "thinking_budget_tokens": budget}  # vLLM, llama.cpp
     if not switch or variables.keys() & {"enable_thinking", "thinking"}:
-        return body
+        return {}
     if draft.is_translated:  # Templates differ in which of the two variables they read.
         is_on = switch != "disabled"
-        return body | {"chat_template_kwargs": variables | {"enable_thinking": is_on, "thinking": is_on}}
-    return body | {"thinking": without_nulls({"type": switch, "budget_tokens": budget})}
+        return {"chat_template_kwargs": variables | {"enable_thinking": is_on, "thinking": is_on}}
+    return {"thinking": without_nulls({"type": switch, "budget_tokens": budget})}
 
 
 def _tool_choice(draft: Draft) -> Body | str | None:

@@ -19,6 +19,7 @@ class Draft:
     tools: list[Body] = field(default_factory=list)
     stream: bool = False
     is_translated: bool = False  # It was recorded in another API than the one being written.
+    field_names: Mapping[str, str] = field(default_factory=dict)  # See `Abilities.field_names`.
 
     def parameters(self, *names: str, **renamed: str) -> Body:
         """Sampling parameters. `api_name="record_name"` gives one another name."""
@@ -81,17 +82,18 @@ def plain_format(sampling: Sampling) -> Body | None:
 
 
 def engine_parameters(draft: Draft) -> Body:
-    """What vLLM, SGLang and llama.cpp accept beside OpenAI's parameters. Each ignores the others' names."""
+    """What engines accept beside OpenAI's parameters, under the target's names for them."""
     body = draft.parameters(
         *("top_k", "min_p", "min_tokens", "ignore_eos", "priority", "chat_template_kwargs"),
         *("stop", "seed", "frequency_penalty", "presence_penalty", "repetition_penalty"),
-        repeat_penalty="repetition_penalty",
+        thinking_token_budget="thinking_budget",
     )
     grammar, kind = draft.sampling.get("grammar"), draft.sampling.get("grammar_type") or "grammar"
-    if grammar:
+    if grammar and kind in draft.field_names:
+        body[kind] = grammar
+    elif grammar:
         try:
             body["structured_outputs"] = {kind: orjson.loads(grammar) if kind == "choice" else grammar}
-        except orjson.JSONDecodeError:  # A hand-made record: its choices are not a JSON list.
+        except orjson.JSONDecodeError:  # A hand-made record, whose choices are not a JSON list.
             body["structured_outputs"] = {kind: [grammar]}
-        body |= dict.fromkeys({"grammar": ("grammar", "ebnf"), "regex": ("regex",)}.get(kind, ()), grammar)
-    return body
+    return {draft.field_names.get(name, name): value for name, value in body.items()}
