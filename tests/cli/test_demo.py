@@ -6,7 +6,8 @@ from tracetap_store.data import read
 
 def test_the_demo_shows_scrubbed_traffic_and_its_advice_works(tmp_path):
     shown = tracetap("demo", "--requests", 10, cwd=tmp_path).stdout
-    records = list(read(str(tmp_path / "captures")))
+    records = list(read(str(tmp_path / "demo-captures")))
+    assert not (tmp_path / "captures").exists()  # That is where `run` writes.
     assert len(records) == 10
     assert {record["scenario"] for record in records} == {"chat", "code", "tool_call"}
     assert all("simulated_engine" in record["flags"] for record in records)

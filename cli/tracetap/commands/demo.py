@@ -14,18 +14,22 @@ _NEXT_STEPS = (
     ("tail {out} --no-follow --where 'queue_delay_ms > 50'", "filter the capture"),
     ("explain {trace} {out}", "why was the slowest request slow?"),
     ("report {out} --html report.html", "plots, in one file"),
-    ("simulate {out} --policy static,fcfs,sjf", "what if the scheduler were another?"),
-    ("run --upstream http://127.0.0.1:8000 --out my-captures", "record your own engine, apart from these"),
+    ("simulate {out} --policy static,fcfs,sjf", "what would another scheduler do?"),
+    ("run --upstream http://127.0.0.1:8000", "record your own engine"),
 )
 
 
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the capture.")] = Path("captures"),
-    requests: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many to send.")] = 24,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the demo's records.")] = Path(
+        "demo-captures"
+    ),
+    requests: Annotated[
+        int, typer.Option(min=1, max=100_000, metavar="N", help="How many requests to send.")
+    ] = 24,
 ) -> None:
-    """Watch invented traffic pass through a sidecar to the simulated engine. Needs no GPU; ends by itself."""
+    """Watch invented traffic pass through a sidecar to the simulated engine. It needs no GPU."""
     from tracetap.views.stream import RecordPrinter
-    from tracetap_lab.demo import run_demo
+    from tracetap_lab.demo.live import run_demo
     from tracetap_record.fields import ttft_ms
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.

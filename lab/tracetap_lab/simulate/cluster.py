@@ -72,9 +72,14 @@ def play(
     progress: Progress = no_progress,
     *,
     skip_ahead: bool = True,
+    on_arrival: Callable[[Job, Scheduler], None] | None = None,
 ) -> SimulatedPhases:
-    """Simulate until the last request has finished. Plain requests are sent at their recorded times."""
+    """Simulate until the last request has finished. Plain requests are sent at their recorded times.
+
+    `on_arrival` is given each job and its replica's scheduler, just before the job joins the queue.
+    """
     run = _EventLoop(traffic if isinstance(traffic, Traffic) else Traffic(traffic), cluster, skip_ahead)
+    run.on_arrival = on_arrival
     run.run(lambda: False, progress)
     return run.result()
 
@@ -109,6 +114,7 @@ class _EventLoop:
         self._requests, self._cluster, self._profile = traffic.requests, cluster, cluster.profile
         check_fit(traffic.requests, cluster.profile)
         self._skip_ahead, self._slo, self.misses = skip_ahead, slo, 0
+        self.on_arrival: Callable[[Job, Scheduler], None] | None = None
         self._clients = Clients(traffic)
         self._rows = np.empty((len(traffic.requests), 11))
         self._arrived = 0
@@ -183,6 +189,8 @@ class _EventLoop:
         while replica.now_s < job.arrival_s and pool.loads[replica.place]:
             self._step(replica, job.arrival_s)
         replica.now_s = max(replica.now_s, job.arrival_s)
+        if self.on_arrival:
+            self.on_arrival(job, replica.scheduler)
         replica.scheduler.add(job)
         pool.loads[replica.place] += 1
         self._set_wakeup(replica)

@@ -1,4 +1,4 @@
-"""The demo's users: chat, code and tool calls. Every personal detail and key here is invented."""
+"""The live demo's users: chat, code and tool calls. Every personal detail and key here is invented."""
 
 import random
 import string
@@ -13,7 +13,7 @@ from tracetap_capture.dialects.framing import SseFramer
 
 MODEL = "demo-8b"
 
-_SUPPORT = (
+SUPPORT_PROMPT = (
     "You are the assistant of an online bookshop. Answer in the customer's language, briefly and kindly. "
     "Orders ship within two working days, and any book may be returned within thirty days of delivery. "
     "Refunds go back to the original means of payment. If a parcel is more than a week late, offer to send "
@@ -47,7 +47,7 @@ def _late_parcel(draw: random.Random) -> Conversation:
         f"Or call +1 202 555 01{draw.randrange(10, 99)} after six.",
         "If it is lost, refund my card 4111 1111 1111 1111.",
     ]
-    return Conversation(_SUPPORT, turns)
+    return Conversation(SUPPORT_PROMPT, turns)
 
 
 def _broken_script(draw: random.Random) -> Conversation:
@@ -57,7 +57,7 @@ def _broken_script(draw: random.Random) -> Conversation:
 
 
 def _invoice(draw: random.Random) -> Conversation:
-    return Conversation(_SUPPORT, [f"Send the invoice to {_email(draw)}."], {"tools": [_TICKET_TOOL]})
+    return Conversation(SUPPORT_PROMPT, [f"Send the invoice to {_email(draw)}."], {"tools": [_TICKET_TOOL]})
 
 
 def _other_languages(draw: random.Random) -> Conversation:
@@ -65,7 +65,7 @@ def _other_languages(draw: random.Random) -> Conversation:
         f"我的书还没到，手机号是1380013800{draw.randrange(10)}，请帮我查一下。",
         f"Можно по-русски? Моя почта {_email(draw)}.",
     ]
-    return Conversation(_SUPPORT, turns)
+    return Conversation(SUPPORT_PROMPT, turns)
 
 
 _KINDS: tuple[Callable[[random.Random], Conversation], ...] = (
