@@ -1,21 +1,18 @@
-"""Finding what a store holds of a span of time, by the manifests alone."""
+"""A store's lines from a period, as a sidecar sends them to a viewer. It must not import DuckDB."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from tracetap_record.times import parse_timestamp
-from tracetap_store.jsonl import read_lines
-from tracetap_store.manifest import UnreadableManifest
+from tracetap_store.integrity import checked_lines
+from tracetap_store.manifest import Manifest, UnreadableManifest
 from tracetap_store.store import Segment, Store
 
 
 def segments_between(store: Store, since_s: float | None, until_s: float | None) -> Iterator[Segment]:
     """The segments that may hold an arrival in that span. One without a usable manifest may."""
     for segment in store.segments():
-        manifest = None
-        if (since_s is not None or until_s is not None) and not segment.is_open:
-            with suppress(UnreadableManifest):
-                manifest = store.manifest(segment)
+        manifest = None if since_s is None and until_s is None else _manifest(store, segment)
         if manifest and manifest.first_timestamp and manifest.last_timestamp:
             if since_s is not None and parse_timestamp(manifest.last_timestamp) < since_s:
                 continue
@@ -35,4 +32,10 @@ def segment_lines(store: Store, segment: Segment) -> Iterator[tuple[int, bytes]]
     except FileNotFoundError:
         return
     with source:
-        yield from read_lines(source, segment_name(store, segment))
+        yield from checked_lines(source, segment_name(store, segment), _manifest(store, segment))
+
+
+def _manifest(store: Store, segment: Segment) -> Manifest | None:
+    with suppress(UnreadableManifest):
+        return None if segment.is_open else store.manifest(segment)
+    return None

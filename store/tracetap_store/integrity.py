@@ -21,7 +21,7 @@ class DamageError(TracetapError):
 
 def matches_manifest(file: IO[bytes], manifest: Manifest | None) -> bool:
     """Whether the file has the checksum that its manifest gives. Rewinds the file."""
-    matches = manifest and hashlib.file_digest(file, "sha256").hexdigest() == manifest.sha256  # type: ignore[arg-type]
+    matches = manifest and hashlib.file_digest(file, "sha256").hexdigest() == manifest.sha256  # type: ignore[call-overload]
     file.seek(0)
     return bool(matches)
 

@@ -5,7 +5,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cached_property, partial
 from glob import escape
 from pathlib import Path
@@ -35,7 +34,6 @@ from tracetap_store.importers import RECORDS
 from tracetap_store.importers.cells import BadRow
 from tracetap_store.importers.context import ImportOptions
 from tracetap_store.inputs import Part, SegmentPart, SidecarPart, is_dataset, locate, parts_of, valid_record
-from tracetap_store.integrity import DamageError
 from tracetap_store.manifest import Manifest
 from tracetap_store.missing import Missing
 from tracetap_store.snapshot import snapshot
@@ -293,15 +291,14 @@ class Requests(Table):
 
     def _lines_at(self, file: int, positions: set[int]) -> Iterator[tuple[int, bytes]]:
         part, last = self._files[file], max(positions)
-        with suppress(DamageError):
-            for position, (_, line) in enumerate(part.lines()):
-                if position == 0 and part.has_changed():
-                    return
-                if position in positions:
-                    assert isinstance(line, bytes)  # A part that converts its lines is read from a snapshot.
-                    yield position, line
-                if position == last:
-                    return
+        for position, (_, line) in enumerate(part.lines()):
+            if position == 0 and part.has_changed():
+                return
+            if position in positions:
+                assert isinstance(line, bytes)  # A part that converts its lines is read from a snapshot.
+                yield position, line
+            if position == last:
+                return
 
 
 def _on_one_timeline(records: Iterator[Record]) -> Iterator[Record]:

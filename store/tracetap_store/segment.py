@@ -1,11 +1,11 @@
 """A segment as a store lists it."""
 
-import hashlib
 from dataclasses import dataclass, field
 from typing import IO
 
 import zstandard
 
+from tracetap_store.integrity import matches_manifest
 from tracetap_store.jsonl import decoded
 from tracetap_store.manifest import Manifest
 from tracetap_store.segment_format import OPEN, SEALED, Contents, stem_of
@@ -38,9 +38,7 @@ def after_rewrite(manifest: Manifest, contents: Contents) -> Manifest:
 def is_damaged(file: IO[bytes], manifest: Manifest | None) -> bool:
     """Whether a sealed segment's content is not what its manifest was written for. Rewinds the file."""
     try:
-        if not (manifest and manifest.sha256):
-            return False
-        if hashlib.file_digest(file, "sha256").hexdigest() == manifest.sha256:  # type: ignore[call-overload]
+        if not (manifest and manifest.sha256) or matches_manifest(file, manifest):
             return False
         # `erase` replaces a segment before its manifest. In between, zstd's own checksum decides.
         file.seek(0)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import orjson
 
 from tracetap_record.errors import TracetapError
-from tracetap_store.missing import Missing
+from tracetap_store.integrity import DamageError
+from tracetap_store.missing import MAX_NAMED_FILES, Missing
 
 if TYPE_CHECKING:
     import httpx  # It is slow to import, and most commands read no sidecar.
@@ -62,12 +63,18 @@ class SidecarClient:
             raise TracetapError(f"{self.address} is not a sidecar's admin address.") from None
 
     def history(self, since_s: float | None, until_s: float | None) -> Iterator[dict[str, Any]]:
-        """The records that its folder holds of a period, and perhaps some more."""
+        """The records that its folder holds of a period, and perhaps some more.
+
+        If some of its segments are damaged, DamageError follows the records.
+        """
+        faults = []
         for item in self.tail(from_start=1, follow=0, since=since_s, until=until_s):
             if "tail" not in item:
                 yield item
             elif fault := item["tail"].get("fault"):
-                raise TracetapError(f"{self.address}: {fault}")
+                faults.append(fault)
+            elif faults:
+                raise DamageError(f"{self.address}: {' '.join(faults[:MAX_NAMED_FILES])}")
             else:  # The status line that follows the history.
                 return
         raise UnreachableError(f"{self.address} stopped in the middle of its history. Try again.")

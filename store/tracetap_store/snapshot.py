@@ -12,7 +12,7 @@ import orjson
 import zstandard
 
 from tracetap_store.inputs import FilePart, Line, Part, SegmentPart, valid_records
-from tracetap_store.integrity import checked_lines
+from tracetap_store.integrity import DamageError, checked_lines
 
 
 class Snapshot:
@@ -23,6 +23,7 @@ class Snapshot:
     def __init__(self, part: Part, file: IO[bytes], name_in_file: str) -> None:
         self.name, self.format, self.is_segment = part.name, part.format, part.is_segment
         self._file, self._name_in_file = file, name_in_file
+        self.damage: list[str] = []  # found while the copy was made
         weakref.finalize(self, file.close)
 
     def has_changed(self) -> bool:
@@ -30,7 +31,9 @@ class Snapshot:
 
     def lines(self) -> Iterator[Line]:
         file = io.BufferedReader(_OwnPosition(self._file.fileno()))
-        return checked_lines(cast(IO[bytes], file), self._name_in_file, None)
+        yield from checked_lines(cast(IO[bytes], file), self._name_in_file, None)
+        if self.damage:
+            raise DamageError(" ".join(self.damage))
 
 
 def snapshot(part: Part) -> Part:
@@ -47,7 +50,7 @@ def snapshot(part: Part) -> Part:
     copy = tempfile.TemporaryFile()  # noqa: SIM115 (the snapshot closes it)
     result = Snapshot(part, copy, f"{part.name}.zst")
     with zstandard.ZstdCompressor(level=1).stream_writer(copy, closefd=False) as writer:
-        for record in filter(None, valid_records(part, [])):
+        for record in filter(None, valid_records(part, result.damage)):
             writer.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
     copy.flush()
     return result

@@ -71,7 +71,7 @@ class Table:
 
     def __init__(self) -> None:
         self._scratch = scratch_folder(self)
-        limits = {"threads": thread_count(), "memory_limit": MEMORY_LIMIT}
+        limits: dict[str, Any] = {"threads": thread_count(), "memory_limit": MEMORY_LIMIT}
         self.db = duckdb.connect(config=OFFLINE | limits | {"temp_directory": str(self._scratch)})
         self.db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
         self.labels: Collection[str] = ()

@@ -155,3 +155,16 @@ def test_a_viewer_ignores_proxy_variables(tmp_path, monkeypatch):
     with admin_port(tmp_path) as admin:
         admin.export(0)
         assert len(list(read(admin.url))) == 1
+
+
+@pytest.mark.bad_records
+def test_a_damaged_segment_in_a_sidecars_folder_costs_only_its_own_records(tmp_path):
+    write_segment(tmp_path, [make_record(0)])
+    [path] = tmp_path.rglob("*.zst")
+    path.write_bytes(path.read_bytes()[:30])
+    write_segment(tmp_path, [make_record(1)])
+    with admin_port(tmp_path) as admin:
+        requests = open_requests(admin.url)
+        assert [record["arrival_order"] for record in requests.records()] == [1]
+        [damage] = requests.missing.damage
+    assert path.name in damage

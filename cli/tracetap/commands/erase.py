@@ -1,13 +1,12 @@
 """`tracetap erase`."""
 
-import getpass
-import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tracetap.flags.config import ConfigFlag
+from tracetap.flags.selection import read_api_keys
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
 from tracetap_record.errors import TracetapError
 from tracetap_record.times import parse_age_s
@@ -50,7 +49,7 @@ def erase(
     check_sources(sources, by_key=key)
     selection = EraseSelection(
         load_keys(load_section(SelectionSettings, config).secret),
-        api_keys=_read_keys() if key else (),
+        api_keys=read_api_keys() if key else (),
         users=user or (),
         sessions=session or (),
         trace_ids=trace_id or (),
@@ -66,18 +65,6 @@ def erase(
     (_print_as_json if json else _print_as_table)(erasure, yes)
     if yes and not is_complete:
         raise typer.Exit(INCOMPLETE)
-
-
-def _read_keys() -> list[str]:
-    text = (
-        getpass.getpass("API key: ")
-        if sys.stdin.isatty()
-        else sys.stdin.buffer.read().decode(errors="replace")
-    )
-    # As in a request, a scheme such as `Bearer` is not part of the key.
-    if keys := [line.split()[-1] for line in text.removeprefix("\ufeff").splitlines() if line.strip()]:
-        return keys
-    raise TracetapError("No key on stdin. Pipe it in, or run in a terminal to be asked for it.")
 
 
 def _before_s(age: str) -> float:

@@ -1,4 +1,4 @@
-"""The arguments of every command that reads DATA."""
+"""`--hub`, and the checks of an `--out` file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,15 +8,8 @@ import typer
 from tracetap_record.errors import TracetapError
 from tracetap_store.hub_folder import DEFAULT_HUB
 
-__all__ = ["DATA", "DEFAULT_HUB", "DataArgument", "HubFlag", "check_out", "check_records_out"]
+__all__ = ["DEFAULT_HUB", "HubFlag", "check_out", "check_records_out"]
 
-DATA = typer.Argument(
-    metavar="DATA",
-    help="A dataset's name in the hub, a capture folder, a file of records or a public trace.",
-    show_default=False,
-)
-
-DataArgument = Annotated[str, DATA]
 HubFlag = Annotated[
     Path, typer.Option("--hub", envvar="TRACETAP_HUB", metavar="DIR", help="The hub's folder.")
 ]
