@@ -110,8 +110,7 @@ def sampled_regressions(dice, count, shares_calling):
 def test_sampling_alone_seldom_looks_like_a_regression(count):
     dice = random.Random(0)
     false_alarms = sum(bool(sampled_regressions(dice, count, (0.6, 0.6))) for _ in range(100))
-    print(f"{false_alarms} false alarms in 100")
-    assert false_alarms <= 7
+    assert false_alarms <= 5
 
 
 def test_a_real_change_shows_through_sampling():

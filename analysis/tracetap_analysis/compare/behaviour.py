@@ -12,13 +12,15 @@ from functools import partial
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
+from scipy.special import bdtr
+
 from tracetap_analysis.compare.limits import Limits
 from tracetap_analysis.compare.replies import ReplyFacts
 
 LENGTH_FACTOR, LENGTH_SLACK_TOKENS = 1.5, 8
 MIN_PROMPT_SHARE, PROMPT_SLACK_TOKENS = 0.8, 16
 MAX_TOOLS_JUDGED = 10
-# Chance gives this many changes one way and none the other in under 1% of comparisons.
+# This many pairs that got worse, with none that got better, are a regression even if the interval is wide.
 ONE_WAY_CHANGES = 5
 
 type Verdict = Literal["ok", "unclear", "regression"]
@@ -123,10 +125,11 @@ def judge(pairs: Sequence[Pair], checks: Sequence[Check], limits: Limits) -> lis
     rates = [rate for check in checks if (rate := _count(check, pairs)).pairs]
     # Every check in which some pair differs could raise a false alarm, so they share the 5% (Bonferroni).
     varying = sum(bool(rate.gained or rate.lost) for rate in rates)
-    z = NormalDist().inv_cdf(1 - 0.025 / max(1, varying))
+    alpha = 0.05 / max(1, varying)
+    z = NormalDist().inv_cdf(1 - alpha / 2)
     for rate in rates:
         rate.low, rate.high = _interval(len(rate.gained), len(rate.lost), rate.pairs, z)
-        rate.verdict = _verdict(rate, limits)
+        rate.verdict = _verdict(rate, limits, alpha)
     return rates
 
 
@@ -165,14 +168,18 @@ def _interval(gained: int, lost: int, pairs: int, z: float) -> tuple[float, floa
     return min(change, max(-1, up - down - margin)), max(change, min(1, up - down + margin))
 
 
-def _verdict(rate: Rate, limits: Limits) -> Verdict:
+def _verdict(rate: Rate, limits: Limits, alpha: float) -> Verdict:
     worse, better, noise = len(rate.worse), len(rate.better), rate.check.noise
     limit = limits.behaviour_change if noise == "sampling" else limits.new_failures
     if noise == "none":
         return "regression" if worse > limits.new_refusals * rate.pairs else "ok"
     if worse - better <= limit * rate.pairs:
         return "ok"
-    if rate.low > 0 or rate.high < 0 or (not better and (worse >= ONE_WAY_CHANGES or noise == "load")):
+    # The interval alone is too narrow for a handful of changes, so the exact sign test must agree.
+    if (rate.low > 0 or rate.high < 0) and 2 * bdtr(better, worse + better, 0.5) <= alpha:
+        return "regression"
+    is_loss = rate.check.bad_change != "either" or (rate.check.is_about_calling and rate.is_worse_when_lost)
+    if not better and ((is_loss and worse >= ONE_WAY_CHANGES) or noise == "load"):
         return "regression"
     # With few pairs an interval shows nothing. Still, sampling does not explain a change in every pair, or
     # in most of those that were decoded greedily.

@@ -53,7 +53,7 @@ def compare(
 
     Example: tracetap compare captures runs/candidate --check
     """
-    require_extra("data", "numpy", "jsonschema_rs")
+    require_extra("data", "numpy", "scipy", "jsonschema_rs")
     from tracetap_analysis.compare import compare as compare_data
     from tracetap_analysis.compare.limits import Limits
     from tracetap_analysis.slo import Slo
