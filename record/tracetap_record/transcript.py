@@ -1,7 +1,12 @@
 """A conversation as plain text, for hashing and counting where no chat template applies."""
 
+import re
+
 from tracetap_record.fields import api_traits
 from tracetap_record.record import Choice, Message, Record
+
+# What the scrubber leaves in place of a value, such as <EMAIL_3f2a9c1e>.
+PLACEHOLDER = re.compile(r"<(?P<kind>[A-Z][A-Z0-9_]{0,39})_(?P<hash>[0-9a-f]{8})>")
 
 
 def is_conversation(record: Record) -> bool:

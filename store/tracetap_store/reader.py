@@ -3,7 +3,7 @@
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from glob import escape
@@ -71,8 +71,9 @@ class Reader:
         }
         self.parts = [part for parts in self.places.values() for part in parts]
         self.clock = Clock(newest_s=lambda: self.newest_s)
-        self._progress, self._scratch = progress, scratch_folder(self)
+        self.progress, self._scratch = progress, scratch_folder(self)
         self._loaded: dict[Part, tuple[Part, DerivedTable]] = {}
+        self.read_tables: Callable[[Sequence[Path]], str] = read_tables
 
     def select(self, selection: Selection = EVERYTHING, within: Period = ALL_TIME) -> "Requests":
         """Segments with no arrival `within` a period are skipped, as are those outside the selection's."""
@@ -148,7 +149,7 @@ class Reader:
                 for done, result in enumerate(pool.map(derive, new)):
                     self._loaded[new[done]] = result
                     if len(new) > 2 * thread_count():
-                        self._progress("Indexing segments", done + 1, len(new))
+                        self.progress("Indexing segments", done + 1, len(new))
         return [self._loaded[part] for part in parts]
 
 
@@ -170,7 +171,7 @@ class Requests(Table):
         self._tables = tables = [table for _, table in loaded if table.rows]
         self.remarks = [text for text in (chosen.describe_times(), self._check_secret()) if text]
         """How the selection was understood, for the user."""
-        stored = read_tables([table.path for table in tables])
+        stored = reader.read_tables([table.path for table in tables])
         rows = f"(FROM {stored}{self._without_copies()} WHERE {chosen.sql})"
         self._define_views(rows)
         if chosen.needs_records:
@@ -255,10 +256,13 @@ class Requests(Table):
 
     def _keep_matching_records(self, rows: str) -> None:
         """Apply the conditions that need a record's text."""
+        total = self.value("SELECT count(*) FROM all_records")
         candidates = self.stream("SELECT file, position FROM all_records ORDER BY file, position")
         with (path := self._scratch / "matches.csv").open("w") as matches:
             matches.write("-1,-1\n")  # An empty file has no columns.
-            for file, position, record in self._fetch(candidates):
+            for done, (file, position, record) in enumerate(self._fetch(candidates)):
+                if done % 100 == 99:
+                    self.reader.progress("Searching the text", done, total)
                 if self.filter.matches(record):
                     matches.write(f"{file},{position}\n")
         columns = "{file: 'INTEGER', position: 'BIGINT'}"
