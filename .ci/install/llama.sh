@@ -4,6 +4,7 @@
 conda_install llama 'llama.cpp=*=cpu*'
 model=$TOOLS/smollm2-135m-instruct-q8_0.gguf
 if [ ! -f "$model" ]; then
+    rm -f "$model.part" "$model.unavailable"
     "$UV" run -q --no-project --with gguf --with huggingface_hub python .ci/install/smollm2_to_gguf.py "$model.part"
-    mv "$model.part" "$model"
+    [ -f "$model.unavailable" ] || mv "$model.part" "$model"
 fi

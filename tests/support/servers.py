@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.processes import TRACETAP, free_port, running, wait_for
@@ -72,6 +73,8 @@ def simulated_engine(folder, *flags, env=None):
 
 def llama_model():
     model = TOOLS / "smollm2-135m-instruct-q8_0.gguf"
+    if model.with_suffix(".gguf.unavailable").exists():
+        pytest.skip("SmolLM2-135M-Instruct could not be downloaded")
     return model if model.exists() else missing("SmolLM2-135M-Instruct", "llama")
 
 
