@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator
 
-from tracetap_lab.scheduler.cost import StepCost
+from tracetap_lab.step_cost import StepCost
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import read_document, write_document
 

@@ -6,7 +6,7 @@ import random
 from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import StepCost
+from tracetap_lab.step_cost import StepCost
 from tracetap_store.jsonl import write_records
 
 TICKING = Profile(cost=StepCost(base_ms=1000), kv_tokens=10**7)  # Every step takes one second.

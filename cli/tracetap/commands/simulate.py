@@ -19,9 +19,9 @@ from tracetap.flags.sources import SourcesArgument
 from tracetap.flags.units import seconds
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
-from tracetap_lab.scheduler.cost import TRANSFER_MS
 from tracetap_lab.scheduler.policies import POLICIES, load_policies
 from tracetap_lab.simulate.routing import ROUTINGS, routing_named
+from tracetap_lab.step_cost import TRANSFER_MS
 from tracetap_record.errors import require_extra
 
 

@@ -18,7 +18,7 @@ from tracetap.flags.selection import Selection, with_selection
 from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
-from tracetap_lab.scheduler.cost import TRANSFER_MS
+from tracetap_lab.step_cost import TRANSFER_MS
 from tracetap_record.errors import require_extra
 
 

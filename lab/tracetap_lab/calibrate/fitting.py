@@ -16,9 +16,9 @@ from tracetap_lab.calibrate.descent import Unknown, descend
 from tracetap_lab.calibrate.observed import Observed
 from tracetap_lab.calibrate.regression import CLEARLY_BETTER, Batches, Equations, cost_of, regress
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import COEFFICIENTS, attention_pairs
 from tracetap_lab.simulate.cluster import Cluster, largest_tokens, play
 from tracetap_lab.simulate.phases import Floats, Mask
+from tracetap_lab.step_cost import COEFFICIENTS, attention_pairs
 
 SIMULATED_REQUESTS = 1500  # The last stage simulates the busiest stretch of this length about 200 times.
 DEFAULT_SLOTS, DEFAULT_BUDGET = 256, 2048  # vLLM's, for data that does not show them

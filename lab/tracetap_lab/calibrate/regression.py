@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from tracetap_lab.calibrate.observed import Observed
-from tracetap_lab.scheduler.cost import COEFFICIENTS, StepCost
 from tracetap_lab.simulate.phases import Floats, Mask, curved_tokens
+from tracetap_lab.step_cost import COEFFICIENTS, StepCost
 
 MIN_BASE_MS = 1e-3
 LINEAR = StepCost(1)

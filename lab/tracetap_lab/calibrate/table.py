@@ -16,8 +16,8 @@ from tracetap_lab.calibrate.fitting import DEFAULT_BUDGET
 from tracetap_lab.calibrate.kv_capacity import ModelMemory
 from tracetap_lab.calibrate.regression import CLEARLY_BETTER, DECODER_POWERS, LINEAR, cost_of, nonnegative_fit
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import LEAST_PAIR_COST, StepCost, attention_pairs
 from tracetap_lab.simulate.phases import Floats, curved_tokens
+from tracetap_lab.step_cost import LEAST_PAIR_COST, StepCost, attention_pairs
 from tracetap_record.errors import TracetapError
 from tracetap_store.importers.cells import BadRow, column_key
 from tracetap_store.importers.rows import read_rows

@@ -15,10 +15,10 @@ from heapq import heapify, heappop, heappush
 from typing import Any
 
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import attention_pairs, steps_to_fill
 from tracetap_lab.scheduler.job import Job
 from tracetap_lab.scheduler.memory import CpuCache, KvMemory
 from tracetap_lab.scheduler.policies import Policy
+from tracetap_lab.step_cost import attention_pairs, steps_to_fill
 
 
 class Scheduler:

@@ -15,18 +15,17 @@ from tracetap_analysis.slo import Slo
 from tracetap_analysis.workload import Request
 from tracetap_lab.profile import Profile
 from tracetap_lab.scheduler.core import Scheduler
-from tracetap_lab.scheduler.cost import TRANSFER_MS
 from tracetap_lab.scheduler.job import Job
 from tracetap_lab.scheduler.memory import CpuCache
 from tracetap_lab.scheduler.policies import Policy
 from tracetap_lab.simulate.phases import Floats, Phases
 from tracetap_lab.simulate.routing import ROUTINGS, Router
-from tracetap_lab.simulate.traffic import Clients, Traffic
+from tracetap_lab.simulate.traffic import Clients, Traffic, scattered
+from tracetap_lab.step_cost import TRANSFER_MS
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 
 _PROGRESS_EVERY = 4096
-_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +105,7 @@ def largest_tokens(requests: Sequence[Request]) -> int:
 
 def assumed_cached_tokens(shares: Sequence[float], index: int, prompt_tokens: int) -> int:
     """Deal a profile's `unreported_hits` out evenly over the requests, the same way in every run."""
-    return int(shares[int(index * _GOLDEN_RATIO % 1 * len(shares))] * (prompt_tokens - 1))
+    return int(shares[int(scattered(index) * len(shares))] * (prompt_tokens - 1))
 
 
 class _EventLoop:

@@ -14,9 +14,9 @@ import numpy as np
 
 from tracetap_analysis.reports import Note
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import LEAST_PAIR_COST
 from tracetap_lab.simulate.cluster import Cluster, SimulatedPhases
 from tracetap_lab.simulate.phases import Floats
+from tracetap_lab.step_cost import LEAST_PAIR_COST
 
 NOTABLE_SHARE = 0.01
 SMALLEST_FACTOR = 1.1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetap_lab.scheduler.cost import StepCost
+from tracetap_lab.step_cost import StepCost
 
 type Floats = NDArray[np.float64]
 type Mask = NDArray[np.bool_]

@@ -13,6 +13,12 @@ from tracetap_analysis.closed_loop import Wait
 from tracetap_analysis.workload import Request, Workload
 
 MAX_SIMULATED = 50_000  # Commands that simulate many layouts use the busiest stretch of a longer trace.
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+def scattered(number: int) -> float:
+    """Spreads 0, 1, 2... evenly between 0 and 1, with less noise than random numbers have."""
+    return number * _GOLDEN_RATIO % 1
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from tracetap_analysis.closed_loop import Wait
 from tracetap_analysis.workload import Request
-from tracetap_lab.simulate.traffic import Traffic
+from tracetap_lab.simulate.traffic import Traffic, scattered
 
 MAX_SHIFT_S = 60.0  # Copies of a run start up to this much later, so that they do not move in step.
-_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def grown(traffic: Traffic, factor: float) -> Traffic:
@@ -20,10 +19,10 @@ def grown(traffic: Traffic, factor: float) -> Traffic:
     names = traffic.run_names()
     runs, common = list(dict.fromkeys(names)), _common_blocks(traffic.requests, names)
     # Runs are taken in a scattered order, so that a partial copy covers the whole trace.
-    ranks = {runs[place]: rank for rank, place in enumerate(sorted(range(len(runs)), key=_scattered))}
+    ranks = {runs[place]: rank for rank, place in enumerate(sorted(range(len(runs)), key=scattered))}
     wanted, most_shift_s = max(1, round(factor * len(runs))), min(MAX_SHIFT_S, traffic.span_s / 10)
     entries = sorted(
-        (request.arrival_s + most_shift_s * _scattered(copy), copy, index)
+        (request.arrival_s + most_shift_s * scattered(copy), copy, index)
         for index, request in enumerate(traffic.requests)
         for copy in range(math.ceil((wanted - ranks[names[index]]) / len(runs)))
     )
@@ -37,10 +36,6 @@ def grown(traffic: Traffic, factor: float) -> Traffic:
     copies = range(math.ceil(wanted / len(runs)))
     tops = {f"{session}/{copy}": f"{top}/{copy}" for session, top in traffic.runs.items() for copy in copies}
     return replace(traffic, requests=requests, waits=waits, runs=tops)
-
-
-def _scattered(number: int) -> float:
-    return number * _GOLDEN_RATIO % 1
 
 
 def _common_blocks(requests: Sequence[Request], runs: Sequence[str | int]) -> set[int]:

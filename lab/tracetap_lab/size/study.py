@@ -13,7 +13,6 @@ from tracetap_analysis.slo import Slo
 from tracetap_analysis.workload import Workload
 from tracetap_lab.plan.sizes import Scaling, choose_sizes, derived_sizes_note
 from tracetap_lab.profile import Profile
-from tracetap_lab.scheduler.cost import TRANSFER_MS
 from tracetap_lab.simulate.cluster import Cluster, largest_tokens
 from tracetap_lab.simulate.extrapolation import Extrapolation, extrapolation_of, find_extrapolation
 from tracetap_lab.simulate.phases import Floats
@@ -22,6 +21,7 @@ from tracetap_lab.simulate.traffic import MAX_SIMULATED, Traffic
 from tracetap_lab.size.growth import grown
 from tracetap_lab.size.limits import Headroom, find_headroom
 from tracetap_lab.size.search import SCREENED_REQUESTS, Layout, Search
+from tracetap_lab.step_cost import TRANSFER_MS
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 
