@@ -59,9 +59,9 @@ class UsageTotals:
         self._ledger.count_all(+counts)
 
     def _row(self, record: Record, common: dict[str, Any]) -> dict[str, Any]:
-        key = {"api_key_hash": (record.get("client") or {}).get("api_key_hash")}
+        key: dict[str, Any] = {"api_key_hash": (record.get("client") or {}).get("api_key_hash")}
         labels = record.get("labels") or {}
-        merged = {"labels": dict.fromkeys(labels, OTHER), "model": OTHER, "overflow": True}
+        merged: dict[str, Any] = {"labels": dict.fromkeys(labels, OTHER), "model": OTHER, "overflow": True}
         choices = (key | {"labels": labels, "model": record.get("model")}, key | merged)
         for level, choice in enumerate(choices, 1):
             row = common | choice

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tracetap.flags.units import size_bytes
+from tracetap.flags.units import milliseconds, size_bytes
 from tracetap_record.errors import TracetapError
 
 if TYPE_CHECKING:
@@ -82,9 +82,9 @@ AttainFlag = Annotated[
 TransferFlag = Annotated[
     float,
     typer.Option(
-        min=0,
-        max=1e6,
-        help="Milliseconds to copy the KV state of 1,000 tokens between pools, or from CPU memory.",
+        parser=milliseconds,
+        metavar="MS",
+        help="Time to copy the KV state of 1,000 tokens between pools, or from CPU memory.",
         rich_help_panel=UNCHECKED,
     ),
 ]
