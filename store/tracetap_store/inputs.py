@@ -301,8 +301,12 @@ def parse_line(number: int, line: bytes | Record | BadRow) -> Record:
     if not _TIMESTAMP.fullmatch(str(record["timestamp"])):
         moment = DateReader(None).read("timestamp", record["timestamp"])
         record["timestamp"] = format_timestamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
-    if not isinstance(record.setdefault("arrival_order", number), int):
+    order: object = record.get("arrival_order", number)
+    if not (
+        isinstance(order, int) or (isinstance(order, float) and order.is_integer())
+    ):  # pandas writes 7.0.
         raise BadRow("arrival_order should be a whole number")
+    record["arrival_order"] = int(order)
     return record
 
 

@@ -52,7 +52,7 @@ def test_copies_count_once_wherever_they_are(tmp_path):
     write_segment(folder, [make_record(order) for order in (0, 3, 1, 1)])
     write_segment(folder, [make_record(order) for order in (2, 3, 5)])
     write_segment(folder, [make_record(order) for order in (4, 6)])
-    write_records(tmp_path / "copy.jsonl", [make_record(6), make_record(7)])
+    write_records(tmp_path / "copy.jsonl", [make_record(6), make_record(7, arrival_order=7.0)])
     requests = open_requests([folder, tmp_path / "copy.jsonl"])
     assert orders(requests) == list(range(8))
     assert orders(requests, order="timestamp DESC", limit=2) == [7, 6]
