@@ -3,18 +3,21 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib import ticker
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure as Canvas
 
 from tracetap_analysis.figures import Figure, Mark, Series
+from tracetap_record.times import DAY_S
 from tracetap_store.jsonl import replacing
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Markers differ too, for grey print.
@@ -92,6 +95,9 @@ def _draw(figure: Figure) -> Canvas:
     axes.set(xscale="log" if figure.log_x else "linear", yscale="log" if figure.log_y else "linear")
     _format_numbers(axes.xaxis, log=figure.log_x)
     _format_numbers(axes.yaxis, log=figure.log_y)
+    if figure.wall_clock:
+        drawn = [replace(series, x=(_numbers(series.x) / DAY_S).tolist()) for series in drawn]
+        _format_times(axes.xaxis, is_wide=figure.wide)
     handles = [_KINDS[figure.kind](axes, figure, drawn, index) for index in range(len(drawn))]
     axes.grid(axis="x" if figure.kind in ("bars", "timeline") else "y")
     if figure.y_ticks:
@@ -127,6 +133,16 @@ def _format_numbers(axis: Axis, *, log: bool) -> None:
     if log:
         axis.set_major_locator(_LogTicks())
         axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _format_times(axis: Axis, *, is_wide: bool) -> None:
+    """For values in days since 1970, which is how Matplotlib counts dates."""
+    ticks = dates.AutoDateLocator(UTC, minticks=3, maxticks=12 if is_wide else 6)  # type: ignore[no-untyped-call]
+    formats = ["%Y", "%Y-%m", "%m-%d", "%H:%M", "%H:%M", "%H:%M:%S.%f"]
+    zeros = ["%Y", "%Y-%m", "%m-%d", "%m-%d", "%H:%M", "%H:%M:%S.%f"]
+    offsets = ["", "", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d"]
+    axis.set_major_locator(ticks)
+    axis.set_major_formatter(dates.ConciseDateFormatter(ticks, UTC, formats, offsets, zeros))  # type: ignore[no-untyped-call]
 
 
 class _LogTicks(ticker.LogLocator):

@@ -5,8 +5,9 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from tracetap_record.times import format_timestamp
 from tracetap_record.values import spreadsheet_safe
 
 type Kind = Literal["lines", "steps", "bars", "histogram", "cdf", "scatter", "timeline"]
@@ -78,7 +79,9 @@ class Figure:
         for series in drawn:
             columns = [series.x, series.y, *(getattr(series, name) for name in extras)]
             for index in range(len(series.x)):
-                values = (column[index] if len(column) else None for column in columns)
+                values: list[Any] = [column[index] if len(column) else None for column in columns]
+                if self.wall_clock:
+                    values[0] = format_timestamp(values[0])
                 writer.writerow(map(_inert, [series.name, *values]))
         return text.getvalue()
 

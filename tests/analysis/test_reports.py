@@ -89,8 +89,8 @@ def test_groups_queues_and_endings():
 def test_the_load_figure_holds_every_request_in_few_bins(gap_s):
     table = MemoryTable(make_record(order, order * gap_s) for order in range(999, -1, -1))
     figure = Overview(table, Slo()).report("t").figures[0]
-    unit_s = {"time (seconds)": 1, "time (minutes)": 60, "time (days)": 86_400}[figure.x_label]
-    assert np.diff(figure.series[0].x) @ figure.series[0].y[:-1] * unit_s == pytest.approx(1000)
+    assert figure.csv().splitlines()[1].startswith("all,2026-03-02T09:41:07.000Z,")
+    assert np.diff(figure.series[0].x) @ figure.series[0].y[:-1] == pytest.approx(1000)
     assert len(figure.series[0].y) < 250
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tracetap_analysis.workload import block_ids, block_tokens
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
+from tracetap_record.progress import Progress, no_progress, tracked
 from tracetap_record.record import Record
 from tracetap_store.reader import Requests
 from tracetap_store.table import ARRIVAL_ORDER
@@ -48,11 +49,12 @@ class Prompts:
     schemes: Counter[str] = field(default_factory=Counter)
 
 
-def collect(requests: Requests, by: str = "scenario") -> Prompts:
+def collect(requests: Requests, by: str = "scenario", progress: Progress = no_progress) -> Prompts:
     found = Prompts(by)
     groups = requests.stream(f"SELECT {requests.column(by)}::VARCHAR FROM requests ORDER BY {ARRIVAL_ORDER}")
     sidecars: dict[str, tuple[float, float]] = {}  # the first and last arrival of each that names no replica
-    for record, (group,) in zip(requests.records(), groups, strict=True):
+    records = tracked(requests.records(), progress, "Reading prompts", requests.count())
+    for record, (group,) in zip(records, groups, strict=True):
         _add(found, record, group or "unknown")
         if (instance := record.get("instance")) and not (record.get("engine") or {}).get("replica"):
             at_s = fields.arrival_s(record)

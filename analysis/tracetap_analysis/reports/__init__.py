@@ -17,6 +17,12 @@ class Table:
     is_leading: bool = False  # On a page, it comes before the plots.
     is_prose: bool = False  # Its cells are passages of text, which only a page shows.
 
+    def numeric_columns(self) -> list[bool]:
+        return [
+            any(row[index] is None or isinstance(row[index], int | float) for row in self.rows)
+            for index in range(len(self.columns))
+        ]
+
 
 @dataclass(frozen=True, slots=True)
 class Note:
@@ -42,6 +48,17 @@ class Report:
 
     def json(self) -> dict[str, Any]:
         return {**self.data, "notes": [asdict(note) for note in (*self.caveats, *self.notes)]}
+
+
+def cell_text(value: object) -> str:
+    """A value as a page shows it."""
+    if value is None:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
+    return str(value)
 
 
 def short_name(name: str) -> str:

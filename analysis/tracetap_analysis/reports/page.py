@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from tracetap_analysis.drawing import render
 from tracetap_analysis.figures import Figure
-from tracetap_analysis.reports import Report, Table
+from tracetap_analysis.reports import Report, cell_text
 from tracetap_store.jsonl import replacing
 
 _NAMESPACES = re.compile(r' xmlns(:xlink)?="[^"]*"')  # HTML implies them.
@@ -24,7 +24,7 @@ def write_page(report: Report, path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters.update(cell=_cell, numeric_columns=_numeric_columns)
+    pages.filters.update(cell=cell_text)
     plots = [_plot(figure) for figure in report.figures]
     page = pages.get_template("page.html").render(report=report, plots=plots, version=version("tracetap"))
     with replacing(path) as file:
@@ -47,20 +47,3 @@ def _plot(figure: Figure) -> dict[str, Any]:
             for suffix, (kind, content) in files.items()
         },
     }
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int | float):
-        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
-    return str(value)
-
-
-def _numeric_columns(table: Table) -> list[bool]:
-    return [
-        any(row[index] is None or isinstance(row[index], int | float) for row in table.rows)
-        for index in range(len(table.columns))
-    ]

@@ -8,7 +8,6 @@ from tracetap_analysis.tally import VALUES, Tally
 from tracetap_store.table import Table
 
 _WIDTHS_S = (0.25, 0.5, 1, 2, 10, 30, 60, 120, 600, 1800, 3600, *(21_600 * 2**power for power in range(30)))
-_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 MIN_BINS, MAX_BINS = 10, 130
 MIN_REQUESTS_PER_BIN = 4
 
@@ -30,8 +29,7 @@ def timeline_figures(table: Table, total: Tally, rows: str = "requests") -> list
     )
     by_index = {int(one["bin"]): one for one in found}
     bins = [by_index.get(index, {}) for index in range(count)]
-    unit = next((name for name, size in _UNITS.items() if edges_s[-1] >= 4 * size), "seconds")
-    x = [edge_s / _UNITS[unit] for edge_s in edges_s]
+    x = [total.first_s + edge_s for edge_s in edges_s]
 
     def rates(name: str) -> list[float | None]:
         return [(one.get(name) or 0) / (b - a) for one, (a, b) in zip(bins, pairwise(edges_s), strict=True)]
@@ -39,7 +37,9 @@ def timeline_figures(table: Table, total: Tally, rows: str = "requests") -> list
     def figure(name: str, title: str, y_label: str, lines: dict[str, list[float | None]]) -> Figure:
         series = [Series(label, x, [*y, y[-1]]) for label, y in lines.items()]  # to close the last step
         caption = f"By time of arrival, in bins of {width_s:,g} s."
-        return Figure(name, "steps", title, f"time ({unit})", y_label, series, caption, wide=name == "load")
+        return Figure(
+            name, "steps", title, "time (UTC)", y_label, series, caption, wall_clock=True, wide=name == "load"
+        )
 
     figures = [figure("load", "Load over time", "requests a second", {"all": rates("requests")})]
     if total.prompt_tokens or total.output_tokens:

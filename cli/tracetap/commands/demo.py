@@ -1,6 +1,8 @@
 import shlex
 import signal
 import sys
+import threading
+import webbrowser
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -8,9 +10,11 @@ from typing import Annotated
 
 import typer
 
-from tracetap.output import remark
+from tracetap.commands.ui import DEFAULT_LISTEN, ListenFlag, WebApp
+from tracetap.output import progress, remark
 
 _NEXT_STEPS = (
+    ("demo --ui", "an hour of several teams, in a browser"),
     ("tail {out} --no-follow --where 'queue_delay_ms > 50'", "filter the capture"),
     ("explain {trace} {out}", "why was the slowest request slow?"),
     ("report {out} --html report.html", "plots, in one file"),
@@ -26,8 +30,38 @@ def demo(
     requests: Annotated[
         int, typer.Option(min=1, max=100_000, metavar="N", help="How many requests to send.")
     ] = 24,
+    ui: Annotated[
+        bool,
+        typer.Option(
+            "--ui", help="Instead, open the web app on an invented hour of traffic with an incident."
+        ),
+    ] = False,
+    listen: ListenFlag = DEFAULT_LISTEN,
 ) -> None:
     """Watch invented traffic pass through a sidecar to the simulated engine. It needs no GPU."""
+    if ui:
+        _open_web_app(out / "teams", listen)
+    else:
+        _send_traffic(out, requests)
+
+
+def _open_web_app(folder: Path, listen: str) -> None:
+    from tracetap_lab.demo.simulated import NOTICE, write_demo_capture
+    from tracetap_record.times import format_timestamp
+
+    app = WebApp(listen)
+    with progress() as update:
+        start_s, end_s = write_demo_capture(folder, update).incident_s
+    remark(f"{NOTICE} It is in {folder}.")
+    since, until = format_timestamp(start_s - 180), format_timestamp(end_s + 240)
+    incident = f"{app.url}/timeline?since={since}&until={until}"
+    remark(f"The incident: {incident}")
+    # In a thread, because a browser that runs in the terminal does not return until it is closed.
+    opener = threading.Thread(target=webbrowser.open, args=(incident,), daemon=True)
+    app.serve([str(folder)], when_ready=opener.start if sys.stdout.isatty() else str)
+
+
+def _send_traffic(out: Path, requests: int) -> None:
     from tracetap.views.stream import RecordPrinter
     from tracetap_lab.demo.live import run_demo
     from tracetap_record.fields import ttft_ms

@@ -15,7 +15,7 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.keys import Keys, load_keys
 from tracetap_record.selection import Selection
 
-__all__ = ["Selection", "read_api_keys", "with_selection"]
+__all__ = ["Selection", "keys_of", "read_api_keys", "with_selection"]
 
 
 def _flag(kind: Any, name: str, metavar: str | None, help: str) -> Any:
@@ -55,7 +55,7 @@ def with_selection[R](command: Callable[..., R]) -> Callable[..., R]:
         chosen = {name: value for name in _FLAGS if (value := given.pop(f"select_{name}")) is not None}
         chosen["api_keys"] = read_api_keys() if chosen.get("api_keys") else ()
         config = given.pop("config") if "config" in added else given["config"]
-        return command(**given, selection=Selection(**chosen, load_keys=functools.partial(_keys, config)))
+        return command(**given, selection=Selection(**chosen, load_keys=functools.partial(keys_of, config)))
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [parameter.replace(kind=keyword) for parameter in own] + [
@@ -81,7 +81,7 @@ def read_api_keys() -> list[str]:
     raise TracetapError("No key on stdin. Pipe it in, or run in a terminal to be asked for it.")
 
 
-def _keys(config: Path | None) -> Keys:
+def keys_of(config: Path | None) -> Keys:
     if config is None:  # The settings are slow to import.
         return load_keys()
     from tracetap_capture.settings import load_section

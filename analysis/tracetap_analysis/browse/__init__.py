@@ -1,0 +1,1 @@
+"""What the web app shows, as plain data: traffic over time, the timeline, requests and sessions."""

@@ -1,0 +1,1 @@
+"""One module for each screen. Each has a Flask blueprint called `routes`."""
