@@ -1,16 +1,20 @@
-"""Recall by kind, and the share of clean texts changed, on the public labelled set.
+"""How many values are removed, and how many clean texts change, on labelled sets.
 
-./run.sh python -m tests.bench.scrub_recall
-./run.sh --extra names python -m tests.bench.scrub_recall --names
+./run.sh python -m tests.bench.scrub_recall [--names] [SET...]
+
+A set is `tuning` or `held-out`, the two parts of our own texts, or one of the public sets in ../shared/pii:
+`dev`, `test` or `languages`. With `--names`, which needs `./run.sh --extra names`, the name models run too.
 """
 
 import sys
-import tempfile
-from pathlib import Path
 
-from tests.support.scrubbing import scores
+from tests.support.labelled import own_rows, public_rows, scores
+from tests.support.scrubbing import new_scrubber
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for kind, share in scores(Path(folder), *sys.argv[1:]).items():
-            print(f"{kind:<16}{share:7.1%}")
+    scrubber = new_scrubber(names="--names" in sys.argv)
+    for name in [word for word in sys.argv[1:] if word != "--names"] or ["held-out", "test", "languages"]:
+        rows = own_rows(name == "held-out") if name in ("tuning", "held-out") else public_rows(name)
+        print(f"{name}, {len(rows)} texts")
+        for group, (hits, total) in scores(rows, scrubber.text).items():
+            print(f"  {group:<28}{hits:>5} of {total:<5}{hits / total:7.1%}")

@@ -4,22 +4,26 @@ import sys
 from collections import OrderedDict
 from typing import NamedTuple
 
-from tracetap_capture.scrub.repeats import Values
+from tracetap_capture.scrub.repeats import Known
 
 # Clean texts take so few bytes that memory would go on growing for hours before the byte limit is reached.
 MAX_ENTRIES = 25_000
 ENTRY_BYTES = 320  # For a key and its place in a dictionary, or for a small dictionary.
+VALUE_BYTES = 100  # For a known value. Its text is shared with the outcomes of later messages.
 
 
 class Outcome(NamedTuple):
-    text: str | None
+    """The result for one text, or for the parts of one message."""
+
+    texts: tuple[str, ...] | None
     """None if nothing was found, so that most entries hold no text."""
     counts: dict[str, int]
-    values: Values
+    known: Known | None
+    """What is known afterwards, or None if the text revealed nothing new."""
 
     def size_bytes(self) -> int:
-        values = sum(ENTRY_BYTES + sys.getsizeof(value) for value in self.values)
-        return ENTRY_BYTES + (0 if self.text is None else 2 * ENTRY_BYTES + sys.getsizeof(self.text) + values)
+        texts = 2 * ENTRY_BYTES + sum(map(sys.getsizeof, self.texts)) if self.texts else 0
+        return ENTRY_BYTES + texts + (VALUE_BYTES * len(self.known.kinds) if self.known else 0)
 
 
 class OutcomeCache:

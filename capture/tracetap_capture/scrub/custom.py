@@ -9,7 +9,7 @@ from ahocorasick_rs import AhoCorasick, Implementation
 from tracetap_capture.scrub.scanner import Search
 from tracetap_capture.scrub.spans import Span
 from tracetap_capture.scrub.spelling import fold
-from tracetap_capture.scrub.words import encodable, is_word_edge, lower
+from tracetap_capture.scrub.words import is_word_edge, lower
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_record.errors import TracetapError
 
@@ -74,7 +74,7 @@ def _pattern_search(name: str, pattern: str) -> Search:
     kind, group = re.sub("[ -]", "_", name.lower()), compiled.groupindex.get("value", 0)
 
     def search(text: str) -> Iterator[Span]:
-        for found in compiled.finditer(encodable(text)):
+        for found in compiled.finditer(text):
             start, end = found.span(group)
             if start < end:
                 yield Span(start, end, kind, cued=bool(group))

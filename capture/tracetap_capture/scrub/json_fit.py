@@ -1,4 +1,4 @@
-"""Keeping a JSON text valid while spans of it are replaced."""
+"""Keeping JSON and code valid while spans of it are replaced."""
 
 import json
 import re
@@ -7,6 +7,15 @@ from collections.abc import Iterator
 from tracetap_capture.scrub.spans import Span
 
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+', re.DOTALL)
+_BEFORE_LITERAL = re.compile(r"""(?:\w [=!]?= |[(,] ?\w+=|\w\(|["']: |["'], )\Z""")
+_AFTER_LITERAL = re.compile(r"[,;:)}\]]|\r?\n|  ?(?:#|//)|\Z")
+
+
+def quoted_in_code(text: str, spans: list[Span]) -> Iterator[tuple[Span, bool]]:
+    """Each span, and whether it is a number in code, as in `phone = 4155550123`, and so needs quotes."""
+    for span in spans:
+        is_literal = text[span.start : span.end].isdecimal() and _AFTER_LITERAL.match(text, span.end)
+        yield span, bool(is_literal and _BEFORE_LITERAL.search(text, max(0, span.start - 48), span.start))
 
 
 def is_json(text: str) -> bool:

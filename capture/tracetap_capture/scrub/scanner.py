@@ -2,44 +2,32 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-from operator import itemgetter
 from typing import Any
 
 import hyperscan
 
-from tracetap_capture.scrub.repeats import Values, find_repeats, learn
+from tracetap_capture.scrub.database import load_database
+from tracetap_capture.scrub.repeats import NOTHING_KNOWN, Known
 from tracetap_capture.scrub.rules import RULES
-from tracetap_capture.scrub.spans import CLEAN, MASK, Span
+from tracetap_capture.scrub.rules.blobs import base64_text
+from tracetap_capture.scrub.rules.encodings import ENCODED, encoded_passages
+from tracetap_capture.scrub.spans import BASE64, CLEAN, MASK, Span
 from tracetap_capture.scrub.spelling import (
     ESCAPE_TRIGGER,
-    WEB_ESCAPE_TRIGGER,
+    decoded,
     unescaped,
-    web_unescaped,
     with_plain_spaces,
 )
+from tracetap_capture.scrub.words import encodable
 
 type Search = Callable[[str], Iterable[Span]]
 """Finds spans by its own means, in a text whose escapes have been decoded."""
 
-_ESCAPES, _WEB_ESCAPES = len(RULES), len(RULES) + 1
+_ESCAPES = len(RULES)
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _UNMASKED = re.compile(rf"[^\s{MASK}](?:[^{MASK}]*[^\s{MASK}])?")
 
-
-@cache
-def _database() -> hyperscan.Database:
-    triggers = [*(rule.trigger for rule in RULES), ESCAPE_TRIGGER, WEB_ESCAPE_TRIGGER]
-    flags = [
-        hyperscan.HS_FLAG_CASELESS
-        | (0 if trigger.isascii() else hyperscan.HS_FLAG_UTF8)
-        | (0 if number < len(RULES) else hyperscan.HS_FLAG_SINGLEMATCH)
-        for number, trigger in enumerate(triggers)
-    ]
-    database = hyperscan.Database()
-    database.compile([trigger.encode() for trigger in triggers], range(len(triggers)), flags=flags)
-    return database
-
+_TRIGGERS = (*(rule.trigger for rule in RULES), ESCAPE_TRIGGER)
 
 type _Hits = list[tuple[int, int]]
 """The byte at which a trigger ended, and the trigger's number."""
@@ -58,40 +46,51 @@ class Scanner:
     """Finds what the built-in rules and any further searches would remove. For one thread at a time."""
 
     def __init__(self, searches: Sequence[Search]) -> None:
-        self._searches, self._database = searches, _database()
+        self._searches, self._database = searches, load_database(_TRIGGERS, once=(_ESCAPES,))
         self._scratch = hyperscan.Scratch(self._database)
 
-    def find(self, text: str, known: Values, learned: Values) -> list[Span]:
-        """Spans in no order, which may overlap each other but never a placeholder.
-
-        Repetitions of `known` values are among them, and of those that this call adds to `learned`.
-        """
-        text, view = with_plain_spaces(text), None
+    def find(self, text: str, known: Known) -> tuple[list[Span], Known]:
+        """Spans in no order, which may overlap each other but never a placeholder, and what is now known."""
+        text, view = with_plain_spaces(encodable(text)), None
         try:
-            spans, has_web_escapes = self._search(text, _note_until_escape)
+            spans = self._search(text, _note_until_escape)
         except hyperscan.ScanTerminated:
             view = unescaped(text)
-            spans, has_web_escapes = self._search(text := view.text, _note)
-        if has_web_escapes:
-            # As well as the text itself, not in its place: a decoded space or & would end a password early.
-            web = web_unescaped(text)
-            spans += map(web.in_source, self._search(web.text, _note)[0])
-        if spans or known:
-            learn(learned, text, spans)
-            spans += find_repeats(known | learned, text)
-        if not view:
-            return spans
-        return [view.in_source(piece) for span in set(spans) for piece in _outside_masks(span, text)]
+            spans = self._search(text := encodable(view.text), _note)
+        # As well as the text itself, not in its place: a decoded space or & would end a password early.
+        for start, end in encoded_passages(text, [span for span in spans if span.kind == ENCODED]):
+            plain = decoded(text[start:end])
+            found = _without_encoded(self._search(plain.text, _note))
+            if text.find("%", start, end) < 0:  # Then a plus is part of the base64, which was read whole.
+                found = [span for span in found if span.kind != "data"]
+            known = known.plus(plain.text, found)
+            spans += (
+                plain.in_source(span, start) for span in [*found, *known.find_repeats(plain.text, found)]
+            )
+        spans = _without_encoded(spans)
+        known = known.plus(text, spans)
+        spans += known.find_repeats(text, spans)
+        if view:
+            spans = [view.in_source(piece) for span in set(spans) for piece in _outside_masks(span, text)]
+        return spans, known
 
-    def _search(self, text: str, note: Callable[..., bool | None]) -> tuple[list[Span], bool]:
-        # A lone surrogate becomes one question mark: Hyperscan needs valid UTF-8.
-        data = b"\n%b\n" % text.encode(errors="replace")
+    def _search(self, text: str, note: Callable[..., bool | None]) -> list[Span]:
+        data = b"\n%b\n" % text.encode()
         hits: _Hits = []
         self._database.scan(data, note, context=hits, scratch=self._scratch)
-        spans = _follow(text, data, hits) if hits else []
+        spans = []
+        for span in _follow(text, data, hits) if hits else ():
+            if span.kind != BASE64:
+                spans.append(span)
+            elif (hidden := base64_text(text[span.start : span.end])) and self.find(hidden, NOTHING_KNOWN)[0]:
+                spans.append(span._replace(kind="data"))
         for search in self._searches:
             spans += search(text)
-        return spans, _WEB_ESCAPES in map(itemgetter(1), hits)
+        return spans
+
+
+def _without_encoded(spans: list[Span]) -> list[Span]:
+    return [span for span in spans if span.kind != ENCODED]
 
 
 def _follow(text: str, data: bytes, hits: _Hits) -> list[Span]:

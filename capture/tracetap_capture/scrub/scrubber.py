@@ -4,16 +4,19 @@ import hashlib
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from tracetap_capture.scrub.cache import Outcome, OutcomeCache
 from tracetap_capture.scrub.custom import custom_searches
-from tracetap_capture.scrub.json_fit import fitted, is_json
+from tracetap_capture.scrub.json_fit import fitted, is_json, quoted_in_code
+from tracetap_capture.scrub.names import find_names
 from tracetap_capture.scrub.no_text import drop_labels, drop_text
-from tracetap_capture.scrub.repeats import Known, Values
+from tracetap_capture.scrub.repeats import NOTHING_KNOWN, Known
 from tracetap_capture.scrub.scanner import Scanner
-from tracetap_capture.scrub.spans import Span, merged
-from tracetap_capture.scrub.spelling import unescaped, web_unescaped
-from tracetap_capture.scrub.walk import scrub_strings
+from tracetap_capture.scrub.spans import MASK, Span, by_part, merged
+from tracetap_capture.scrub.spelling import decoded, unescaped
+from tracetap_capture.scrub.walk import Place, scrub_strings
+from tracetap_capture.scrub.words import encodable
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_record.errors import describe_bug
 from tracetap_record.fields import add_flag
@@ -23,12 +26,14 @@ from tracetap_record.record import Record
 # A placeholder changes what its neighbours look like, so passes repeat until one finds nothing. That is
 # why scrubbing twice changes nothing. Two passes are the rule; a text that outlasts these is dropped whole.
 MAX_PASSES = 8
-DIGEST_BYTES = hashlib.blake2b.MAX_DIGEST_SIZE
+SHORT_BYTES = 64  # A shorter text is its own key in the cache.
 SURROUNDINGS = 192  # Characters. No cue reaches this far.
+NAME_SURROUNDINGS = 32  # A name is no cue, so only its neighbours look different once it is replaced.
 
 _NUMBER_KINDS = frozenset({"phone", "card", "iban", "account", "id", "passport"})
+_MAY_BE_ENCODED = re.compile(r"[%&=\\]")
 _SEPARATOR = re.compile(r"[\W_]")
-_NOTHING_KNOWN, _UNCHANGED = Known({}), Outcome(None, {}, {})
+_UNCHANGED = Outcome(None, {}, None)
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +42,7 @@ class Scrubber:
     """For one thread at a time. A bad pattern or terms file raises TracetapError here, never later."""
 
     def __init__(self, keys: Keys, settings: ScrubSettings, names: bool = False) -> None:
-        searches = custom_searches(settings)
+        searches = [find_names, *custom_searches(settings)]
         if names:
             from tracetap_capture.scrub.models import name_search
 
@@ -49,21 +54,23 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         """The text with a placeholder for each value found. JSON stays valid JSON."""
-        return self._outcome(text, _NOTHING_KNOWN).text or text
+        return (self._outcome((text,), NOTHING_KNOWN).texts or (text,))[0]
 
     def record(self, record: Record) -> None:
         """Scrub every string in place. On any failure the text goes and the numbers stay."""
         counts: Counter[str] = Counter()
-        known = _NOTHING_KNOWN
+        known = NOTHING_KNOWN
 
-        def scrub(text: str, in_conversation: bool) -> str:
+        def scrub(texts: Sequence[str], place: Place) -> Sequence[str]:
             nonlocal known
-            outcome = self._outcome(text, known if in_conversation else _NOTHING_KNOWN)
-            if outcome.text is None:
-                return text
+            is_said = place == "conversation"
+            outcome = self._outcome(texts, known if is_said else known.logins if place else NOTHING_KNOWN)
+            if outcome.texts is None:
+                return texts
             counts.update(outcome.counts)
-            known = known.plus(outcome.values) if in_conversation else known
-            return outcome.text
+            if is_said and outcome.known:
+                known = outcome.known
+            return outcome.texts
 
         try:
             if not self._keeps_text:
@@ -82,67 +89,92 @@ class Scrubber:
             self._bugs.add(bug)
             logger.error("The scrubber failed, so a record is kept without its text: %s", bug)
 
-    def _outcome(self, text: str, known: Known) -> Outcome:
+    def _outcome(self, texts: Sequence[str], known: Known) -> Outcome:
         if self._cache is None:
-            return self._scrub(text, known)
-        # Most strings of a record are labels such as a role, for which hashing would be most of the work.
-        data = text.encode(errors="surrogatepass")
-        key = known.digest + (data if len(data) < DIGEST_BYTES else hashlib.blake2b(data).digest())
+            return self._scrub_parts(texts, known)
+        if len(texts) == 1:
+            data = texts[0].encode(errors="surrogatepass")
+        else:  # The byte between the parts occurs in no text.
+            data = b"\xff".join(text.encode(errors="surrogatepass") for text in texts)
+        key = known.digest + (data if len(data) < SHORT_BYTES else b"\xff" + hashlib.sha256(data).digest())
         if (outcome := self._cache.get(key)) is None:
-            self._cache.put(key, outcome := self._scrub(text, known))
+            self._cache.put(key, outcome := self._scrub_parts(texts, known))
         return outcome
 
-    def _scrub(self, text: str, known: Known) -> Outcome:
-        learned: Values = {}
-        if not (spans := self._scanner.find(text, known.values, learned)):
+    def _scrub_parts(self, texts: Sequence[str], known: Known) -> Outcome:
+        """Each part is read by itself, and also joined to the others, since a value can be split over two."""
+        joined, after = self._scanner.find("".join(texts), known)
+        if not joined and len(texts) == 1:
             return _UNCHANGED
         counts: dict[str, int] = {}
+        results = []
+        for text, spans in zip(texts, by_part(merged(joined), map(len, texts)), strict=True):
+            if len(texts) > 1:
+                own, after = self._scanner.find(text, after)
+                spans += own
+            result, after = self._scrub(text, spans, after, counts) if spans else (text, after)
+            results.append(result)
+        return Outcome(tuple(results), counts, None if after is known else after) if counts else _UNCHANGED
+
+    def _scrub(self, text: str, spans: list[Span], known: Known, counts: dict[str, int]) -> tuple[str, Known]:
         stays_json, result = is_json(text), text
         for _ in range(MAX_PASSES):
-            result, places = self._replace(result, merged(spans), stays_json, counts)
-            if self._is_settled(result, places) or not (
-                spans := self._scanner.find(result, known.values, learned)
-            ):
-                return Outcome(result, counts, learned)
-        whole = self._placeholder("passage", text)
-        return Outcome(f'"{whole}"' if stays_json else whole, {"passage": 1}, learned)
+            result, places = self._replace(result, merged(spans), stays_json, known, counts)
+            if self._is_settled(result, places):
+                return result, known
+            spans, known = self._scanner.find(result, known)
+            if not spans:
+                return result, known
+        counts["passage"] = counts.get("passage", 0) + 1
+        whole = self._placeholder("passage", text, known)
+        return f'"{whole}"' if stays_json else whole, known
 
-    def _is_settled(self, text: str, places: list[int]) -> bool:
+    def _is_settled(self, text: str, places: list[Span]) -> bool:
         """Only near a new placeholder can a rule see anything new, so a long text is not read again."""
         pieces: list[str] = []
-        end = 0
-        for at in places:
-            is_apart = at - SURROUNDINGS > end
-            pieces += "\n" * is_apart, text[max(end, at - SURROUNDINGS) : (end := at + SURROUNDINGS)]
+        done = 0
+        for place, following in zip(
+            places, [*(place.start for place in places[1:]), len(text)], strict=False
+        ):
+            reach = NAME_SURROUNDINGS if place.kind in ("name", "user") else SURROUNDINGS
+            start, end = max(done, place.start - reach), min(following, place.end + reach)
+            pieces += "\n" * (start > done), text[start : place.start], MASK, text[place.end : end]
+            done = end
         near = "".join(pieces)
         # Escapes stretch a cue's reach.
         return not places or (
-            2 * len(near) < len(text) and "\\u" not in near and not self._scanner.find(near, {}, {})
+            len(near) < 0.8 * len(text)
+            and "\\u" not in near
+            and not self._scanner.find(near, NOTHING_KNOWN)[0]
         )
 
     def _replace(
-        self, text: str, spans: list[Span], stays_json: bool, counts: dict[str, int]
-    ) -> tuple[str, list[int]]:
+        self, text: str, spans: list[Span], stays_json: bool, known: Known, counts: dict[str, int]
+    ) -> tuple[str, list[Span]]:
         """The new text, and where in it the new placeholders are."""
         pieces: list[str] = []
         places, done, length = [], 0, 0
-        for span, quote in fitted(text, spans) if stays_json else ((span, False) for span in spans):
-            placeholder = self._placeholder(span.kind, text[span.start : span.end])
+        for span, quote in fitted(text, spans) if stays_json else quoted_in_code(text, spans):
+            placeholder = self._placeholder(span.kind, text[span.start : span.end], known)
             pieces += text[done : span.start], f'"{placeholder}"' if quote else placeholder
             length += len(pieces[-2]) + len(pieces[-1])
-            places.append(length)
+            places.append(Span(length - quote - len(placeholder), length - quote, span.kind))
             counts[span.kind] = counts.get(span.kind, 0) + 1
             done = span.end
         return "".join([*pieces, text[done:]]), places
 
-    def _placeholder(self, kind: str, value: str) -> str:
+    def _placeholder(self, kind: str, value: str, known: Known) -> str:
         """The hash is of the value however it was spelled, and not of its kind, which context can change."""
-        if not value.isascii() or "\\" in value:
-            value = unescaped(value).text
-        if "%" in value or "&" in value:
-            value = web_unescaped(value).text
+        if not value.replace(" ", "").isalpha():
+            value = (
+                decoded(unescaped(value).text).text
+                if _MAY_BE_ENCODED.search(value)
+                else unescaped(value).text
+            )
         if kind in _NUMBER_KINDS:
             value = _SEPARATOR.sub("", value).upper()
-        elif kind in ("email", "term"):
+        elif kind == "name":
+            value = known.identity(encodable(value))
+        elif kind in ("email", "term", "user"):
             value = value.lower()
         return f"<{kind.upper()}_{self._keys.hash('placeholder', value)[:8]}>"

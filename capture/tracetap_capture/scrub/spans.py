@@ -5,8 +5,8 @@ the text. Its finder is Python, and is called only where the trigger ended. So t
 finder either looks a bounded way around that place, or yields a span over all that it has read: triggers
 inside a span that their own rule has yielded are skipped.
 
-Triggers are compiled at every start. Plain words cost next to nothing; a long list of words followed by a
-repeat or a character class can cost a second. `tests/bench/scrub.py` prints the time.
+Triggers are compiled at the first start. Plain words cost next to nothing; a long list of words followed by a
+repeat or a character class can cost a second.
 """
 
 import re
@@ -16,8 +16,15 @@ from typing import NamedTuple
 
 PLACEHOLDER = re.compile(r"<(?P<kind>[A-Z][A-Z0-9_]{0,39})_(?P<hash>[0-9a-f]{8})>")
 MASK = "\ufffc"  # How a placeholder looks to the rules, so that its letters are neither a cue nor a value.
+BASE64 = "base64"  # The kind of a span that is removed only if it decodes to something that would be.
 CLEAN = ""  # The kind of a span that was read and holds nothing to remove.
-HAN = "\u4e00-\u9fff"
+# Ranges of characters, for use inside brackets.
+HAN, KANA, DEVANAGARI = "\u4e00-\u9fff", "ぁ-んァ-ヺ", "\u0900-\u0963"
+_ACCENTED = "".join(
+    map(chr, [*range(0xC0, 0x180), *range(0x1A0, 0x1B1), *range(0x218, 0x21C), *range(0x1EA0, 0x1EFA)])
+)
+UPPER = "A-ZА-ЯЁІЇЄ" + "".join(filter(str.isupper, _ACCENTED))
+LOWER = "a-zа-яёіїє" + "".join(filter(str.islower, _ACCENTED))
 
 
 class Span(NamedTuple):
@@ -92,3 +99,17 @@ def merged(spans: Iterable[Span]) -> list[Span]:
             longer = span if span.end - span.start > last.end - last.start else last
             result[-1] = longer._replace(start=last.start, end=span.end)
     return result
+
+
+def by_part(spans: list[Span], lengths: Iterable[int]) -> Iterator[list[Span]]:
+    """Cut ordered spans of a joined text at the ends of its parts. Offsets count from each part's start."""
+    floor, pending = 0, spans[::-1]
+    for length in lengths:
+        inside = []
+        while length and pending and (span := pending[-1]).start < floor + length:
+            inside.append(span._replace(start=max(span.start - floor, 0), end=min(span.end - floor, length)))
+            if span.end > floor + length:
+                break
+            pending.pop()
+        yield inside
+        floor += length

@@ -1,12 +1,14 @@
-"""Seeing through spellings that hide a value: escapes, full-width forms, invisible characters."""
+"""Seeing through spellings that hide a value: escapes, colour codes, full-width forms and the like."""
 
 import html
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from urllib.parse import unquote
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from urllib.parse import unquote, unquote_plus
 
-from tracetap_capture.scrub.spans import MASK, PLACEHOLDER, Span
+from tracetap_capture.scrub.spans import MASK, Span
 
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff"
 _SPACES = "\u00a0\u3000\u2002\u2003\u2007\u2009\u200a\u202f"
@@ -26,55 +28,61 @@ _TELLING = f"０-９Ａ-Ｚａ-ｚ＠＝{_SPACES[2:]}{_DASHES}" + "".join(
     f"{chr(z)}-{chr(z + 9)}" for z in _OTHER_DIGITS
 )
 
-# Any number of backslashes opens an escape, since JSON inside JSON doubles them.
+# A terminal's colour codes, links and character sets, after the escape character or its usual spellings.
+_TERMINAL_CODE = r"(?:\[[0-9;:?]{0,40}[A-Za-z]|\]8;[^\x07\x1b\n]{0,400}(?:\x07|\x1b\\)|\(B)"
+# Any number of backslashes opens an escape, since JSON inside JSON doubles them. In C:\Users\nadia none does.
 _ESCAPE = re.compile(
-    r"""\\\\*+(?:u[dD][89abAB][0-9a-fA-F]{2}\\+u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[nrt"'/])?|"""
-    + "|".join([PLACEHOLDER.pattern, *_INVISIBLE])
+    rf"(\\\\*+(?:(?<=Users\\)|(?<=Users\\\\)|(?:u001[bB]|x1[bB]|033|e(?=\[\d)|e(?=\[[mK])){_TERMINAL_CODE}"
+    r"""|u[dD][89abAB][0-9a-fA-F]{2}\\+u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[nrt"'/]|)"""
+    rf"|\x1b{_TERMINAL_CODE}|\^\[\[[0-9;]*[mK]|<[A-Z][A-Z0-9_]{{0,39}}_[0-9a-f]{{8}}>|{'|'.join(_INVISIBLE)})"
 )
 _LETTER_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "": "\\"}
-_WEB_ESCAPE = re.compile(
-    r"(?i)%(?:25)?[0-7][0-9a-f]|%[cd][0-9a-f]%[89ab][0-9a-f]|%e[0-9a-f](?:%[89ab][0-9a-f]){2}"
-    r"|&(?:#[0-9]{2,5}|#x[0-9a-f]{2,4}|commat|period|nbsp|quot|apos|amp|lt|gt);"
+_BYTES = r"{0}[cdCD][0-9a-fA-F]{0}[89abAB][0-9a-fA-F]|{0}[eE][0-9a-fA-F](?:{0}[89abAB][0-9a-fA-F]){{2}}"
+_ENCODING = re.compile(
+    rf"(%(?:25)?[0-7][0-9a-fA-F]|{_BYTES.format('%')}|\+(?<=[\w%.,:]\+)(?=[\w%])"  # URLs and forms
+    r"|&(?:#[0-9]{2,5}|#[xX][0-9a-fA-F]{2,4}|commat|period|nbsp|quot|apos|amp|lt|gt);"  # HTML
+    rf"|=\r?\n|=(?:3D|40|2[0E])|{_BYTES.format('=')}"  # Quoted-printable mail
+    r"|\\Users\\[^\\\s]{1,40}\\"  # A Windows path stays as it is.
+    r"|\\[-_*.@+#!()\[\]~&$=]|\*\*(?<=\w\*\*)|\*\*(?=\w))"  # Markdown
 )
 
-ESCAPE_TRIGGER = rf"""\\[nrtu"'/]|_[0-9a-f]{{8}}>|[{_INVISIBLE}{_TELLING}]|[0-9][．－][0-9]|＋[0-9]"""
-WEB_ESCAPE_TRIGGER = r"%[2-7][0-9a-f]|%[cde][0-9a-f]%|&#[0-9x]|&(?:commat|period|nbsp|quot);"
+ESCAPE_TRIGGER = (
+    rf"""\\[nrtu"'/]|\x1b|\\(?:x1b|033|e)\[|\^\[\[|_[0-9a-f]{{8}}>|[{_INVISIBLE}{_TELLING}]"""
+    "|[0-9][．－][0-9]|＋[0-9]"
+)
 
 
 class View:
     """A text with its escapes decoded, which knows where each character came from."""
 
     def __init__(self, source: str, escape: re.Pattern[str], decode: Callable[[str], str]) -> None:
-        self._ends = [0]  # In the view, after each escape,
-        self._lost = [0]  # and how many characters shorter than the source it is from there on.
+        self._source_pieces = escape.split(source)  # Plain text and escapes take turns.
+        self._pieces = self._source_pieces.copy()
+        self._pieces[1::2] = map(decode, self._pieces[1::2])
+        self.text = fold("".join(self._pieces))
 
-        lost = 0
+    @cached_property
+    def _starts(self) -> tuple[list[int], list[int]]:
+        """Where each piece starts, in the view and in the source."""
+        view, source = ([0, *accumulate(map(len, pieces))] for pieces in (self._pieces, self._source_pieces))
+        return view, source
 
-        def replace(found: re.Match[str]) -> str:
-            nonlocal lost
-            decoded = decode(escaped := found[0])
-            lost += len(escaped) - len(decoded)
-            self._lost.append(lost)
-            self._ends.append(found.end() - lost)
-            return decoded
-
-        self.text = fold(escape.sub(replace, source))
-
-    def in_source(self, span: Span) -> Span:
-        return Span(self._source_offset(span.start), self._source_offset(span.end), span.kind, span.cued)
-
-    def _source_offset(self, at: int) -> int:
-        return at + self._lost[bisect_right(self._ends, at) - 1]
+    def in_source(self, span: Span, offset: int = 0) -> Span:
+        """Colour codes at either end of the span stay outside it."""
+        view, source = self._starts
+        first, last = bisect_right(view, span.start) - 1, bisect_left(view, span.end)
+        start, end = source[first] + span.start - view[first], source[last] + span.end - view[last]
+        return Span(offset + start, offset + end, span.kind, span.cued)
 
 
 def unescaped(text: str) -> View:
-    """Without backslash escapes and invisible characters, and with each placeholder masked."""
+    """Without backslash escapes, colour codes and invisible characters, and with each placeholder masked."""
     return View(text, _ESCAPE, _decode_escape)
 
 
-def web_unescaped(text: str) -> View:
-    """Without percent escapes and HTML entities."""
-    return View(text, _WEB_ESCAPE, _decode_web_escape)
+def decoded(text: str) -> View:
+    """Without the encodings of URLs, forms, HTML, mail and Markdown."""
+    return View(text, _ENCODING, _decode_encoding)
 
 
 def with_plain_spaces(text: str) -> str:
@@ -87,10 +95,13 @@ def fold(text: str) -> str:
     return text if text.isascii() else _TO_FOLD.sub(lambda found: found[0].translate(_FOLDS), text)
 
 
+@lru_cache(8192)
 def _decode_escape(escape: str) -> str:
     if escape[0] != "\\":
         return MASK if escape[0] == "<" else ""
     letters = escape.lstrip("\\")
+    if any(bracket in letters for bracket in "[]("):
+        return ""
     if letters[:1] != "u":
         return _LETTER_ESCAPES.get(letters, letters)
     if len(letters) == len("u0000"):
@@ -98,5 +109,12 @@ def _decode_escape(escape: str) -> str:
     return bytes.fromhex(letters[1:5] + letters[-4:]).decode("utf-16-be")
 
 
-def _decode_web_escape(escape: str) -> str:
-    return html.unescape(escape) if escape[0] == "&" else unquote(unquote(escape))
+@lru_cache(8192)
+def _decode_encoding(escape: str) -> str:
+    if escape[0] == "&":
+        return html.unescape(escape) or "?"
+    if escape[0] == "\\":
+        return escape.removeprefix("\\") if len(escape) == 2 else escape
+    if escape == "**" or escape.endswith("\n"):
+        return ""
+    return unquote(unquote_plus(escape.replace("=", "%")))

@@ -1,16 +1,19 @@
 """Reaching every string of a record, in fields of later releases too."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeAliasType, get_args, get_type_hints, is_typeddict
+from typing import Any, Literal, TypeAliasType, get_args, get_type_hints, is_typeddict
 
 import orjson
 
 from tracetap_record.record import Record
 
-type Scrub = Callable[[str, bool], str]
-"""Takes a text, and whether it is part of the conversation."""
+type Place = Literal["conversation", "request"] | None
+"""Whether a text is part of the conversation, or of the rest of what the model was given."""
+
+type Scrub = Callable[[Sequence[str], Place], Sequence[str]]
+"""Takes a text, or the parts of one, and returns the same object if nothing changed."""
 
 type Shape = dict[str, "Shape | None"]
 """The fields of an object. Each holds objects of a further shape, or plain values (None)."""
@@ -20,12 +23,14 @@ OWN_FIELDS = frozenset(
     {"request_id", "trace_id", "span_id", "parent_span_id", "otel_trace_id", "instance", "key_id"}
     | {"timestamp", "session_id", "replay_of", "api_key_hash", "user_hash", "hash", "scheme"}
     | {"parent_session_id", "reply_id", "previous_reply_id", "prompt_lengths"}
-    | {"replica", "version", "fingerprint"}
+    | {"replica", "split_id", "version", "fingerprint"}
     | {"hashes", "reply_hashes", "chunks", "message_ends", "flags", "scrubbed", "source"}
 )
 _LOOKS_LIKE_ID = re.compile(r"[\w.:+/=-]*", re.ASCII)
-_MAY_HOLD_TEXT = (str, list, dict)
+_COMMON_WORDS = frozenset({"system", "user", "assistant", "tool", "function", "text"})  # Roles and types.
 _CONVERSATION = ("messages", "completion", "error")  # In the order in which it was said.
+_PLACES: dict[str, Place] = dict.fromkeys(_CONVERSATION, "conversation")
+_PLACES |= {"tools": "request", "sampling": "request"}
 _FIELD_ORDER = ("reasoning", "content", "tool_calls")  # The same in a reply and in its return as history.
 
 
@@ -40,38 +45,57 @@ def shape_of(annotation: Any) -> Shape | None:
 
 
 def scrub_strings(record: Record, scrub: Scrub) -> None:
-    _scrub_object(record, shape_of(Record) or {}, scrub, in_conversation=False)
+    _scrub_object(record, shape_of(Record) or {}, scrub, None)
 
 
-def _scrub_object(fields: Any, shape: Shape, scrub: Scrub, in_conversation: bool) -> None:
+def _scrub_object(fields: Any, shape: Shape, scrub: Scrub, place: Place) -> None:
     for name, inner in shape.items():
         value = fields.get(name)
-        if isinstance(value, _MAY_HOLD_TEXT) and not (name in OWN_FIELDS and _is_own(value)):
-            fields[name] = _scrubbed(value, inner, scrub, in_conversation or name in _CONVERSATION)
+        if value is None or (name in OWN_FIELDS and _is_own(value)):
+            continue
+        if type(value) is str:
+            if value not in _COMMON_WORDS:
+                fields[name] = scrub((value,), place)[0]
+        elif name == "content" and inner and isinstance(value, list):
+            fields[name] = _scrubbed_parts(value, inner, scrub, place)
+        else:
+            fields[name] = _scrubbed(value, inner, scrub, place or _PLACES.get(name))
     if not fields.keys() <= shape.keys():
         unknown = {name: fields.pop(name) for name in list(fields) if name not in shape}
-        fields.update(_scrubbed_as_json(unknown, scrub))
+        fields.update(_scrubbed_as_json(unknown, scrub, place))
 
 
 def _is_own(value: Any) -> bool:
     return not isinstance(value, str) or bool(_LOOKS_LIKE_ID.fullmatch(value))
 
 
-def _scrubbed(value: Any, shape: Shape | None, scrub: Scrub, in_conversation: bool) -> Any:
+def _scrubbed_parts(parts: list[Any], shape: Shape, scrub: Scrub, place: Place) -> list[Any]:
+    """The texts of a message's parts are scrubbed together."""
+    with_text = [part for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
+    texts = scrub([part["text"] for part in with_text], place) if with_text else ()
+    for part in with_text:
+        part["text"] = None
+    parts = _scrubbed(parts, shape, scrub, place)
+    for part, text in zip(with_text, texts, strict=True):
+        part["text"] = text
+    return parts
+
+
+def _scrubbed(value: Any, shape: Shape | None, scrub: Scrub, place: Place) -> Any:
     if isinstance(value, str):
-        return scrub(value, in_conversation)
+        return scrub((value,), place)[0]
     if isinstance(value, list):
-        return [_scrubbed(item, shape, scrub, in_conversation) for item in value]
+        return [_scrubbed(item, shape, scrub, place) for item in value]
     if not isinstance(value, dict):
         return value
     if shape is None:
-        return _scrubbed_as_json(value, scrub)
-    _scrub_object(value, shape, scrub, in_conversation)
+        return _scrubbed_as_json(value, scrub, place)
+    _scrub_object(value, shape, scrub, place)
     return value
 
 
-def _scrubbed_as_json(value: dict[str, Any], scrub: Scrub) -> Any:
+def _scrubbed_as_json(value: dict[str, Any], scrub: Scrub, place: Place) -> Any:
     """A tool definition, say. As one text it takes one look in the cache, and its keys are cues."""
-    text = orjson.dumps(value).decode()
-    scrubbed = scrub(text, False)
-    return value if scrubbed is text else dict(orjson.loads(scrubbed))
+    texts = (orjson.dumps(value).decode(),)
+    scrubbed = scrub(texts, place)
+    return value if scrubbed is texts else dict(orjson.loads(scrubbed[0]))

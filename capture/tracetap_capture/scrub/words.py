@@ -14,7 +14,11 @@ _HAN_CHARACTER = re.compile(f"[{HAN}]")
 
 def encodable(text: str) -> str:
     """With a question mark for each lone surrogate, which libraries outside Python refuse."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError:
+        return text.encode(errors="replace").decode()
+    return text
 
 
 def lower(text: str) -> str:
@@ -31,6 +35,8 @@ def is_word_edge(text: str, at: int) -> bool:
     left, right = text[at - 1], text[at]
     if max(left, right) >= _FIRST_UNSPACED:
         return True
+    if min(left, right) >= "\u0900" and max(left, right) <= "\u0963":  # Hindi's vowel signs are not letters.
+        return False
     if left.isalpha() and right.isalpha():
         return right.isupper() and (left.islower() or text[at + 1 : at + 2].islower())
     return not (left.isdigit() and right.isdigit())
@@ -63,12 +69,13 @@ class Cues:
     """Words that tell what a value near them is.
 
     A table gives each kind its words, separated by commas. A `*` stands for any ending, a plural `s` is
-    understood, and a space also matches `_` and `-`. Where two words overlap, the longer one holds.
+    understood, and a space also matches `_` and `-`. A word in capitals matches only capitals. Where two
+    words overlap, the longer one holds.
     """
 
     def __init__(self, table: Mapping[str, str]) -> None:
         entries = [(word.strip(), kind) for kind, words in table.items() for word in words.split(",")]
-        self._entries = [(kind, word.endswith("*")) for word, kind in entries]
+        self._entries = [(kind, word.endswith("*"), word.isupper()) for word, kind in entries]
         words = (lower(word.rstrip("*")) for word, _ in entries)
         self._automaton = AhoCorasick(words, MatchKind.LeftmostLongest, None, Implementation.ContiguousNFA)
 
@@ -85,7 +92,9 @@ class Cues:
     def _within(self, text: str, start: int, end: int) -> Iterator[tuple[str, int, int]]:
         window = lower(text[start:end]).replace("_", " ").replace("-", " ")
         for number, first, last in self._automaton.find_matches_as_indexes(window):
-            kind, any_ending = self._entries[number]
+            kind, any_ending, in_capitals = self._entries[number]
+            if in_capitals and not text[start + first : start + last].isupper():
+                continue
             last += window[last : last + 1] == "s"
             if is_word_edge(text, start + first) and (any_ending or is_word_edge(text, start + last)):
                 yield kind, start + first, start + last

@@ -2,8 +2,9 @@ import importlib.util
 
 import pytest
 
+from tests.support.labelled import public_rows, scores
 from tests.support.processes import refusal
-from tests.support.scrubbing import kinds_only, new_scrubber, scores
+from tests.support.scrubbing import kinds_only, new_scrubber
 from tests.support.tools import missing
 from tracetap_capture.scrub.models import name_search
 from tracetap_record.errors import TracetapError
@@ -52,7 +53,6 @@ def test_a_folder_without_the_model_is_named(scrubber, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.timeout(1800)
-def test_the_public_set_meets_the_targets(scrubber, tmp_path):
-    found = scores(tmp_path, "--names")
-    assert min(found["name_en"], found["name_ru"]) >= 0.9
-    assert found["name_zh"] >= 0.7
+def test_the_models_find_names_that_the_word_lists_miss(scrubber):
+    hits, total = scores(public_rows("dev"), scrubber.text)["names"]
+    assert hits / total >= 0.92

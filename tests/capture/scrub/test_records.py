@@ -102,17 +102,17 @@ def test_history_is_searched_only_once(monkeypatch):
 def test_the_cache_keeps_within_its_bytes_and_forgets_the_least_used():
     cache = OutcomeCache(50_000)
     for number in range(100):
-        cache.put(bytes([number]), Outcome("x" * 5000, {"email": 1}, {}))
+        cache.put(bytes([number]), Outcome(("x" * 5000,), {"email": 1}, None))
         assert cache.get(b"\0")
         assert cache.size_bytes <= 50_000
-    cache.put(b"huge", Outcome("x" * 60_000, {}, {}))
+    cache.put(b"huge", Outcome(("x" * 60_000,), {}, None))
     assert [bool(cache.get(key)) for key in (b"\1", bytes([99]), b"huge")] == [False, True, False]
 
 
 def test_the_cache_keeps_within_its_entries():
     cache = OutcomeCache(2**30)
     for number in range(MAX_ENTRIES + 1):
-        cache.put(b"%d" % number, Outcome(None, {}, {}))
+        cache.put(b"%d" % number, Outcome(None, {}, None))
     assert [bool(cache.get(key)) for key in (b"0", b"1")] == [False, True]
 
 

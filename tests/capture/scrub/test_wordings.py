@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.scrubbing import new_scrubber, scores
+from tests.support.labelled import CLEAN, own_rows, public_rows, scores
+from tests.support.scrubbing import new_scrubber
 from tests.support.wordings import Values, filled, is_gone, wordings
 
 FILLS = 10
@@ -28,10 +29,23 @@ def test_impersonal_text_stays(wording):
     assert len(changed) <= 2, changed  # One long number in ten passes a card's checksum.
 
 
-def test_the_public_set_meets_the_targets(tmp_path):
-    found = scores(tmp_path)
-    targets = dict.fromkeys(["email", "card", "iban", "us_ssn", "cn_id", "key_vendor", "private_key"], 0.97)
-    targets |= dict.fromkeys(["phone", "ip", "ru_inn", "ru_passport", "ru_snils", "key_generic"], 0.9)
-    targets |= {"password": 0.75, "address_zh": 0.9, "address_ru": 0.9}
-    assert {kind: found[kind] for kind, target in targets.items() if found[kind] < target} == {}
-    assert found["no_span_changed"] < 0.03
+TARGETS = {"shaped values": 0.99, "phones, IPs, generic keys": 0.95, "passwords": 0.88}
+TARGETS |= {"other ids and accounts": 0.85, "names": 0.85, "addresses": 0.8}
+
+
+@pytest.mark.parametrize(
+    ("rows", "lower_targets"),
+    [
+        (lambda: own_rows(held_out=False), {}),
+        (lambda: public_rows("languages"), {}),
+        # Its names include emperors and film characters, and its addresses mix several countries' forms.
+        (lambda: public_rows("dev"), {"names": 0.78, "addresses": 0.73}),
+    ],
+    ids=["own", "languages", "dev"],
+)
+def test_labelled_texts_meet_the_targets(rows, lower_targets):
+    shares = {group: hits / total for group, (hits, total) in scores(rows(), SCRUBBER.text).items()}
+    assert {
+        name: shares[name] for name, target in (TARGETS | lower_targets).items() if shares[name] < target
+    } == {}
+    assert shares[CLEAN] <= 0.05

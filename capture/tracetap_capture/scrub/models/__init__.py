@@ -5,7 +5,6 @@ from functools import cache
 
 from tracetap_capture.scrub.scanner import Search
 from tracetap_capture.scrub.spans import Span
-from tracetap_capture.scrub.words import encodable
 from tracetap_record.errors import require_extra
 
 
@@ -20,7 +19,6 @@ def name_search() -> Search:
     models = (EnglishNames(), RussianNames(), ChineseNames())
 
     def search(text: str) -> Iterator[Span]:
-        text = encodable(text)
         for model in models:
             yield from (Span(start, end, "name", cued=True) for start, end in model.find(text))
 

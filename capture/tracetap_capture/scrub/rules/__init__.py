@@ -2,10 +2,14 @@
 
 from tracetap_capture.scrub.rules import (
     addresses,
+    addresses_other_scripts,
     assignments,
+    blobs,
     emails,
+    encodings,
     ips,
     lettered_numbers,
+    login_names,
     logins,
     names,
     numbers,
@@ -16,5 +20,6 @@ from tracetap_capture.scrub.rules import (
     vendor_keys,
 )
 
-_FILES = (private_keys, vendor_keys, emails, ips, lettered_numbers, numbers, tokens, logins, assignments)
-RULES = tuple(rule for file in (*_FILES, passwords, addresses, names, tables) for rule in file.RULES)
+_SECRETS = (private_keys, vendor_keys, tokens, logins, assignments, passwords, blobs)
+_PERSONAL = (emails, ips, lettered_numbers, numbers, addresses, addresses_other_scripts, names, login_names)
+RULES = tuple(rule for file in (*_SECRETS, *_PERSONAL, tables, encodings) for rule in file.RULES)

@@ -1,139 +1,166 @@
-"""Street addresses, by their shape or after a cue. A city, or a street without a number, is not one."""
+"""Street addresses in the Latin script, by their shape or after a cue.
+
+Each pattern finds the heart of an address, and `address_extent` adds the rest. A town alone, or a street
+without a number, is not an address.
+"""
 
 import re
+from collections.abc import Iterator
 
-from tracetap_capture.scrub.spans import HAN, MASK, Rule, any_of, around, following
+from tracetap_capture.scrub.rules.address_extent import address_end, address_start, whole
+from tracetap_capture.scrub.spans import LOWER, UPPER, Finder, Rule, Span, any_of, around, following
 
-# English, and the languages that share its alphabet.
-
-_STREET = any_of(
-    """Street St Road Rd Avenue Ave Boulevard Blvd Lane Ln Drive Dr Court Ct Place Pl Square Sq Terrace
-    Way Close Crescent Circle Parkway Pkwy Highway Hwy Trail Gardens Grove Mews Row Walk Plaza Alley Hill
-    Quay Broadway"""
+_CAPITAL = rf"[{UPPER}][\w'’-]{{1,24}}"
+_HOUSE = r"(?<![\w.:$-])(?<!\d,)(?:\d{1,6}[/-])?\d{1,6}[A-Za-z]?"
+_QUANTITY = any_of(
+    """% km m mi miles? min\\w* hours? days? years? times stunden? tage\\w* jahre\\w* uhr euros? horas? días
+    dias años anos veces vezes metros heures? jours? ans fois h"""
 )
-_STREET_IN_ANY_CASE = any_of("street road avenue boulevard lane ave blvd")
-_STREET_ENDING = any_of(r"stra(?:ss|ß)e str\. weg gasse platz allee gatan vägen vej veien laan straat katu")
-_STREET_OPENING = any_of(r"[Rr]ue Via Viale Piazza Calle Avenida Avda\. Rua Paseo [Aa]venue Boulevard ul\.")
+_LAST_NUMBER = rf"\d{{1,5}}(?:/\d{{1,3}}){{0,2}}(?: ?[a-zA-Z](?![\w'’]))?(?!\w|[.,:]\d| ?{_QUANTITY}(?!\w))"
 
-_CAPITAL = r"[A-ZÀ-ÞĀ-Ž][\w'’-]{1,24}"
-_UNIT_WORD = r"(?i:apt|apartment|suite|ste|unit|flat|floor|fl|room|bldg|building)"
-_UNIT = rf"(?:{_UNIT_WORD}\.? ?#?|#)(?:\d{{1,5}}[A-Za-z]?|[A-Z]\d{{0,4}})\b"
-_POSTCODE = r"(?:\d{4,5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d)\b"
-_JOINT = r"(?:,? |,?\n {0,8})"
-_HOUSE = rf"(?<![\w.,:$-])(?=[0-9AFSU])(?:{_UNIT},? )?(?:\d{{1,6}}[ /-])?\d{{1,6}}[A-Za-z]?,? "
-# The town goes too when a postcode shows where it ends.
-_TAIL = rf"(?:\.?{_JOINT}{_UNIT}){{0,2}}(?:\.?(?:{_JOINT}{_CAPITAL}){{1,5}}{_JOINT}{_POSTCODE})?"
+# English: the number comes first.
 
-_NAME_WORD = rf"(?:{_CAPITAL}|[NSEW]{{1,2}}\.?|St\.|\d{{1,3}}(?:st|nd|rd|th))"
-_SMALL_WORD = r"(?!(?:the|and|per|miles?|lanes?|way) )[a-z]{3,20}"
+_STREETS = """Street St Road Rd Avenue Ave Boulevard Blvd Lane Ln Drive Dr Court Ct Place Pl Square Sq Terrace
+    Way Close Crescent Cres Circle Cir Parkway Pkwy Highway Hwy Trail Gardens Grove Mews Row Walk Plaza Alley
+    Hill Quay Broadway Parade Rise Loop Ridge Heights Wharf Esplanade Crossing Pike Turnpike Cove Bend Yard
+    Hollow Green Marg Nagar"""
+# These are ordinary words too, so the house number must have two digits.
+_RARE_STREETS = "Run Pass Path Point Park Creek Landing Glen View Vale Fold Croft Chase Gate Meadows? Circuit"
+_STREET = any_of(f"{_STREETS} {_STREETS.upper()} {_RARE_STREETS}")
+_SMALL_STREET = any_of("street st road rd avenue ave boulevard blvd lane ln drive crescent terrace")
+_NAME_WORD = rf"(?:{_CAPITAL}|[NSEW]{{1,2}}\.?|St\.|\d{{1,3}}(?i:st|nd|rd|th))"
+_NOT_A_STREET_NAME = any_of(
+    """the and per a an of on in to for is miles? lanes? way minutes? min hours? km [kmgt]b hard flash usb
+    disk wheel test inch year day point more other by"""
+)
+_SMALL_WORD = rf"(?!{_NOT_A_STREET_NAME} )(?:[a-z]{{3,20}}|[nsew]|\d{{1,3}}(?:st|nd|rd|th))"
+_NOT_A_HOUSE = r"(?<![Cc]hapter )(?<![Ss]ection )(?<![Ss]tep )(?<![Pp]art )(?<!Top )"
 _NUMBER_FIRST = (
-    rf"{_HOUSE}(?:(?:{_NAME_WORD} ){{1,4}}(?:{_STREET}|(?i:{_STREET_IN_ANY_CASE}))"  # 12 W 4th Ave
-    rf"|(?:{_SMALL_WORD} ){{1,2}}(?:street|avenue|road))\b"  # 12 elm street
-    rf"(?: (?:[NS][EW]|North|South|East|West)\b)?{_TAIL}"
-)
-_ROMANCE = (
-    rf"{_STREET_OPENING} (?:(?:d[eiuoa]\w{{0,3}}|l[ae]s?) ){{0,2}}(?:[dl]')?{_CAPITAL}(?: {_CAPITAL}){{0,3}}"
-)
-_CONTINENTAL = (
-    rf"(?<!\w)(?:{_HOUSE})?(?:(?:{_CAPITAL} ?)?(?i:{_STREET_ENDING})|{_ROMANCE},?)"
-    rf" \d{{1,4}}[a-z]?\b{_TAIL}"  # Lindenstraße 4, Via dei Mille 17
-    rf"|{_HOUSE}{_ROMANCE}{_TAIL}"  # 33 rue de Provence
+    rf"(?=\d)(?!\d (?:\w+ ){{1,4}}{any_of(_RARE_STREETS)}\b(?!, [A-Z])){_NOT_A_HOUSE}{_HOUSE},? "
+    rf"(?:(?:{_NAME_WORD} ){{1,4}}(?:{_STREET}|{_SMALL_STREET})"  # 12 W 4th Ave
+    rf"|(?:{_SMALL_WORD} ){{1,3}}{_SMALL_STREET}|Broadway)\b"  # 12 elm street
 )
 # Whatever stands between a house number and an apartment is a street.
 _WITH_UNIT = (
-    rf"{_HOUSE}(?:[\w.'’-]{{1,24}} ){{0,5}}[\w.'’-]{{1,24}}{_JOINT}(?=(?i:apt|suite|apartment)){_UNIT}{_TAIL}"
+    rf"{_HOUSE},? (?:[\w.'’-]{{1,24}} ){{0,5}}[\w.'’-]{{1,24}}(?:,? |,?\n {{0,8}})"
+    r"(?i:apt|suite|apartment)\.? ?#?\d{1,5}[A-Za-z]?\b"
 )
-_BOX = rf"(?i:\b(?:p\.? ?o\.?|(?:psc|unit) \d{{1,5}},?) box) \d{{1,6}}{_TAIL}"
+_BOX = r"(?i)\b(?:(?:p\.? ?o\.?|(?:psc|unit) \d{1,5},?) box|postfach|apartado|caixa postal) \d{1,6}"
+_INDIAN = (
+    r"(?i:\b(?:flat|plot|house|h\.?|door|shop) ?no\.?:? ?|\bflat |\bblk )[A-Z]?-?\d[\w/-]{0,8}(?=, ?[A-Z0-9])"
+    rf"|(?<![\w-])[A-Z]?-?\d[\w/-]{{0,6}}, (?:{_CAPITAL},? ){{0,5}}"
+    r"(?:Sector[ -]\d+|Colony|Nagar|Vihar|Layout|Enclave)"
+)
+
+# German and its neighbours: the kind of street ends its name, and the number follows.
+
+_ENDING = any_of(
+    r"""stra(?:ss|ß)e str\.? weg gasse platz allee damm ufer chaussee steig pfad graben markt gatan vägen vej
+    veien laan straat gracht katu"""
+)
+_NOT_GERMAN_STREET = (
+    r"(?!(?i:\w*(?:arbeits|speicher|park|sitz|stell|steck|super|rück|lösungs|um|aus)(?:platz|markt|weg)))"
+)
+_NAME_FIRST = (
+    rf"(?<![\w-]){_NOT_GERMAN_STREET}(?:[\w-]{{3,30}}(?<!sub)(?<!_)(?i:{_ENDING})(?<![a-z]str)"
+    r"|[\w-]{3,30}str(?= \d+[a-z]?,? (?:in )?\d{5})"
+    rf"|[\w-]{{3,30}}str(?=\.)\.|(?!D(?:er|ie|as|en|em) |Ein){_CAPITAL}(?<=e[rn]|.e) (?=[A-Z])(?i:{_ENDING})"
+    rf"|{_CAPITAL}ring) ?(?:Nr\. ?)?{_LAST_NUMBER}"
+)
+
+# The Romance languages: the kind of street comes first, and the number on either side.
+
+_OPENINGS = r"""rue avenue av\.? bd\.? boulevard impasse allée chemin quai place route cours calle c/ avenida
+    avda\.? paseo plaza carrera diagonal transversal gran\svía
+    lieu-dit cra\.? camino carretera calzada ronda pasaje jirón rua r\. travessa alameda
+    praça largo estrada rodovia via viale piazza corso ul\."""
+_OPENING = rf"(?<![\w/.])(?i:{any_of(_OPENINGS)})"
+_SURE_OPENING = r"(?<![\w/.])(?:rue|bd|boulevard|avenue|impasse|allée|chemin|calle|avenida|av\.|rua|travessa)"
+_OF = r"(?:(?:d[eiuoa]\w{0,3}|l[aeo]s?) ){0,2}(?:[dl]['’])?"
+_PROPER = rf"{_OF}(?:\d{{1,2}} (?:de )?)?{_CAPITAL}(?:\.? {_OF}{_CAPITAL}){{0,4}}"
+_VERB = any_of("est es está esta estaba estava é fica tiene tem y e et a à às en em con com por que for is")
+_ANY_CASE = rf"(?!{_VERB} )[{LOWER}'’-]{{2,20}}(?: (?!{_VERB} )[{LOWER}'’-]{{2,20}}){{0,3}}"
+_NUMBER_SIGN = r",? (?:(?i:n\.?[º°o]?\.?|número|#) ?)?"
+_NOT_ENGLISH = r"(?!via |(?i:place|route) )"
+_ROMANCE = (
+    rf"{_HOUSE}(?: bis| ter)?,? "
+    rf"(?:(?!via ){_OPENING} {_PROPER}|{_SURE_OPENING} {_ANY_CASE})"  # 33 rue de Provence
+    rf"|{_NOT_ENGLISH}(?:{_OPENING} ?{_PROPER}|{_SURE_OPENING} {_ANY_CASE})"
+    rf"{_NUMBER_SIGN}{_LAST_NUMBER}"  # Rua Augusta, 17
+    rf"|{_OPENING} \d{{1,3}}[A-Za-z]?(?: [A-Z]\w+)? (?:#|No\.?) ?\d[\w-]*"  # Carrera 15 # 93-47
+)
+
+# A postcode that cannot be anything else, with a house number somewhere before it.
+
+_POSTCODE = re.compile(
+    r"\b(?:[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d"  # Britain, Canada
+    r"|(?<=[a-zA-Z,] )(?:A[KLRZ]|C[AOT]|D[CE]|FL|GA|HI|I[ALN]|K[SY]|LA|M[ADEINOST]"
+    r"|N[CDEHJMVY]|O[HKR]|PA|RI|S[CD]"
+    r"|T[NX]|UT|V[AT]|W[AIVY]),? \d{5}|(?:NSW|VIC|QLD) \d{4})\b"  # The United States, Australia
+)
+_CONTINENTAL = (
+    rf"(?<!\w){_CAPITAL}(?: (?:de[mnr] |{_OF})(?:{_CAPITAL})){{0,3}}\.?,? \d{{1,4}}[a-z]?(?:, |,? ?\n *)"
+    rf"(?:[A-Z]{{1,2}}-)?(?:\d{{5}}|\d{{4}}-\d{{3}}) {_CAPITAL}"
+)
+
+
+def _find_by_postcode(text: str, at: int) -> Iterator[Span]:
+    found = _POSTCODE.search(text, max(0, at - 12), at + 2)
+    if found and (start := address_start(text, found.start())) < found.start() - 6:
+        yield Span(start, address_end(text, found.end()), "address")
+
 
 _CUES = any_of(
-    r"""(?:home|my|new|our|her|his|street|postal|mailing|billing|shipping|delivery)[\s_]?address
-    (?-i:Address) [\s"']address["']?: (?:live|lives|living|lived|reside|resides|residing)\s(?:at|on)
-    (?:ship|shipped|deliver|delivered|taxi)\s(?:it\s)?to"""
+    r"""address addr street (?:live|lives|living|lived|reside|resides|residing|located|home)\s(?:at|on)
+    (?:ship|shipped|deliver|delivered|send|mail|taxi|moved)\s(?:it\s)?to adresse anschrift wohnen?\s wohnhaft
+    \"line1 entrega lieferung livraison pata\s
+    direcci[oó]n domicilio vivo\sen habite endere[cç]o morada moro\s"""
+)
+_FILLER = any_of(
+    "jetzt an na no em is to est es é ist lautet in der au à en a o de entrega envío livraison c'est now"
 )
 _AFTER_CUE = (
-    r"""(?:_?(?:line)?_?[12])?["']?(?: is| to)?:?\s{1,6}["']?"""
+    rf"""(?:_?(?:line)?_?[12])?["'*]{{0,2}}(?: ?{_FILLER}\b){{0,3}} ?[:=]?\**\s{{0,6}}["']?(?<![\w])"""
     r"(?!\d+\.\d|0x|\d+ (?:[a-z]+ ){3}|\d+ ?[A-Z]{2}\b)"  # Not an IP address, memory or a quantity.
-    rf"(?P<value>(?:\d{{1,6}}[A-Za-z]?,? (?:\d+ |[a-z.]+ ){{0,2}}{_CAPITAL}"  # A number and a name,
-    rf"|(?:{_CAPITAL} (?:[a-z.]{{1,4}} )?){{1,3}}\d{{1,4}}\b"  # or a name and a number,
-    r"(?![.:]\d| (?!street|in |and )[a-z]))"
-    rf"(?:,? (?:{_CAPITAL}|\d[\w-]{{0,9}})|(?<=Apt)\.){{0,10}})"  # and all names and numbers that follow.
+    rf"(?P<value>(?:[A-Z]-)?\d{{1,6}}[A-Za-z]?,? (?:\d+ |[a-z.]+ ){{0,2}}{_CAPITAL}"  # A number and a name,
+    rf"|(?![A-Z]+\b(?<!SQ[NS]))(?:{_CAPITAL},? (?:[a-z.]{{1,4}} )?){{1,4}}"
+    r"\d{1,4}[a-z]?\b"  # or a name and a number.
+    r"(?![.:]\d| (?!street|in |and |piso|apt|depto)[a-z]))"
+)
+_POSTCODE_FIELD = (
+    r"""["']?(?: is| ?[:=])? ?["']?"""
+    r"(?P<value>\d{5}-\d{3,4}|\d{4}-\d{3}|\d{5,6}|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z][A-Z\d])\b"
 )
 
-_LATIN_RULES = (
-    Rule(rf" (?:(?-i:{_STREET})|{_STREET_IN_ANY_CASE})\b", around(_NUMBER_FIRST, "address", 90, 120)),
-    Rule(rf"{_STREET_ENDING} [0-9]|\b(?-i:{_STREET_OPENING}) ", around(_CONTINENTAL, "address", 48, 140)),
-    Rule(r"\s(?:apt\.?|suite|apartment) #?[0-9]", around(_WITH_UNIT, "address", 90, 100)),
-    Rule(r" box [0-9]", around(_BOX, "address", 20, 100)),
-    Rule(_CUES, following(_AFTER_CUE, "address")),
+_HOUSE_NUMBER = re.compile(r"[0-9][a-zA-Z]?,? [^\W\d]|[ #º°.][0-9]")
+
+
+def _near_a_digit(find: Finder) -> Finder:
+    """Most mentions of a place or a route have no number near them, and that is quicker to see."""
+    return lambda text, at: find(text, at) if _HOUSE_NUMBER.search(text, max(0, at - 56), at + 48) else ()
+
+
+RULES = (
+    Rule(
+        rf" (?:(?-i:{_STREET})|{_SMALL_STREET})[^a-z]",
+        _near_a_digit(whole(around(_NUMBER_FIRST, "address", 70, 4))),
+    ),
+    Rule(rf"{_ENDING} ?[0-9]|{_ENDING} Nr|ring [0-9]", whole(around(_NAME_FIRST, "address", 48, 24))),
+    Rule(
+        rf"[\s\"'(:>,]{any_of(_OPENINGS)} |(?-i:C/[A-Z])",
+        _near_a_digit(whole(around(_ROMANCE, "address", 28, 90))),
+    ),
+    Rule(r"\s(?:apt\.?|suite|apartment) #?[0-9]", whole(around(_WITH_UNIT, "address", 90, 8))),
+    Rule(r"(?: box|postfach|apartado|caixa postal) [0-9]", whole(around(_BOX, "address", 20, 8))),
+    Rule(
+        r"(?:flat|blk|no\.?|sector)[ -][a-z]?-?[0-9]|colony|nagar|vihar| layout,|enclave",
+        whole(around(_INDIAN, "address", 80, 16)),
+    ),
+    Rule(r"(?-i:[0-9][A-Z]? [0-9][A-Z][A-Z0-9]|[A-Z][A-Z],? [0-9]{4}[0-9 ,.\n])", _find_by_postcode),
+    Rule(
+        r"[,\n] ?(?:[a-z]-)?[0-9]{4}(?:[0-9]|-[0-9]{3}) [^0-9]",
+        whole(around(_CONTINENTAL, "address", 72, 30)),
+    ),
+    Rule(_CUES, whole(following(_AFTER_CUE, "address"))),
+    Rule(r"zip.?code|post(?:al)?.?code|(?-i:CEP)", following(_POSTCODE_FIELD, "address")),
 )
-
-# Chinese: from the street or the estate to the door.
-
-_NUMERAL = "一二三四五六七八九十百零"
-_COUNT = rf"(?:[A-Z]?\d{{1,5}}(?:-\d{{1,5}})?|[A-Z]|[{_NUMERAL}]{{1,5}}) ?"
-_PLACE_NAME = rf"(?:(?![在到是往至住址于去给的了从省市区县])[{HAN}]){{1,8}}"  # Words do not end in a space.
-_ESTATE = any_of("小区 公寓 花园 家园 大厦 广场 新村 社区 中心 [苑园村府庭城湾里]")
-_DOOR_WORD = any_of("号楼 号院 单元 [号號栋棟幢座楼层室弄组户房]")
-_CHINESE = (
-    rf"{_PLACE_NAME}(?:(?:[路街道巷]|胡同)(?:[东南西北中]?段|[甲乙])? ?{_COUNT}(?:[号號](?![线線])|弄)"
-    rf"|{_ESTATE}(?:{_COUNT}[期区])? ?{_COUNT}(?:号楼|[栋棟幢组]|单元|[座号](?=\d)))"
-    rf"(?:[ ，,]?[{HAN}A-Z]{{0,12}}?{_COUNT}{_DOOR_WORD}){{0,6}}(?:\d{{3,4}}(?!\d))?"
-)
-_CHINESE_TRIGGER = (
-    rf"[路街道巷同段甲乙村] ?[0-9{_NUMERAL}-]+ ?[号號弄组]"
-    rf"|[0-9A-Z{_NUMERAL}] ?(?:号楼|[栋棟幢]|单元|[座号][0-9])"
-)
-_CHINESE_AFTER_CUE = rf"""["']?[是为在：: ]{{0,3}}["']?(?P<value>[{HAN}][{HAN}A-Za-z0-9#-]{{4,60}})"""
-
-
-def _is_chinese_address(value: str) -> bool:
-    return bool(re.search(r"[路街巷村区苑园厦].*\d+(?:[号栋幢室楼-]|单元)", value))
-
-
-_CHINESE_RULES = (
-    Rule(_CHINESE_TRIGGER, around(_CHINESE, "address", 24, 72)),
-    Rule("地址|住址|住在|家住|寄到|送到|寄往", following(_CHINESE_AFTER_CUE, "address", _is_chinese_address)),
-)
-
-# Russian.
-
-_RUSSIAN_STREET = any_of(
-    r"""ул[.\s] улиц[аеыу] проспект[еау]? просп\. пр-к?т\.? пр\. переул(?:ок|ке|ка) пер\. бульвар[еа]? б-р
-    шоссе набережн(?:ая|ой|ую) наб\. площад[ьи] пл\. проезд[еа]? микрорайон[еа]? мкр\.? алле[яе] тракт[еа]?"""
-)
-# The same without first letters, which come in two cases: a trigger that minds case compiles far sooner.
-_RUSSIAN_TRIGGER = any_of(
-    r"""[Уу]л[.\s] лиц[аеыу]\s росп р-к?т [Пп]р\. ереул [Пп]ер\. ульвар б-р оссе абережн наб\. лощад пл\.
-    роезд икрорайон мкр лле[яе] ракт кв\.?\s?[0-9] квартира\s[0-9]"""
-)
-_NAME = r"(?:\d{1,3}(?:-[а-я]{1,2}| лет)? )?[А-ЯЁ][\w.-]{1,24}(?: [А-ЯЁ][\w-]{1,24}){0,2}"
-_SMALL_NAME = r"[а-я]{4,20}(?=,? (?:д\b|дом|\d+,? кв\.? ?\d))"
-_ADJECTIVE = rf"{_NAME}(?:(?<=[иыо]й)|(?<=ая|ом|ую))"
-_NUMBER = r"\d{1,4}(?:[а-яА-Я](?![а-я.]))?(?:/\d{1,3})?"
-_DATE_OR_UNIT = any_of("янв фев мар апр ма[яй] июн июл авг сен окт ноя дек год лет чел тыс км мин час")
-_RUSSIAN_HOUSE = rf"(?:(?:д\.?|дом[еа]?) ?(?:№ ?)?)?{_NUMBER}(?![\d:]|[.,]\d| {_DATE_OR_UNIT})"
-_FLAT_WORD = any_of("корп(?:ус)? к стр(?:оение)? кв(?:артир[аеуы])? оф(?:ис)? под(?:ъезд)? эт(?:аж)? комн?")
-_FLAT = rf"(?:,? ?{_FLAT_WORD}\.? ?{_NUMBER}|-\d{{1,4}})"
-_RUSSIAN = (
-    rf"(?<!\w)(?:(?:(?i:{_RUSSIAN_STREET}) ?(?:{_NAME}|{_SMALL_NAME})"  # ул. Гагарина, д. 1
-    rf"|{_ADJECTIVE} {_RUSSIAN_STREET}),? {_RUSSIAN_HOUSE}"  # Ленинский проспект 3
-    rf"|{_NAME},? {_RUSSIAN_HOUSE}(?=,? ?(?:кв\.? ?\d|квартира|корп)))"  # Гагарина 1, кв. 2
-    rf"{_FLAT}{{0,4}}"
-)
-_RUSSIAN_AFTER_CUE = (
-    r"""[а-я ]{0,16}["']?[: —]{1,3}["']?"""
-    rf"""(?P<value>(?:г\. ?)?[А-ЯЁ][^\n"\d;!?{MASK}]{{3,48}}{_RUSSIAN_HOUSE}{_FLAT}{{0,4}})"""
-)
-
-
-def _is_russian_address(value: str) -> bool:
-    """And not a sentence that happens to reach a number."""
-    return not re.search(r"[a-zA-Z]|(?: [а-я]{3,}){2}|[а-я]{5}\. ", value)
-
-
-_RUSSIAN_RULES = (
-    Rule(f"(?-i:{_RUSSIAN_TRIGGER})", around(_RUSSIAN, "address", 72, 120)),
-    Rule("адрес|живу |проживаю|прописан", following(_RUSSIAN_AFTER_CUE, "address", _is_russian_address)),
-)
-
-RULES = (*_LATIN_RULES, *_CHINESE_RULES, *_RUSSIAN_RULES)

@@ -14,10 +14,12 @@ from tracetap_capture.scrub.rules.values import (
 )
 from tracetap_capture.scrub.spans import HAN, MASK, Rule, Span, any_of, following
 
-_SHORT_PASSWORD_WORD = any_of("[^a-z]pass dbpass requirepass (?-i:[a-z]Pass)")  # In prose they are no cue.
+_SHORT_PASSWORD_WORD = any_of(
+    "[^a-z]pass dbpass requirepass rootpw bindpw (?-i:[a-z]Pass|[A-Z]PASS)"
+)  # In prose they are no cue.
 _KEY_WORD = any_of(
     r"""(?:api|access|secret|private|app|auth|license|master|signing|encryption|account)[\s_-]?key
-    secret token credentials? 密钥 秘钥 令牌 токен ключ"""
+    secret token credentials? 密钥 秘钥 令牌 токен ключ schlüssel chave clé キー トークン"""
 )
 
 # From the end of the name to the end of the value.

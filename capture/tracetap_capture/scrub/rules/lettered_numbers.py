@@ -38,18 +38,32 @@ def _find_iban(text: str, at: int) -> Iterator[Span]:
         yield Span(start, end if is_whole else found.end(), "iban", cued=True)
 
 
-_LETTERED = re.compile(r"(?<![A-Za-z0-9])(?=[A-Z-]{0,6}[0-9])[A-Z0-9](?:-?[A-Z0-9]){6,17}(?![A-Za-z0-9])")
+# One word of capitals and digits, or groups of them with spaces between, as in "65 170839 J 003".
+_LETTERED = re.compile(
+    r"(?<![A-Za-z0-9])(?:\d\d ?\d{6} ?[A-Z] ?\d{3}|\d\d [А-Я]{2} \d{6}|[A-Z]{2}\d\d \d{11}"
+    r"|(?=[A-Z-]{0,7}[0-9])[A-Z0-9](?:-?[A-Z0-9]){6,19})(?![A-Za-z0-9])"
+)
+# Ids that no part number looks like: India's PAN, Mexico's CURP, Italy's tax code, Britain's NI number.
+_NATIONAL = re.compile(
+    r"[A-Z]{3}P[A-Z]\d{4}[A-Z]|[A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d|[A-Z]{6}\d\d[A-EHLMPRST]\d\d[A-Z]\d{3}[A-Z]"
+    r"|(?![A-F]{2})[A-Z]{2}\d{6}[A-D]"
+)
 
 
 def _find_lettered_id(text: str, at: int) -> Iterator[Span]:
     """Passports and licences such as E12345678 or C01X00T47, which only a cue can tell from a part number."""
-    for found in _LETTERED.finditer(text, max(0, at - 18), at + 18):
-        if found.start() < at <= found.end() and not found[0].replace("-", "").isdigit():
-            cues = NUMBER_CUES.before(text, found.start(), CUE_REACH) or NUMBER_CUES.after(
-                text, found.end(), LATE_CUE_REACH
-            )
-            if cues and cues[0].kind in ("passport", "id"):
-                yield Span(*found.span(), cues[0].kind, cued=True)
+    for found in _LETTERED.finditer(text, max(0, at - 24), at + 24):
+        if not found.start() < at <= found.end() + 1 or not 2 <= sum(map(str.isdigit, found[0])) < len(
+            found[0].replace("-", "")
+        ):
+            continue
+        cues = NUMBER_CUES.before(text, found.start(), CUE_REACH) or NUMBER_CUES.after(
+            text, found.end(), LATE_CUE_REACH
+        )
+        if _NATIONAL.fullmatch(found[0]):
+            yield Span(*found.span(), "id")
+        elif cues and cues[0].kind in ("passport", "id"):
+            yield Span(*found.span(), cues[0].kind, cued=True)
 
 
 _DIGIT_WORD = any_of(
@@ -65,13 +79,20 @@ def _is_not_counting(spelled: str) -> bool:
 
 _NUMBER_SIGN = r",? ?(?:№|номер|no?\.?|number)[: ]{0,2}"
 _SERIES_AND_NUMBER = rf"(?i)(?<!\d)(?<!\d[.-])(?!19\d\d|202\d)\d\d ?\d\d{_NUMBER_SIGN}\d{{6}}(?!\d)"
+_LAST_FOUR = r"(?i)(?: digits)? of (?:my |the |his |her )?(?:ssn|social)\D{1,20}(?P<value>\d{4})(?!\d)"
 _SECURITY_CODE = r"""(?:["' :=：是为-]| is ){0,5}(?P<value>\d{3,4})(?!\d)"""
 _SPELLED = rf"(?i)\b{_DIGIT_WORD}(?:[ ,-]{{1,3}}{_DIGIT_WORD}){{6,30}}\b"
 _SPELLED_IN_HAN = f"{_HAN_DIGIT}(?: ?{_HAN_DIGIT}){{9,24}}"
 
 RULES = (
     Rule(r"[^a-z0-9][a-z]{2}[0-9]{2}[ -]?[a-z0-9]{4}", _find_iban),
-    Rule(r"(?-i:[A-Z])[0-9]{3}-?[0-9]|[0-9]{2}(?-i:[A-Z]{1,2})[0-9]{2}", _find_lettered_id),
+    Rule(
+        r"(?-i:[A-Z][0-9]{3}-?[0-9]|[0-9][A-Z]{1,2}[0-9][0-9A-Z-]|[0-9]{6} ?[A-Z]|[A-Z]{2}[0-9]{2} [0-9]{4}"
+        r"|[A-Z][0-9][A-Z]{5})",
+        _find_lettered_id,
+    ),
+    Rule(r"(?-i:[0-9] [А-Я]{2} [0-9])", _find_lettered_id),
+    Rule(r"last (?:four|4)", following(_LAST_FOUR, "id")),
     # A Russian passport's series and number, with a word between them.
     Rule(rf"[0-9]{{2}}{_NUMBER_SIGN}[0-9]{{6}}", around(_SERIES_AND_NUMBER, "passport", 28, 2)),
     Rule("паспорт", following(r"[^\d\n.]{0,24}(?P<value>\d{6})(?![ -]?\d)", "passport")),

@@ -1,7 +1,7 @@
 """Passwords that only their place gives away: in a URL, a command, a call, or beside a user's name."""
 
-from tracetap_capture.scrub.rules.values import is_code, is_password_like, is_stand_in
-from tracetap_capture.scrub.spans import HAN, MASK, Rule, any_of, following
+from tracetap_capture.scrub.rules.values import is_code, is_made_up, is_password_like, is_stand_in
+from tracetap_capture.scrub.spans import HAN, MASK, Rule, any_of, around, following
 
 _ARGUMENT = (
     r"""["']?(?P<value>(?<=")[^"\n]{1,128}|(?<=')[^'\n]{1,128}"""
@@ -26,10 +26,26 @@ def _is_long_password(value: str) -> bool:
     return len(value) >= 8 and is_password_like(value)
 
 
+def _is_secret_word(value: str) -> bool:
+    return is_password_like(value) or is_made_up(value)
+
+
+def _is_mixed(value: str) -> bool:
+    return is_password_like(value) and "/" not in value
+
+
+def _is_typed(value: str) -> bool:
+    """And not the help text of the option."""
+    return _is_literal(value) and (" " in value or _is_secret_word(value))
+
+
 _TAKES_DASH_P = any_of("mysql mysqldump mysqladmin mariadb 7z rar")
 _TAKES_DASH_P_AND_SPACE = any_of(r"sshpass (?:docker|podman|az|oc|registry)\slogin mongo(?:sh|dump)? upload")
 _READS_A_PASSWORD = any_of(r"sudo\s-S (?:sudo\s)?(?:ch)?passwd docker\slogin")
-_LOGIN_CUES = any_of(r"log\s?[io]n sign\s?in logged\sin credentials creds 账号 帐号 登录 логин учетк доступ")
+_LOGIN_CUES = any_of(
+    r"""log\s?[io]n sign\s?in logged\sin credentials creds 账号 帐号 登录 логин учетк доступ
+    zugang anmeld credencia identifiants acceso acesso ログイン लॉगिन"""
+)
 
 # Each entry: the trigger, the pattern from there to the value, and the check of the value.
 _PLACES = (
@@ -52,7 +68,7 @@ _PLACES = (
     (r"(?:sqlcmd|zip|mosquitto_[ps]ub|ipmitool) ", rf"{_SAME_LINE}(?<= )-P ?{_ARGUMENT}", _is_literal),
     (r"ldap(?:search|add|modify) ", rf"{_SAME_LINE}(?<= )-w {_ARGUMENT}", _is_literal),
     (r"htpasswd -[a-z]*b[a-z]* ", rf"\S{{1,200}} \S{{1,64}} {_ARGUMENT}", _is_literal),
-    (r"-pass(?:in|out)? pass:|-(?:store|key)pass |\n(?:requirepass|masterauth) ", _ARGUMENT, _is_literal),
+    (r"-pass(?:in|out)? pass:|(?:store|key)pass |\n(?:requirepass|masterauth) ", _ARGUMENT, _is_literal),
     (
         r"echo ",
         r"""["']?(?:\w{1,32}:)?(?P<value>[^\s"']{3,128})["']? ?\| ?""" + _READS_A_PASSWORD,
@@ -61,6 +77,27 @@ _PLACES = (
     (r"net user ", rf"\w{{1,32}} {_ARGUMENT}", is_password_like),
     (r"sqlplus ", r"\w{1,32}/(?P<value>[^\s@]{3,64})", _is_literal),
     (r"ConvertTo-SecureString (?:-String )?", _QUOTED, _is_given),
+    (r"smbclient |rpcclient ", rf"{_SAME_LINE}(?<= )-U ?['\"]?[\w\\/.-]{{1,64}}%{_ARGUMENT}", _is_literal),
+    (r"--pass(?:word|phrase) |ssh-keygen [^\n]*-N |(?:unzip|openssl) [^\n]*-[Pk] ", _ARGUMENT, _is_typed),
+    (r"(?:add_user|change_password|create-user) ", rf"\w{{1,32}} {_ARGUMENT}", _is_secret_word),
+    # Files and protocols: .pgpass, .netrc, network devices, Oracle's driver, Redis and FTP.
+    (r":(?:5432|6432|5433|\*):", r"[\w*-]{1,64}:[\w*.-]{1,64}:(?P<value>\S{4,128})", _is_literal),
+    (r"\slogin \S+\s+password ", _ARGUMENT, _is_literal),
+    (
+        r"(?:enable|[0-9]) secret |snmp-server community |key-string |wpa-psk ",
+        rf"(?:[057] )?{_ARGUMENT}",
+        _is_secret_word,
+    ),
+    (r"jdbc:oracle:[a-z]+:", r"\w{1,32}/(?P<value>[^\s@]{3,64})@", _is_literal),
+    (r"[\s\"](?-i:AUTH|PASS) ", rf"(?:default )?{_ARGUMENT}(?=\"?\r?(?:\n|\Z))", _is_mixed),
+    # A password that was typed at a prompt, or into a form by a test.
+    (r"password for [^\n:]+: ", _ARGUMENT, _is_secret_word),
+    (
+        r"(?:password|passwd|pwd)[^\n(]{0,4}[\"'\]]\)?(?:, ?|\.(?:fill|type|send_?keys)\()",
+        _QUOTED,
+        _is_secret_word,
+    ),
+    (r"(?:hashpw|password_hash|hash_?password|bcrypt\.hash(?:sync)?|checkpw)\(b?", _QUOTED, _is_given),
     # SQL.
     (r"identified (?:with \w+ )?by |(?:with|encrypted|login) password ", _QUOTED, _is_given),
     # Calls that take a user, then a password.
@@ -74,6 +111,7 @@ _PLACES = (
         rf"""(?:["'][^"'\n]{{1,160}}["'], ?){{2}}{_QUOTED}""",
         _is_given,
     ),
+    (r"bind(?:_s)?\(", rf"""["'][^"'\n]{{1,120}}["'], ?{_QUOTED}""", is_password_like),
     (r"[\s,]pass ", rf"(?:is |was )?{_LAST_WORD}(?![\w/])", _is_long_password),
     (
         r"(?:log|logged|sign|signed) ?(?:in|on)",
@@ -89,4 +127,7 @@ _PLACES = (
     (r"@[a-z0-9.-]+\.[a-z]+[\"']?(?: ?/ |:)", _LAST_WORD + r"(?![\w/])", is_password_like),
 )
 
-RULES = tuple(Rule(trigger, following(pattern, "password", check)) for trigger, pattern, check in _PLACES)
+RULES = (
+    *(Rule(trigger, following(pattern, "password", check)) for trigger, pattern, check in _PLACES),
+    Rule(r"@tcp\(", around(r"\w:(?P<value>[^\s:\"']{3,64})@tcp\(", "password", 80, 0, _is_given)),
+)

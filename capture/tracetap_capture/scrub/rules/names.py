@@ -1,9 +1,22 @@
-"""People's names after a cue, or with a title or a patronymic. Other names need a model: see `models`."""
+"""People's names after a cue, or with a title or a patronymic. `scrub.names` finds the others."""
 
 import re
 from collections.abc import Iterator
 
-from tracetap_capture.scrub.spans import HAN, Rule, Span, any_of, around, following
+from tracetap_capture.scrub.names.capitalised import PARTICLE
+from tracetap_capture.scrub.names.lexicon import letter_of
+from tracetap_capture.scrub.spans import (
+    DEVANAGARI,
+    HAN,
+    KANA,
+    LOWER,
+    UPPER,
+    Rule,
+    Span,
+    any_of,
+    around,
+    following,
+)
 
 FIELD_REACH = 160  # Characters on each side in which the other fields of an object are looked for.
 
@@ -14,18 +27,18 @@ _NOT_A_NAME = any_of(
     Diary Hiring Manager Support Service Services Sales Success Valued World There Name Email Phone Address
     None Null True False Unknown Anonymous String Optional Required Field Test Example Admin Assistant Bot
     Claude Gemini Copilot Alexa Siri Qwen Llama Python Java English Chinese Russian Mom Dad Santa
-    Pepper Who Very So
+    Pepper Who Very So Herr Frau Damen Doktor Kunde Kundin Madame Monsieur Señor Señora Senhor Senhora Cliente
+    Sr Sra Dra Equipo Equipe Président Directeur Ich Sie Mein Meine Je Mon Mi Meu Minha Eu Le La El
     Mr Mrs Ms Miss Dr Prof Professor Doctor First Last Full Information Details Data Id Number Experience
     (?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day
     Коллеги Клиент Пользователь Команда Господа Друзья Мир Имя Фамилия Отчество Телефон Почта Адрес Паспорт
     Банк Россия России Компания Администрация Служба"""
 )
-_UPPER, _LOWER = "A-ZÀ-ÖØ-ÞĀ-ŽА-ЯЁ", "a-zß-öø-ÿĀ-žа-яё"
 _WORD = (
-    rf"(?=[{_UPPER}])(?!{_NOT_A_NAME}\b)(?:Ma?c|[OD]['’])?[{_UPPER}][{_LOWER}]{{1,24}}"
-    rf"(?:-[{_UPPER}]?[{_LOWER}]{{1,24}})?(?![{_UPPER}{_LOWER}_(])"
+    rf"(?=[{UPPER}])(?!{_NOT_A_NAME}\b)(?:Ma?c|[OD]['’])?[{UPPER}][{LOWER}]{{1,24}}"
+    rf"(?:-[{UPPER}]?[{LOWER}]{{1,24}})?(?![{UPPER}{LOWER}_(])"
 )
-_MORE = rf"(?: (?:[{_UPPER}]\.? |(?:van|von|de|der|da|del|di|la|bin|al) ){{0,2}}{_WORD})"
+_MORE = rf"(?: (?:[{UPPER}]\.? |{PARTICLE} ){{0,2}}{_WORD})"
 _ANY_NAME, _FULL_NAME = f"{_WORD}{_MORE}{{0,3}}", f"{_WORD}{_MORE}{{1,3}}"
 
 CHINESE_SURNAME = (
@@ -48,6 +61,9 @@ _CHINESE_NAME = rf"(?!{_ORDINARY}){CHINESE_SURNAME}(?:(?![{_NOT_IN_NAME}])[{HAN}
 _CHINESE_WHOLE = rf"{_CHINESE_NAME}(?:(?![{HAN}])|(?=[{_NOT_IN_NAME}]))"
 PERSON = re.compile(rf"{_ANY_NAME}|{_CHINESE_WHOLE}")
 
+_JAPANESE_WORD = f"(?:[{HAN}々]{{1,5}}+|[ァ-ヺー]{{2,10}}+)"
+_HINDI_WORD = rf"(?!(?:है|हैं|और|क्या|नहीं|गलत|बदल\S*|भी|तो|में|से|का|की)(?![{DEVANAGARI}]))[{DEVANAGARI}]++"
+
 _PERSON_ROLES = any_of(
     """first last full given family middle maiden sur real legal customer client contact patient recipient
     sender holder owner employee applicant guest passenger student person"""
@@ -59,14 +75,17 @@ _RELATIONS = any_of(
 _VALUE = r"""["'*\]]{0,2} ?[:=：>—] ?\*{0,2} ?["']?"""
 
 _NOT_TOLD = any_of("not on in the a spelled missing wrong too very so hard and but from i на в к не по и а я")
-_SMALL_WORD = rf"(?!{_NOT_TOLD}\b)[{_LOWER}]{{2,20}}"
-_SMALL_NAME = rf"{_SMALL_WORD}(?: {_SMALL_WORD})?(?=[,.!\n]|\Z| and | и )"
+_SMALL_WORD = rf"(?!{_NOT_TOLD}\b)[{LOWER}]{{2,20}}"
+_SMALL_NAME = rf"{_SMALL_WORD}(?: {_SMALL_WORD})?(?=[,.!\n]|\Z| (?:and|и|und|y|et|e|hai) )"
 
 # Each entry: the cues, then what must follow them.
 _CUED = (
     # After these even a word in lower case is a name.
     (
-        r"my (?:(?:first|last|full|maiden) )?name(?: is|'s) |меня зовут |мо[её] имя |моя фамилия ",
+        r"my (?:(?:first|last|full|maiden) )?name(?: is|'s) |меня зовут |мо[её] имя |моя фамилия "
+        r"|mein name ist |ich hei(?:ß|ss)e |me llamo |mi nombre es |je m(?:'|’)appelle "
+        r"|mon nom est |meu nome é "
+        r"|me chamo |chamo-me |mera naam ",
         rf"(?:[—-] )?(?P<value>{_ANY_NAME}|{_SMALL_NAME})",
     ),
     # The cue leaves no doubt, so one capitalised word is enough.
@@ -74,7 +93,9 @@ _CUED = (
         rf"(?-i:Mrs?|Ms|Miss|Mx|Dr|Prof)\.? |(?-i:Dear) |(?:his|her|maiden) name is |my {_RELATIONS},? "
         r"|call me |attn:? |(?:account|card) ?holder(?: is|:)? |under the name (?:of )?|in the name of "
         r"|(?:его|е[её]) зовут |уважаем(?:ый|ая) |г-(?:н|жа) |господин[ау]? |госпож[аеи] |на имя |фио:? "
-        r"|граждан(?:ин|ка) |получател[ья](?::| —)? |заявление от |сотрудни(?:к|ца) |пациент(?:ка)? ",
+        r"|граждан(?:ин|ка) |получател[ья](?::| —)? |заявление от |сотрудни(?:к|ца) |пациент(?:ка)? "
+        r"|\s(?-i:Herrn?|Hr\.|Mme\.?|Mlle|Monsieur|Madame|Sra?\.?|Srta\.|Dra\.?|Doña|Dona|Shri|Smt\.?) "
+        r"|[^e] (?-i:Frau) |geehrte frau |liebe frau |señora? |senhora? |a nombre de |au nom de |em nome de ",
         rf"(?P<value>{_ANY_NAME})",
     ),
     # Greetings and signatures.
@@ -83,8 +104,9 @@ _CUED = (
         rf"(?P<value>{_ANY_NAME})(?=,|[!.]?\n|! )",
     ),
     (
-        r"(?:regards|sincerely|cheers|thanks|thank you|best|wishes|yours|yours truly|с уважением),",
-        rf"(?:\s{{1,4}}(?={_FULL_NAME})|\s{{0,2}}\n)(?P<value>{_ANY_NAME})(?=[.,]?[ \r]*(?:\n|\Z|\"))",
+        r"(?:regards|sincerely|cheers|thanks|thank you|best|wishes|yours|yours truly|с уважением),"
+        r"|gr(?:ü|ue)(?:ß|ss)en?|gruß|cordialement|saludos|atentamente|atenciosamente|cumprimentos",
+        rf",?(?:\s{{1,4}}(?={_FULL_NAME})|\s{{0,2}}\n)(?P<value>{_ANY_NAME})(?=[.,]?[ \r]*(?:\n|\Z|\"))",
     ),
     # The cue also comes before other things, so it takes a first and a last name.
     (
@@ -97,9 +119,18 @@ _CUED = (
     # Fields.
     (
         rf"{_PERSON_ROLES}[ _-]?name|[\"'](?:fio|recipient|customer|patient|passenger|holder)"
-        r"|фамилия|имя|отчество|фио",
+        r"|фамилия|имя|отчество|фио|vorname|nachname|ansprechpartner(?:in)?|apellidos?|nombre completo|prénom"
+        r"|sobrenome|nome completo|\"nome|\"nombre|\"nom|titular|user\.name|\"(?:first|last)\"",
         rf"{_VALUE}(?P<value>{PERSON.pattern})(?![\w.]*[(\[])",
     ),
+    (r"(?:user\.name|@author) ", rf"""["']?(?P<value>{_FULL_NAME})"""),
+    # Japanese and Hindi.
+    (
+        "氏名|名前|担当者|宛名|名義人?|フリガナ",
+        rf"""["']?(?:[:：] ?["']?|は、?)"""
+        rf"(?P<value>{_JAPANESE_WORD}(?:[ ・]{_JAPANESE_WORD})?)(?=です|と|[^{KANA}]|\Z)",
+    ),
+    ("मेरा नाम |नाम ?: ?", rf"(?P<value>{_HINDI_WORD}(?: {_HINDI_WORD}){{0,2}})"),
     # Chinese. After the weaker cues, the name must also visibly end.
     (
         "我叫|名叫|[他她]叫|名字[叫是]|姓名|户名|收件人|收货人|寄件人|联系人|收款人|持卡人|申请人|负责人"
@@ -134,12 +165,24 @@ _RUSSIAN_SURNAME = r"[А-Я][а-яё]{1,20}(?:[оеё]в|[иы]н|[сц]к|ен�
 _WITH_INITIALS = rf"(?<!\w)(?:{_RUSSIAN_SURNAME} [А-Я]\. ?[А-Я]\.|[А-Я]\. ?[А-Я]\. ?{_RUSSIAN_SURNAME})"
 _CHINESE_TITLE = "(?:先生|女士|小姐)"
 
+_INTRODUCTION = (
+    r"(?:i am|i'm|i’m|this is|ich bin|hier ist|hier spricht|soy|habla|je suis|sou [oa]|aqui é [oa]|это) "
+    r"|\s(?-i:M\.) "
+)
+
+
+def _is_no_word(name: str) -> bool:
+    return letter_of(name.split()[0]) in "GgSRa"
+
+
 RULES = (
     *(Rule(cues, following(pattern, "name")) for cues, pattern in _CUED),
     Rule(
         r"[\s\"'<*]n(?-i:ame)[\"'*]{0,2} ?[:=>][\"'* ]{0,4}(?-i:[A-Z][a-z]|[\xc3-\xe9][\x80-\xbf])",
         _find_name_field,
     ),
+    # Where the cue also comes before other words, the name must not be an ordinary word.
+    Rule(_INTRODUCTION, following(rf"(?P<value>{_ANY_NAME})", "name", _is_no_word)),
     Rule(_PATRONYMIC_ENDING, around(_WITH_PATRONYMIC, "name", 64, 32)),
     Rule(r"(?-i:[А-Я]\. ?[А-Я]\.)", around(_WITH_INITIALS, "name", 32, 32)),
     # How a parcel is addressed.

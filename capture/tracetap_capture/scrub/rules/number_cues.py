@@ -1,4 +1,4 @@
-"""The words that tell what a number is, in English, Chinese and Russian. `Cues` explains the notation."""
+"""The words that tell what a number is, in nine languages. `Cues` explains the notation."""
 
 import re
 
@@ -6,6 +6,7 @@ from tracetap_capture.scrub.words import Cues
 
 OTHER = "other"  # Something impersonal. Next to a number, it outranks the personal cues farther off.
 CALL = "call"  # A phone, by a word that has other meanings too, and so must stand closer.
+WEAK_ACCOUNT = "weak account"  # A bank account, if the number follows at once.
 HINT = "hint"  # A phone only if it is also written like one, and nothing impersonal is named.
 
 NUMBER_CUES = Cues(
@@ -21,31 +22,57 @@ NUMBER_CUES = Cues(
             短信, 分机,
             телефон*, тел, моб, мобильн*, сотов*, факс*, звон*, позвон*, перезвон*, дозвон*, созвон*,
             ватсап*, вотсап*, вайбер*, телеграм*, смс, мой номер, его номер, ее номер, новый номер,
-            для связи""",
+            для связи,
+            handy*, rufnummer, festnetz, erreichbar, meine nummer, durchwahl, teléfono, móvil, movil, celular,
+            cel, llám*, llam*, mi número, portable, joignable, appel*, rappel*, mon numéro, telemóvel, fone,
+            zap, whats, ligar, ligue, liga, meu número, 携帯, 連絡先, फोन, फ़ोन, मोबाइल, कॉल, मेरा नंबर,
+            व्हाट्सएप, mera number""",
         CALL: """call, calling, called, dial*, ring, rang, contact*, reach you, reach them, answering,
             message, texts, get hold, be reached, texted, text to, desk, office, ph, this number,
-            that number, the number is, m:, t:, p:, line is,
+            that number, the number is, txt, you text, get me on, reach, anruf*, ruf, erreich*, joindre,
+            contato, संपर्क, m:, t:, p:, line is,
             联系, 号码, 打给, 打, 拨, 找我, 加我,
             набер*, набрать, связ*, свяж*, контакт*, по номеру, на номер, с номера""",
         HINT: """number, home, work, registered, direct, bookings, recipient,
-            номер, номера""",
+            номер, номера, nummer, número, numero, numéro, नंबर""",
         "card": """card*, creditcard*, cc, ccn, pan, visa, mastercard, amex, american express, maestro,
             jcb, unionpay, diners, debit,
             卡, 银联,
-            карт, карта, карты, карте, карту, картой, карточк*, кредитк*""",
+            карт, карта, карты, карте, карту, картой, карточк*, кредитк*,
+            kreditkarte*, karte, kartennummer, tarjeta, carte, cartão, カード, कार्ड""",
         "account": """account number, account no, account #, acct, a/c, bank account, checking, savings,
-            routing, sort code, iban,
+            routing, sort code, iban, acc, acct*, accountnumber, accountno, bankaccount, account is,
+            bank details, bsb, ABA, transit, direct deposit, ifsc, beneficiary,
             银行账号, 银行账户, 收款账号, 收款账户, 公积金,
-            счет, счета, счету, р/с""",
+            счет, счета, счету, р/с,
+            konto*, blz, bankleitzahl, cuenta, clabe, cbu, CCI, compte, RIB, conta, agência, agencia, pix,
+            口座, 普通, 当座, खाता, खाते, अकाउंट, khata""",
+        WEAK_ACCOUNT: "account, 账户, 账号",
         "passport": """passport*, pasport*,
             护照, 護照, 通行证,
-            паспорт*, загран*, серия, серии""",
-        "id": """ssn, ss #, ss#, social security, social, itin, tin, tax id, taxpayer, tax number,
+            паспорт*, загран*, серия, серии,
+            reisepass*, passnummer, pasaporte, passeport, passaporte, パスポート, 旅券, पासपोर्ट""",
+        "id": """ssn, ss #, ss#, social security, my social, social is, itin, tin, tax id,
+            taxpayer, tax number,
             national id, national insurance, nino, nhs, medicare, aadha*, id card, idcard, id number,
             id no, identity, identification, citizen*, resident id, personal id, personal number,
             driver's licen*, drivers licen*, driver licen*, driving licen*, inn, snils, sfz, cpf, dni,
-            pesel,
-            身份证, 身份證, 身份号, 证件, 证号, 社保, 医保, 驾驶证, 驾照, 税号, 公民身份,
+            pesel, bvn, NIN, cnic, IRD, oib, cnp, egn, afm, amka, tckn, nik, ktp, mykad, cccd, hetu, CPR,
+            ssnit,
+            health card, health number, personnr, national number, आईडी, 会员号, 学号, 工号, ni number,
+            ni no, SIN, TFN, EIN, UTR, nric, FIN, pps*, bsn, personnummer, codice fiscale,
+            mrn, medical record, patient id, member id, member number, policy number, insurance id,
+            insurance number, medicaid,
+            licence number, license number, license no, licence no, DL, voter id, pan card, pan number,
+            pan no,
+            UAN, emirates id, hkid, green card, uscis, taxid, nationalid, tax file, student id, employee id,
+            steuer*, ausweis*, personalausweis*, versicherten*, versicherungsn*, sozialversicherung*,
+            rentenversicherung*, krankenversicherung*, führerschein*, ahv, idnr, svnr,
+            NIE, nif, curp, mi rfc, RUT, cuit, cuil, cédula, cedula, seguridad social, nss, documento,
+            sécu, sécurité sociale, NIR, numéro fiscal, identité, cni, permis, carte vitale,
+            RG, cnh, PIS, SUS, contribuinte, identidade, cidadão, utente, eleitor,
+            マイナンバー, 個人番号, 免許, 保険証, 年金番号, 在留カード, आधार, पैन, पहचान, लाइसेंस,
+            身份证, 身份證, 身分證, 身份号, 证件, 证号, 社保, 医保, 驾驶证, 驾照, 税号, 公民身份,
             инн, снилс*, налогоплательщик*, налогов*, индивидуальный номер, страховой номер,
             страхового свидетельства, страховое свидетельство, пенсионн*, лицевой счет, лицевого счета,
             полис, полиса, омс, огрнип, водительск*, удостовер*""",
@@ -60,7 +87,11 @@ NUMBER_CUES = Cues(
             余额, 价格, 营收, 收入, 人口, 销量, 总计, 等于, 乘以, 代码, 显卡, 卡车, 打印, 打开, 打包,
             заказ*, накладн*, трек*, артикул*, отправлени*, посылк*, заявк*, обращени*, договор*,
             квитанц*, серийн*, штрих*, верси*, сумм*, баланс*, цена, стоимост*, выручк*, населени*,
-            тираж*, бюджет*, огрн, кпп, бик""",
+            тираж*, бюджет*, огрн, кпп, бик,
+            nota fiscal, bestell*, rechnung*, auftrag*, sendung*, kundennummer, artikel*, betrag, pedido,
+            factura, fatura,
+            seguimiento, rastreio, protocolo, referencia, importe, valor, commande, facture, colis, suivi,
+            référence, montant, 注文, 伝票, 追跡, 請求, 型番, ऑर्डर, accounts, aws account, account id""",
     }
 )
 
@@ -70,9 +101,10 @@ DIGIT_COUNTS = {
     CALL: range(7, 16),
     HINT: range(7, 13),
     "card": range(12, 20),
-    "account": range(8, 23),
+    "account": range(6, 27),
+    WEAK_ACCOUNT: range(8, 20),
     "passport": range(7, 13),
-    "id": range(8, 19),
+    "id": range(7, 19),
 }
 
 # What makes a number a quantity, before and after it.

@@ -28,11 +28,18 @@ _SHAPES = (
     Shape("card", _CARD_START + r"(?:\d{4}[ .–-]{1,3}){4}\d{3}", checksums.luhn),
     Shape("card", _CARD_START + r"(?:\d{4}[ .–-]{1,3}){3}\d{1,4}", checksums.luhn),
     Shape("card", _CARD_START + r"\d{4}[ -]\d{6}[ -]\d{4,5}", checksums.luhn),
-    Shape("card", _CARD_START + r"(?:\d{13,19}|\d{6,8} \d{8,13})", checksums.luhn, sure=False),
-    Shape("card", r"(?:4\d|5[1-5]|62|22)\d\d(?:[ -]\d{4}){3}(?![ -]\d{4})", sure=False),
+    Shape(
+        "card",
+        _CARD_START + r"(?<! -)(?:\d{15,19}|(?:4|3[068]\d)\d{11,12}|\d{6,8} \d{8,13})",
+        checksums.luhn,
+        sure=False,
+    ),
+    Shape("card", r"(?<!\d )(?:4\d|5[1-5]|62|22)\d\d(?:[ -]\d{4}){3}(?![ -]\d{4})", sure=False),
     Shape("id", r"\d{3}-\d{3}-\d{3}[ -]\d\d"),  # SNILS
     Shape("id", r"\d{3} \d{3} \d{3} \d\d", checksums.snils),
     Shape("id", r"(?!000)\d{3}-\d\d-\d{4}"),  # SSN
+    Shape("id", r"\d{3}\.\d{3}\.\d{3}-\d\d|\d\d?\.\d{3}\.\d{3}-[\dKX]"),  # Brazil's and Chile's
+    Shape("id", r"756\.\d{4}\.\d{4}\.\d\d|[12] \d\d [01]\d \d\d \d{3} \d{3}(?: \d\d)?"),  # Swiss, French
     Shape("id", r"(?!000|9)\d{3} \d\d \d{4}(?! \d)", sure=False),
     Shape("passport", r"(?!19|20[0-3])\d\d ?\d\d \d{6}(?! \d)", sure=False),  # Russia's series and number.
     # With a country code.
@@ -40,7 +47,7 @@ _SHAPES = (
     Shape("phone", r"00[1-9]\d{0,2}[ -](?:[ ()-]{0,2}\d){8,12}" + EXTENSION),
     # North America.
     Shape("phone", r"(?:1[ -]?)?[(（]\d{3}[)）][ -]?\d{3}[ .–-]?\d{4}" + EXTENSION),
-    Shape("phone", r"(?:1[ .-])?\d{3}(?:[–-]\d{3}[–-]|\.\d{3}\.)\d{4}" + EXTENSION, sure=False),
+    Shape("phone", r"(?:1[ .-])?\d{3}(?:[–-][2-9]\d\d[–-]|\.\d{3}\.)\d{4}" + EXTENSION, sure=False),
     Shape("phone", r"(?:1 )?[2-9]\d\d \d{3}[ -]\d{4}(?! \d)", sure=False),
     # Russia.
     Shape("phone", r"(?:[78][ -]?)?\(\d{3,5}\)[ -]?\d{1,3}[ -]?\d\d[ -]?\d\d"),
@@ -52,9 +59,17 @@ _SHAPES = (
     Shape("phone", r"(?:(?:00)?86[ -]?)?1[3-9]\d{9}", sure=False),
     # A trunk zero and an area code, as in China, Britain and most of Europe.
     Shape("phone", r"[(（]0\d{1,4}[)）][ -]?\d{3,4}[ -]?\d{3,4}|0[1-9]\d{1,2}[—-]\d{7,8}", sure=False),
-    Shape("phone", r"0[1-9]\d{0,3}(?:[ -]\d{2,8}){1,4}", lambda digits: 10 <= len(digits) <= 12, sure=False),
+    Shape(
+        "phone",
+        r"0[1-9]\d{0,3}(?:(?:[ -]| ?/ ?)\d{2,8})(?:[ -]\d{2,8}){0,3}",
+        lambda digits: 10 <= len(digits) <= 12,
+        sure=False,
+    ),
     Shape("phone", r"0[1-9](?:\.\d\d){4}|07\d{9}", sure=False),
-    Shape("phone", r"\(\d\d\) \d{3,5}-\d{3,4}"),  # Brazil, Hungary and others.
+    Shape(
+        "phone", r"0[789]0\d{8}|(?<!\d )[6-9]\d{4}[ -]\d{5}(?![ -]\d)|\d\d 9\d{4}-\d{4}", sure=False
+    ),  # Japan, India, Brazil
+    Shape("phone", r"\(\d\d\) ?\d{3,5}-\d{3,4}"),  # Brazil, Hungary and others.
     Shape("id", r"\d{12}", checksums.personal_inn, sure=False),  # Last, since a checksum is all it has.
 )
 _SHAPE_START = r"(?<![0-9+])(?<![0-9][.-])"

@@ -15,6 +15,7 @@ from tracetap_capture.scrub.rules.number_cues import (
     NUMBER_CUES,
     OTHER,
     UNIT,
+    WEAK_ACCOUNT,
 )
 from tracetap_capture.scrub.rules.number_shapes import EXTENSION, Shape, find_shapes
 from tracetap_capture.scrub.spans import CLEAN, Rule, Span, run_start
@@ -24,11 +25,15 @@ CUE_REACH, WEAK_CUE_REACH, LATE_CUE_REACH, NEXT_TO = 72, 28, 36, 16  # In letter
 MAX_LENGTH = 32  # In characters, separators included.
 
 _SEPARATORS = " ()（）.–—-"
-_RUN = re.compile(rf"[(（]?\+?[0-9](?:[{_SEPARATORS}]{{0,3}}[0-9])*+(?:[Xx](?![A-Za-z0-9])|{EXTENSION})")
+_RUN = re.compile(
+    rf"[(（]?\+?(?:(?<![\d/])0\d{{2,4}} ?/ ?(?=\d{{3}}))?"  # German writes 089/4471 2093.
+    rf"[0-9](?:[{_SEPARATORS}]{{0,3}}[0-9])*+(?:-?[A-Zx](?![A-Za-z0-9])|{EXTENSION})"
+)
 _NOT_DIGIT = re.compile(r"[^0-9]")
 _IMPERSONAL = re.compile(
     r"""(?x)\(?(?:
-      \d+\.\d+ | \d+\.\d\.[\d.]+ | \d{1,3}(?:\.\d{1,3}){3}             # a fraction, a version, an IP
+      \d+\.\d+ | \d+\.\d\.[\d.]+                                       # a fraction or a version
+    | (?!\d(?:\.\d{3}){3})\d{1,3}(?:\.\d{1,3}){3}                      # an IP address
     | (?:19|20)\d\d([.-])[01]?\d\1[0-3]?\d(?:\ \d\d?)?                 # a date, perhaps with its hour
     | [0-3]?\d([.-])[0-3]?\d\2(?:19|20)\d\d(?:\ \d\d?)?
     | [12]\d{3}\ ?[–-]\ ?[12]\d{3} | \d{1,3}(?:\ ?000){2,} )"""  # years, or a round sum
@@ -44,11 +49,12 @@ _CLAUSE_END = re.compile(r"[\n;；。!！?？0-9]|\. |, ?[\"']")
 
 
 def _find_numbers(text: str, at: int) -> Iterator[Span]:
-    start = run_start(text, at - 1, "0123456789+" + _SEPARATORS, 48)
+    start = run_start(text, at - 1, "0123456789+/" + _SEPARATORS, 48)
     while (run := _RUN.search(text, start)) and run.end() < at - 1:
         start = run.end()
     assert run, "the trigger has seen digits"
-    spans = [] if _IMPERSONAL.fullmatch(run[0]) else _read_run(text, run)
+    is_hex = text.endswith(("x", "X"), 0, run.start()) and text.endswith("0", 0, run.start() - 1)
+    spans = [] if is_hex or _IMPERSONAL.fullmatch(run[0]) else _read_run(text, run)
     yield from spans
     # The second number of "phones: A, B" is a phone too.
     while spans and (item := _next_in_list(text, run)):
@@ -69,7 +75,7 @@ def _read_run(text: str, run: re.Match[str]) -> list[Span]:
     start, end = run.span()
     shaped = list(find_shapes(text, start, end, _stands_out))
     is_whole = shaped and shaped[0].start <= start + 1 and shaped[0].end >= end
-    if is_whole or not (kind := _cued_kind(text, start, end)):
+    if is_whole or not (kind := _cued_kind(text, start, end)) or _is_inside_id(text, start, end):
         return shaped
     is_in_brackets = text[start] in "(（" and not {")", "）"} & set(run[0])
     return [Span(start + is_in_brackets, end, kind, cued=True)]
@@ -78,6 +84,8 @@ def _read_run(text: str, run: re.Match[str]) -> list[Span]:
 def _stands_out(text: str, start: int, end: int, shape: Shape) -> bool:
     if text[start] == "+":  # Unless it is a sum, an exponent or a fraction.
         return not text.endswith((")", "]", "E"), 0, start) and text.count(".", start, end) != 1
+    if _is_inside_id(text, start, end):
+        return False
     if shape.sure:
         return True
     if _is_inside_token(text, start, end) or _is_quantity(text, start, end):
@@ -89,6 +97,17 @@ def _stands_out(text: str, start: int, end: int, shape: Shape) -> bool:
 
 _TOKEN_BEFORE = re.compile(r"(?:[0-9][A-Za-z]{1,6}|\b[a-f]|[0-9A-Fa-f]{4}-|[0-9]\.)\Z")
 _TOKEN_AFTER = re.compile(r"[A-Za-z]{1,6}[0-9]|-[0-9A-Fa-f]{4}")
+
+
+_ID = re.compile(
+    r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?:call|toolu|chatcmpl|cmpl|msg|resp|req|fc|rs)[_-][\w-]+"
+)
+
+
+def _is_inside_id(text: str, start: int, end: int) -> bool:
+    """A UUID or the id of a tool call can look like a card or a phone by chance."""
+    ids = _ID.finditer(text, max(0, start - 48), end + 36)
+    return any(found.start() < end and start < found.end() for found in ids)
 
 
 def _is_inside_token(text: str, start: int, end: int) -> bool:
@@ -135,6 +154,8 @@ def _late_kind(text: str, start: int, end: int) -> str | None:
 def _kind_by(cue: Cue, number: str, reach: int) -> str | None:
     if len(_NOT_DIGIT.sub("", number)) not in DIGIT_COUNTS.get(cue.kind, ()):
         return None
+    if cue.kind == WEAK_ACCOUNT:
+        return "account" if cue.distance <= NEXT_TO and "id" not in cue.gap.lower() else None
     if cue.kind == "phone" and _FIGURE.fullmatch(number):
         reach = WEAK_CUE_REACH
     if cue.kind not in (CALL, HINT):
@@ -145,7 +166,19 @@ def _kind_by(cue: Cue, number: str, reach: int) -> str | None:
     return "phone" if cue.distance <= WEAK_CUE_REACH and not is_argument and not is_figure else None
 
 
+_SHORT_ACCOUNT = re.compile(r"(?<![\w-])(?:\d\d-\d\d-\d\d|\d{3}-\d{3}|\d{4,5}-\d)(?![\w-])")
+
+
+def _find_short_account(text: str, at: int) -> Iterator[Span]:
+    """A sort code or a branch's number, right after its cue."""
+    if found := _SHORT_ACCOUNT.search(text, max(0, at - 10), at):
+        cues = NUMBER_CUES.before(text, found.start(), 2 * NEXT_TO)
+        if cues and cues[0].kind == "account" and cues[0].distance <= NEXT_TO:
+            yield Span(*found.span(), "account", cued=True)
+
+
 RULES = (
     Rule(r"[0-9](?:[ ().-]{0,3}[0-9]){6}[^0-9]", _find_numbers),
+    Rule(r"[^0-9-][0-9]{2,5}-[0-9]{1,3}(?:-[0-9]{2})?[^0-9-]", _find_short_account),
     Rule(r"[0-9]{3}(?:[–—]|） ?)[0-9]{2}", _find_numbers),
 )

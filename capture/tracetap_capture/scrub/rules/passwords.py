@@ -7,31 +7,35 @@ from tracetap_capture.scrub.rules.values import (
     NOT_A_VALUE,
     PASSWORD_WORD,
     is_code,
+    is_made_up,
     is_password_like,
     is_stand_in,
     trimmed,
 )
-from tracetap_capture.scrub.spans import HAN, MASK, Rule, Span, any_of, following
+from tracetap_capture.scrub.spans import DEVANAGARI, HAN, KANA, MASK, Rule, Span, any_of, around, following
 
 REACH, REACH_BACK, NEXT_TO = 90, 72, 32  # Characters from the cue.
 MAX_LENGTH = 64
 
 _OPENING_QUOTE, _CLOSING_QUOTES = "[\"'`«“‘「]", tuple("\"'`»”’」")
 # Chinese for cryptography, or part of a longer word or of a name in code.
-_NOT_THE_WORD = re.compile(r"[学_(=)@]|\.\w|(?<![码碼令])s?+[A-Za-zа-я]")
-_SENTENCE = re.compile(rf"(?:[^\n。{MASK}]++|(?<=[:：])\n\n?)*")
+_NOT_THE_WORD = re.compile(r"[学_(=)@]|\.\w|(?<![码碼令ド号 ])s?+[A-Za-zа-я]")
+_SENTENCE = re.compile(rf"(?:[^\n。।{MASK}]++|(?<=[:：])\n\n?)*")
 # Most sentences about passwords hold none, and none of these characters.
 _SIGN = re.compile(r"""[0-9!@#$%^&*+=~"'`«“‘「]""")
-_IN_WORD = rf"""[^\s"'`«»“”‘’「」{HAN}，。；：、（）！？—{MASK}]"""
+_IN_WORD = rf"""[^\s"'`«»“”‘’「」{HAN}{KANA}ー{DEVANAGARI}।，。；：、（）！？—{MASK}]"""
 # A word in quotes, or with more in it than letters and a full stop.
 _ODD_WORD = re.compile(
     rf"(?:(?<!{_IN_WORD})|(?=:))"
     rf"(?:(?<={_OPENING_QUOTE})|(?![A-Za-zа-яА-Я]*+[.,:?]?(?!{_IN_WORD}))){_IN_WORD}{{4,}}"
 )
 # What ties a cue to a value that would not stand out by itself: digits, or anything in quotes.
-_LINK_WORD = any_of("is was be to as now its it's это на был будет теперь такой стал")
+_LINK_WORD = any_of(
+    """is was be to as now its it's это на был будет теперь такой стал ist lautet war auf es era a por est
+    c'est était é para"""
+)
 _LINK = re.compile(
-    rf"(?i)(?:\b{_LINK_WORD}|[:：=—–是为成了]| -|\A)[\s:：]{{0,3}}(?P<quote>{_OPENING_QUOTE})?\Z"
+    rf"(?i)(?:\b{_LINK_WORD}|[:：=—–是为成了はをが]| -|\A)[\s:：]{{0,3}}(?P<quote>{_OPENING_QUOTE})?\Z"
 )
 # In `password=None, host="db01"` the cue is not about the host.
 _OTHER_FIELD = re.compile(r"""[,;&{(]\s*["']?(?!(?:new|old|now|it)\b)[A-Za-z_]+["']? ?[:=] ?["']?\Z""")
@@ -113,10 +117,72 @@ _PASSAGE = (
     rf"(?i)(?:{_FAMOUS_PHRASE}|(?!{_REMARK}\b))"
     r"(?P<value>[a-z][a-z-]{2,40}(?: [a-z-]{1,24}){0,11})(?=[.,;!?]?(?:\s|\Z))"
 )
-_PIN_WORD = r"(?-i:\bPIN\b|_PIN)|my pin|пин-?код|验证码|(?:verification|one-time|2fa|door) code|код из смс"
-_PIN = r"""[^\d\n]{0,24}?(?:is|was|[:：=—是为])[ "']{0,2}(?P<value>\d{4,8})(?!\d)"""
+_PIN_WORD = any_of(
+    r"""(?-i:\bPIN\b|_PIN|OTP) my\spin пин-?код 验证码 geheimzahl 認証コード ओटीपी पिन\s код\sиз\sсмс
+    (?:verification|one-time|2fa|door|gate|alarm|access|backup)\scode"""
+)
+_PIN = (
+    r"[^\d\n]{0,24}?(?:is|was|'s|ist|lautet|es|est|é|[:：=—是为は]|(?<=PIN)|(?<=OTP)|(?<=पिन )|(?<=ओटीपी))"
+    r"""[ "']{0,2}(?P<value>\d{4,8})(?!\d)"""
+)
+
+_PLAIN_WORD = re.compile(
+    r"""(?i)(?:(?: [\w'-]{1,12}){0,4}?,? (?:is|was|to|ist|lautet|es|est|c'est|é|это|[—–-])"""
+    r"(?: now| still| just)?:? "
+    r"""| ?[:：是为は] ?|'s | )["'`«“]?(?P<value>[A-Za-z][A-Za-z.-]{4,60}[A-Za-z])(?![\w(=/@-])"""
+)
+
+
+_JOINED_WORDS = re.compile(
+    r"(?: \w{1,12}){0,3} (?:is|ist|es|est|é) (?P<value>[a-z]{3,}_[a-z]{3,})(?=[.,]?(?:\n|\Z))"
+)
+
+
+def _find_plain_word(text: str, at: int) -> Iterator[Span]:
+    """A password of letters alone stands out only because no dictionary has it."""
+    found = _PLAIN_WORD.match(text, at)
+    if found and is_made_up(found["value"]) and not is_code(found["value"]):
+        yield Span(*found.span("value"), "password", cued=True)
+    if (found := _JOINED_WORDS.match(text, at)) and not NOT_A_VALUE.fullmatch(found["value"]):
+        yield Span(*found.span("value"), "password", cued=True)
+
+
+# After a user's name, any word is the password: "login admin, password sunshine".
+_USER_WORD = any_of("user(?:name)? login usuario usuário benutzer(?:name)? identifiant логин")
+_AFTER_USER = (
+    rf"(?i)[ :：]{{0,3}}(?!and |or |und |y |et |e |и )[\w.@-]{{2,40}}[,，; ]{{1,3}}"
+    rf"(?:and )?{PASSWORD_WORD}[ :：]{{1,3}}"
+    rf"(?!{_REMARK}\b)(?P<value>[a-zа-я]{{4,30}})(?=[.。]?(?:\n|\Z))"
+)
+
+
+def _is_no_keyword(word: str) -> bool:
+    return not NOT_A_VALUE.fullmatch(word)
+
+
+# The way that people meet a password policy: Summer2024!, Maple#77. It needs no cue.
+_BY_POLICY = (
+    r"(?<![^\s\"'`(:=*«“"
+    + HAN
+    + KANA
+    + r"])(?!(?i:issue|bug|order|ticket|case|invoice|item|room|step|task|build))"
+    r"(?=\S{0,20}\d)[A-Z][A-Za-z0-9]{2,20}(?:(?<=[a-z]\d\d)[!#$]|(?<=[a-z]\d{4})[!#$@*]|(?<=[a-z])[!#$@&]\d{2,4}[!#$]?"
+    r"|[!&][A-Za-z]{3,12}\d{0,4})"
+    r"(?![^\s\"'`),;*»”。，" + HAN + KANA + r".]|\.\w)"
+)
 
 RULES = (
+    Rule(PASSWORD_WORD, _find_plain_word),
+    Rule(f"{_USER_WORD}[ :]|账号|用户名", following(_AFTER_USER, "password", _is_no_keyword)),
+    # Mail providers issue passwords for apps as four groups of four letters.
+    Rule(
+        r"pass(?:word)?[\"']?[:=]",
+        following(r""" ?["']?(?P<value>[a-z]{4}(?: [a-z]{4}){3})(?![\w ])""", "password"),
+    ),
+    Rule(
+        r"[a-z][0-9]{2,4}[!#$@*]|[a-z][!#$@&][0-9]{2}|[a-z0-9][!&][a-z]{3}",
+        around(_BY_POLICY, "password", 28, 20, is_password_like),
+    ),
     Rule(PASSWORD_WORD, _find_after),
     Rule(r"[a-z] pass(?:word|phrase|code)|密码|口令| парол(?:ем|[ья])", _find_before),
     # A passphrase of plain words has no edge, so the rest of its clause goes.

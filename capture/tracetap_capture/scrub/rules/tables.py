@@ -1,4 +1,4 @@
-"""Tables, where the only cue is a column's heading: CSV, TSV, Markdown and SQL's INSERT."""
+"""Tables, where the only cue is a column's heading: CSV, TSV, Markdown, aligned columns and SQL."""
 
 import re
 from collections.abc import Iterator
@@ -13,14 +13,17 @@ _PERSONAL = "personal"  # Left to other rules, or harmless, but it shows that th
 
 # The last words of a heading, for each kind of column.
 _HEADINGS = {
-    "name": "(?:first|last|full|customer|contact).?name surname fio 姓名 联系人 收件人 фио фамилия имя",
-    _NAME_OF_ANYTHING: "name customer patient employee",
-    "phone": "phone mobile tel telephone 电话 手机号? 联系方式 телефон",
+    "name": "(?:first|last|full|customer|contact).?name surname fio 姓名 联系人 收件人 фио фамилия имя"
+    " vorname nachname apellidos? pr[eé]nom given 氏名",
+    _NAME_OF_ANYTHING: "name customer patient employee nombre nome nom",
+    "phone": "phone mobile portable celular tel telephone 电话 手机号? 联系方式 телефон"
+    " telefon[eo]? teléfono téléphone 電話番号",
     "card": "card 卡号 карта карты",
-    "id": "ssn inn snils id.card national.id tax.id 身份证号? 证件号 инн снилс",
+    "id": "ssn inn snils cpf dni aadhaar id.card national.id tax.id 身份证号? 证件号 инн снилс",
+    "account": "account.n(?:o|umber) bank.account routing iban",
     "passport": "passport 护照号? паспорт",
-    "address": "address street 地址 住址 адрес",
-    "password": "password passwd pwd 密码 пароль",
+    "address": "address street 地址 住址 адрес adresse dirección endereço 住所",
+    "password": "password passwd pwd 密码 пароль passwort contraseña senha",
     "key": "secret api.?key access.key token 密钥 токен",
     _PERSONAL: "e-?mail age dob 邮箱 почта",
 }
@@ -39,21 +42,26 @@ _CELL_CHECKS: dict[str, Check] = {
     "phone": _is_number,
     "card": _is_number,
     "id": _is_number,
+    "account": _is_number,
     "passport": _is_number,
     "address": lambda cell: re.search(r"\d", cell) and re.search(r"[^\W\dA-Fa-fx]{2}", cell),
     "password": lambda cell: len(cell) >= 4 and " " not in cell and not (is_stand_in(cell) or is_code(cell)),
     "key": lambda cell: len(cell) >= 12 and is_password_like(cell),
 }
+_ALIGNED = "  "  # Columns that are lined up with spaces.
 _CELLS = {
     separator: re.compile(
         rf""" *+(?:"([^"\n]*+)"|'([^'\n]*+)'|([^{separator}\n]*+)) *+(?:[{separator}]|\Z)"""
     )
-    for separator in "|\t;,，"
-}
+    for separator in "|\t;,，│"
+} | {_ALIGNED: re.compile(r" *+(\S++(?: \S++)*+)")}
 _HEADING = re.compile(r"[\w #./*`-]{0,40}")
+_ALIGNED_HEADER = re.compile(r" *+[^\W\d]\w*+(?: \w++)?(?:  ++[^\W\d]\w*+(?: \w++)?)++ *")
+_CODE = re.compile(r"[={$]|//")
 _INSERT = re.compile(r"(?i)\((?P<columns>[^()]{1,2000})\)\s*values")
 _SQL_ROW = re.compile(r"\s*+,?\s*+\((?P<cells>(?:'[^'\n]{0,500}'|\(\)|[^()']){1,2000}+)\)")
-_LINE = re.compile(r"\r?\n(?P<cells>[^\r\n]++)")
+_COPY = re.compile(r"\((?P<columns>[^()]{1,2000})\) FROM stdin;")
+_LINE = re.compile(r"(?:\r?\n[-+|=: ─┼├┤]++(?=\r?\n))?\r?\n(?P<cells>[^\r\n]++)")
 
 
 def _cells(text: str, start: int, end: int, separator: str) -> list[tuple[int, str]]:
@@ -62,7 +70,7 @@ def _cells(text: str, start: int, end: int, separator: str) -> list[tuple[int, s
 
 
 def _column_kinds(headings: list[tuple[int, str]]) -> list[str]:
-    if not all(_HEADING.fullmatch(heading) for _, heading in headings[1:]):
+    if not all(_HEADING.fullmatch(heading) for _, heading in headings[1:]) or _CODE.search(headings[0][1]):
         return []  # The first may have the end of a sentence before it.
     names = [heading[-48:].strip("*`") for _, heading in headings]
     kinds = [next((kind for kind, words in _COLUMNS.items() if words.search(name)), CLEAN) for name in names]
@@ -71,9 +79,12 @@ def _column_kinds(headings: list[tuple[int, str]]) -> list[str]:
 
 
 def _read_rows(text: str, header: Span, at: int, row: re.Pattern[str], separator: str) -> Iterator[Span]:
-    kinds = _column_kinds(_cells(text, header.start, header.end, separator))
+    is_copy = text.startswith(") FROM stdin", header.end)  # Its header has commas, and its rows tabs.
+    kinds = _column_kinds(_cells(text, header.start, header.end, "," if is_copy else separator))
     while _CELL_CHECKS.keys() & kinds and (found := row.match(text, at)):
         cells = _cells(text, *found.span("cells"), separator)
+        if separator == _ALIGNED and len(cells) == len(kinds) + 1:
+            del cells[0]  # A data frame's index has no heading.
         if not len(kinds) - 1 <= len(cells) <= len(kinds) or separator not in found[0]:
             break
         for kind, (start, cell) in zip(kinds, cells, strict=False):
@@ -87,8 +98,12 @@ def _find_table(text: str, at: int) -> Iterator[Span]:
     floor = max(0, at - MAX_HEADER)
     start = max(floor, text.rfind("\n", floor, at - 1) + 1)
     line = text[start : at + MAX_HEADER].partition("\n")[0].removesuffix("\r")
-    header, separator = Span(start, start + len(line), CLEAN), max(_CELLS, key=line.count)
+    header, separator = (
+        Span(start, start + len(line), CLEAN),
+        max(_CELLS, key=lambda sign: line.count(sign) if sign != _ALIGNED else 0.5),
+    )
     is_code_line = line.endswith((",", ":", ")")) or (separator in ",;" and line.startswith((" ", "\t")))
+    is_code_line |= separator == _ALIGNED and not _ALIGNED_HEADER.fullmatch(line)
     if is_code_line or not text.startswith(("\n", "\r"), header.end) or separator not in line:
         yield header
     else:
@@ -100,13 +115,19 @@ def _find_insert(text: str, at: int) -> Iterator[Span]:
         yield from _read_rows(text, Span(*found.span("columns"), CLEAN), found.end(), _SQL_ROW, ",")
 
 
+def _find_copy(text: str, at: int) -> Iterator[Span]:
+    if found := _COPY.search(text, max(0, at - MAX_HEADER), at):
+        yield from _read_rows(text, Span(*found.span("columns"), CLEAN), found.end(), _LINE, "\t")
+
+
 # Every table of interest has one of these in its header.
 _TELLING = any_of(
     """(?:first|last|full).name surname fio email phone mobile tel card ssn inn snils passport address street
-    password pwd secret api_key 姓名 电话 手机号? 卡号 身份证号? 地址 密码
-    фио имя телефон инн снилс паспорт адрес пароль"""
+    password pwd secret api_key prenom prénom vorname apellidos? telefono teléfono telefone? senha 氏名 姓名
+    电话 手机号? 卡号 身份证号? 地址 密码 фио имя телефон инн снилс паспорт адрес пароль"""
 )
 RULES = (
     Rule(rf"{_TELLING}(?:[|\t;,，\r\n]|\",\"|  | \||[ _]?n[uo]|码)", _find_table),
     Rule(r"insert into \S+ ?\(", _find_insert),
+    Rule(r"\) FROM stdin;", _find_copy),
 )

@@ -10,7 +10,6 @@ from tracetap_capture.scrub.spans import CLEAN, Rule, Span, following, run_start
 from tracetap_capture.scrub.words import Cues, field_reach
 
 MIN_LENGTH = 16
-MIN_DATA, MIN_DATA_URI = 1024, 256  # Characters of base64. Public keys and icons are shorter.
 CUE_REACH, LATE_CUE_REACH, NEXT_TO = 96, 48, 20  # In letters.
 
 _THING = "thing"  # "Request a1b2..." is an id, but "the key for the request is a1b2..." is not.
@@ -21,8 +20,10 @@ _CUES = Cues(
             authtoken, accesstoken, secret, appsecret, clientsecret, secret id, credential, creds,
             bearer, auth, oauth, authoriz*, authoris*, authenticat*, cookie, sessionid, jsessionid,
             phpsessid, sessid, csrf*, xsrf*, sig, amz signature, salt, hmac, pat, ak, sk, jwt, otp, totp,
-            appid, licen*, dsn, login,
+            appid, licen*, dsn, login, wallet(, client(, session=, sid=,
             密钥, 秘钥, 密匙, 私钥, 金鑰, 密鑰, 令牌, 凭证, 凭据, 鉴权, 授权码, 激活码,
+            schlüssel, zugangsschlüssel, clave, llave, chave, clé, jeton, segredo, secreto,
+            キー, トークン, シークレット, कुंजी, टोकन,
             ключ, ключа, ключу, ключом, ключе, ключи, ключик*, токен*, секрет*, авторизац*""",
         "password": "password, passwd, pwd, passphrase, 密码, 密碼, 口令, парол*",
         # Random, and no secret.
@@ -56,22 +57,13 @@ def _find_token(text: str, at: int) -> Iterator[Span]:
     if not (found := _TOKEN.match(text, start)):
         return
     end, kind = found.end(), CLEAN
-    if end - start >= MIN_DATA_URI and _is_data(text, start, end):
-        kind = "data"
-    elif end - start >= MIN_LENGTH and not _NOT_A_KEY.match(token := found[0]):
+    if end - start >= MIN_LENGTH and not _NOT_A_KEY.match(token := found[0]):
         if looks_random(token):
             kind = _cued_kind(text, start, end, NEXT_TO if _UUID.fullmatch(token) else CUE_REACH)
         elif _UNBROKEN.fullmatch(token) and not (is_wordy(token) or has_filler(token)):
             # By chance a key can look less random. Its cue must then be next to it.
             kind = _cued_kind(text, start, end, NEXT_TO)
     yield Span(start, end, kind, cued=True)
-
-
-def _is_data(text: str, start: int, end: int) -> bool:
-    """A file pasted as base64. No rule can read it, so it goes. A hex dump has only one letter case."""
-    sample = text[start : min(end, start + MIN_DATA)]
-    is_long_base64 = len(sample) == MIN_DATA and sample.lower() != sample != sample.upper()
-    return is_long_base64 or text.endswith(";base64,", 0, start)
 
 
 def _cued_kind(text: str, start: int, end: int, reach: int) -> str:

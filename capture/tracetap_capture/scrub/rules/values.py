@@ -2,6 +2,7 @@
 
 import re
 
+from tracetap_capture.scrub.names.lexicon import UNKNOWN, letter_of
 from tracetap_capture.scrub.spans import any_of
 
 SAMPLE = 48  # Characters of a long token that decide for all of it.
@@ -29,22 +30,28 @@ _TECHNICAL = re.compile(
     |nist|sp|fips|http|ipv|win|windows|ubuntu|centos|debian|macos|ios|iphone|android|office|python|java|php
     |mysql|postgres|sqlite|psycopg|urllib|oracle|u?int|float|latin|ntlmv|scram-sha|v|arg|param|user|str
     ) [-_ ]? [0-9][0-9.]* (?:[-_+]?[0-9]{0,4}[a-z]{1,6}[0-9]*|-[0-9]+)? \Z
-    | (?-i:[A-Z]{2,8}-[0-9-]+\Z) | 1password | 0x[0-9a-f]+\Z
+    | (?-i:[A-Z]{2,8}-[0-9-]+\Z) | 1password | \#[0-9a-f]{6}\Z | 0x[0-9a-f]+\Z
     | [0-9]+(?:[-+–][0-9]*)?-?(?:char|digit|bit|byte|day|min|hour|word|factor|step|[а-я])
     | [a-z_]*(?:password|passwd|pwd|key|token|secret)[0-2]?\Z | a-z"""
 )
 _SYMBOL_INSIDE = re.compile(r"[!@#$%^&*+=?~]\w|[a-z][A-Z].*[!@#$%^&*]|[@#$%^&]\Z")
+_LETTERS = re.compile(r"[A-Za-z][a-z.-]{5,60}|(?:[A-Z][a-z]{2,}-?){2,}")
+_PRODUCT = re.compile(
+    r"(?i)[a-z]+(?:ed|able|[^aeiou][eo]r|ing|tion|less|ly)\Z|[bs]crypt|argon|keychain|keyring|bitwarden|lastpass|keepass|hardcod|plaintext"
+)
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+\Z")
 _NEXT_PARAMETER = re.compile(r"[&;][A-Za-z_][\w ]{1,24}=|</")
 
 PASSWORD_WORD = any_of(
-    r"""pass(?:word|wort|wd|phrase|code) pwd \bpw\b _pw psk 密码 密碼 口令 парол(?:ем|[ьяюеи])"""
+    r"""pass(?:word|wort|wd|phrase|code) pwd \bpw\b _pw psk 密码 密碼 口令 парол(?:ем|[ьяюеи]) пасс\s kennwort
+    contrase(?:ñ|n)a \bclave\b mot[\s_]de[\s_]passe \bmdp\b senha palavra.passe パスワード 暗証番号 पासवर्ड"""
 )
 # What a config or a signature has in a password's place.
 NOT_A_VALUE = re.compile(
     r"""(?ix) none|null|nil|true|false|yes|no|on|off|undefined|str|string|bytes|int|bool|any|text|varchar
     |optional|required|self|this|await|new|lambda|input|hidden|empty|unknown|value|object|callable|ignore
-    |[^\d!@#]*(?:pass(?:word|wd|phrase)|pwd|secret|token|credential|парол|密码)[^\d!@#]*"""
+    |[^\d!@#]*(?:pass(?:word|wort|wd|phrase)|pwd|secret|token|credential|парол|密码|kennwort|contraseña|senha
+    |パスワード)[^\d!@#]*"""
 )
 
 
@@ -69,7 +76,8 @@ def has_filler(token: str) -> bool:
 def is_wordy(token: str) -> bool:
     """As xmlSecOpenSSLAppPkcs12Load is."""
     words = _WORD.findall(token, 0, SAMPLE)
-    return len(words) >= 3 and 2 * len("".join(words)) >= min(len(token), SAMPLE)
+    share = len("".join(words)) / min(len(token), SAMPLE)
+    return share >= (0.5 if len(words) >= 3 else 0.6) and len(words) >= 2
 
 
 def is_stand_in(value: str) -> bool:
@@ -81,6 +89,15 @@ def is_code(value: str) -> bool:
     """A call, an attribute or a variable, unless it is a random password that looks like one by chance."""
     code = _CODE.match(value)
     return code is not None and not any(map(looks_random, code[0].split(".")))
+
+
+def is_made_up(word: str) -> bool:
+    """Words run together or joined by dashes, as in `bluemonday` and `purple-monkey-dishwasher`."""
+    if not _LETTERS.fullmatch(word) or NOT_A_VALUE.fullmatch(word) or _PRODUCT.match(word):
+        return False
+    return word.count("-") + word.count(".") > 1 or (
+        word.isalpha() and letter_of(word) in (UNKNOWN, "R", "g")
+    )
 
 
 def is_password_like(word: str) -> bool:

@@ -1,0 +1,172 @@
+"""Names in the Latin and Cyrillic scripts: runs of capitalised words.
+
+Each word of a run becomes its letter in the lexicon, and patterns over those letters pick out the names.
+That depends on the run alone and is cached. The words around it are read only for the few candidates.
+"""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import accumulate, compress, islice
+
+from tracetap_capture.scrub.names.context import Context, is_thing_word
+from tracetap_capture.scrub.names.lexicon import UNKNOWN, letter_of, name_odds
+from tracetap_capture.scrub.spans import LOWER, UPPER, any_of
+
+CACHED_RUNS = 20_000
+LIKELY_ODDS, UNLIKELY_ODDS = 2.0, -4.0
+
+PARTICLE = any_of("van von der den de del della di da das do dos du la le el al bin binti ibn ter zu")
+_REST = rf"(?:[{UPPER}{LOWER}]++|['’](?=[{UPPER}])|-(?=[{UPPER}{LOWER}]))*+(?![0-9_]|['’]t)"
+_JOINT = rf"(?:(?<!\w\w)\. ?| )(?:{PARTICLE}[ -]|los |d['’]){{0,2}}"
+_RUN = re.compile(rf"([{UPPER}](?<![0-9_{UPPER}{LOWER}].){_REST}(?:{_JOINT}[{UPPER}]{_REST}){{0,7}})")
+_WORD = re.compile(rf"(?<!\w)[{UPPER}]{_REST}")
+_SUFFIXES = frozenset({"Jr", "II", "III", "Filho", "Neto", "Júnior"})
+_PREFIXED_SURNAME = re.compile(rf"(?:Ma?c|Le|De|Di|[OD]['’]|Fitz)[{UPPER}][{LOWER}]{{2,}}")
+_RUSSIAN_SURNAME = re.compile(
+    r"[А-Я][а-яё]{2,}(?:[оеё]в|[иы]н|[сц]к(?=..)|енк|[чщн][ую]к|ян|дз|швил|ич)(?:[аеуыио]|ым|ой|ом|ий|ая|ого)?"
+)
+
+
+class Needs(Enum):
+    """What must stand around a candidate for it to count as a name."""
+
+    NOTHING = auto()
+    PROSE = auto()
+    NO_ARTICLE = auto()
+    LINK = auto()
+    PERSON_CUE = auto()
+
+
+# Beside the lexicon's letters: `i` is an initial, `U` an unknown word that is spelled like a name, `u` any
+# other unknown word, `p` a particle such as "Le", `j` a suffix such as "Jr".
+# The first pattern that matches at a word wins.
+_MORE = "[GgabSRstUuFip]"
+_PATTERNS = (
+    (rf"[SRstU]?[Ggab]?F[SRstU]?|i*G{_MORE}*[GgabSRstUuFLP]", Needs.NOTHING),  # Marta Okonkwo
+    (rf"[ab][ip]*[GgSRUF]{_MORE}*(?<!i)|[ab][abi]*[SRU]", Needs.NOTHING),  # Grace Okonkwo
+    (rf"g[ip]*[GgSRsUF]{_MORE}*(?<!i)|[SR][Gg]{_MORE}*(?<!i)", Needs.NOTHING),  # Xiaoyu Fang, Zhang Wei
+    (rf"[UR][ip]*[GSRU]{_MORE}*(?<!i)|[Su][ip]*[SG]{_MORE}*(?<!i)|i+[SRU]|S[RUi]i?", Needs.NOTHING),
+    (
+        r"(?<!..)(?:[ab]i?[stabuL]|Gi?W|[sL][Gg]|[PLus][ip]*[SRG]|[Ls]U)\Z",
+        Needs.PROSE,
+    ),  # Mark Stone, but not in a title.
+    (r"\A(?:[gU][uabt]|u[RU]|ui[SRU])\Z", Needs.PROSE),
+    (r"[gU][uabtLP]|u[RUsg]|[Ss][absu]|R[su]|[ab]i?[stabu]|i+[stu]", Needs.LINK),
+    (r"[abg]W\Z|uu|[st][st]|[ab][LP]", Needs.PERSON_CUE),
+    (r"Gi\Z|G", Needs.PROSE),
+    (r"S", Needs.NO_ARTICLE),
+    (r"\A[agR]\Z", Needs.LINK),
+    (r"[abgRsU]", Needs.PERSON_CUE),
+)
+_NAME = re.compile("|".join(f"((?:{pattern})(?<!p)j?)" for pattern, _ in _PATTERNS))
+_LIST_JOINT = re.compile(r",? (?:and|und|y|et|e|и|&) |, ?|/|\t")
+
+type _Candidate = tuple[int, int, Needs]
+
+
+@lru_cache(CACHED_RUNS)
+def word_letter(word: str) -> str:
+    if len(word) == 1:
+        return "X" if word in "IAЯВСКУОИ" else "i"
+    if word in _SUFFIXES or re.fullmatch(PARTICLE, word.lower()):
+        return "j" if word in _SUFFIXES else "p"
+    if _PREFIXED_SURNAME.fullmatch(word):
+        return "X" if word.startswith("Mac") and letter_of(word[3:]) in "WX" else "S"
+    if not (word.istitle() or word.isupper() or "-" in word):
+        return "X"
+    if (letter := letter_of(word)) != UNKNOWN:
+        return letter
+    if "-" in word:
+        letters = [word_letter(part.capitalize()) for part in word.split("-") if len(part) > 2] or ["W"]
+        is_name = set(letters) <= set("GgabSRsUu") and set(letters) & set("GgSRU")
+        return ("G" if letters[0] == "G" else "U") if is_name else "W"
+    if len(word) < 3:
+        return "X"
+    if word[0] >= "Ѐ":
+        return "S" if _RUSSIAN_SURNAME.fullmatch(word.capitalize()) else "U"
+    odds = name_odds(word)
+    return "U" if odds > LIKELY_ODDS else "u" if odds > UNLIKELY_ODDS else "W"
+
+
+def _letter_in_run(run: str, word: re.Match[str]) -> str:
+    if len(word[0]) == 1 and run.startswith(".", word.end()):
+        return "i"
+    letter = word_letter(word[0])
+    # A short word in capitals is an acronym, unless the whole name is in capitals.
+    is_acronym = word[0].isupper() and letter not in "ip" and (letter == "u" or len(word[0]) < 4)
+    return "X" if is_acronym and not (run.isupper() and letter in "GS") else letter
+
+
+@lru_cache(CACHED_RUNS)
+def _candidates(run: str) -> tuple[_Candidate, ...]:
+    if run.isalpha() and (run.isupper() or len(run) < 3 or word_letter(run) in "WXLPtu"):
+        return ()
+    words = list(_WORD.finditer(run))
+    letters = "".join(_letter_in_run(run, word) for word in words)
+    if len(words) > 1 and letter_of(run) in "LX":
+        return ()
+    found = []
+    for name in _NAME.finditer(letters):
+        start, end = words[name.start()].start(), words[name.end() - 1].end()
+        needs = _PATTERNS[(name.lastindex or 1) - 1][1]
+        if len(name[0]) > 1 and (letter_of(run[start:end]) in "LX" or _ends_as_a_thing(words, name)):
+            continue
+        if run[start:end].isupper() and (len(name[0]) == 1 or not set(name[0]) & set("GSg")):
+            continue
+        found.append((start, end, needs))
+    return tuple(found)
+
+
+def _ends_as_a_thing(words: list[re.Match[str]], name: re.Match[str]) -> bool:
+    """As "Lincoln Center" does. "Anna Hall" is a person."""
+    return name[0][-1] in "WP" and is_thing_word(words[name.end() - 1][0])
+
+
+def _is_name(text: str, start: int, end: int, needs: Needs) -> bool:
+    context = Context(text, start, end)
+    if needs is Needs.NOTHING:
+        return not context.names_a_thing()
+    if not context.has_person_cue():
+        if needs is Needs.PERSON_CUE or (needs is Needs.LINK and not context.has_link()):
+            return False
+        if (needs is not Needs.PROSE and context.is_noun_or_verb()) or context.is_technical():
+            return False
+    return not context.is_code() and not context.names_a_thing()
+
+
+def find(text: str) -> Iterator[tuple[int, int]]:
+    name_end, doubtful = -9, (0, -9)
+    pieces = _RUN.split(text)  # Other text and runs take turns.
+    candidates = list(map(_candidates, pieces[1::2]))
+    offsets = islice(accumulate(map(len, pieces)), 0, None, 2)
+    for offset, in_run in compress(zip(offsets, candidates, strict=False), candidates):
+        for first, last, needs in in_run:
+            start, end = offset + first, offset + last
+            # What is listed with a name is a name too: "Rasmus and Wren", "Whitcombe, Eleanor".
+            is_listed = _are_listed(text, name_end, start) and needs is not Needs.NOTHING
+            if not _is_name(text, start, end, Needs.PROSE if is_listed else needs):
+                doubtful = start, end
+                continue
+            is_second = (
+                _are_listed(text, doubtful[1], start) and word_letter(text[slice(*doubtful)]) in "gRUs"
+            )
+            if is_second and _is_name(text, *doubtful, Needs.PROSE):
+                yield doubtful
+            yield _with_given_name(text, offset, start) if needs is Needs.NO_ARTICLE else start, end
+            name_end = end
+
+
+def _with_given_name(text: str, run_start: int, surname_start: int) -> int:
+    """Inside a sentence, the one capitalised word before a surname is a given name: "for Honor Blackwood"."""
+    is_one_word = (
+        text.count(" ", run_start, surname_start) == 1 and text[run_start - 2 : run_start - 1].islower()
+    )
+    if not is_one_word or word_letter(text[run_start : surname_start - 1]) == "X":
+        return surname_start
+    return surname_start if Context(text, surname_start, surname_start).has_person_cue() else run_start
+
+
+def _are_listed(text: str, end: int, start: int) -> bool:
+    return start - end < 7 and bool(_LIST_JOINT.fullmatch(text, end, start))

@@ -1,0 +1,96 @@
+"""Japanese names: a surname and a given name, or either one before a title such as さん."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tracetap_capture.scrub.names.lexicon import JAPANESE
+from tracetap_capture.scrub.spans import HAN, KANA, any_of
+
+MARGIN = 40
+
+_PASSAGE = re.compile(f"[{KANA}](?:[^{KANA}]{{0,{2 * MARGIN}}}+[{KANA}]++)*+")
+_KANJI, _KATAKANA = f"[{HAN}々ヶ]", "[ァ-ヺー]"
+_RUN = re.compile(f"{_KANJI}++|{_KATAKANA}++")
+_TITLE = re.compile(
+    " ?"
+    + any_of(
+        """さん さま 様 くん 君 ちゃん 氏(?!名) 殿 先生 先輩 部長 課長 係長 社長 主任 店長 教授 医師
+        弁護士 選手 と申します といいます と言います 宛"""
+    )
+)
+_GIVEN_NAME = re.compile(f"[ ・]?({_KANJI}{{1,3}}|{_KATAKANA}{{2,8}})|[ ]?([ぁ-ん]{{2,4}})")
+_PLACE_ENDING = re.compile(
+    "[都道府県市区町村駅線港山川島寺橋店社]|大学|銀行|病院|商事|工業|製作|建設|電[機気]"
+)
+_IN_HIRAGANA = re.compile("[ぁ-ん]{2,4}(?=さん|くん|ちゃん)")
+_SURNAMES, _GIVEN_NAMES = "Ss", "Ga"
+
+
+@lru_cache(20_000)
+def _surnames_in(run: str) -> tuple[tuple[int, int], ...]:
+    """Where a surname could be: at the start of the run, or after a whole word such as 担当."""
+    starts = [0] + [
+        len(word) for word in JAPANESE.trie.prefixes(run) if len(word) > 1 and JAPANESE.letter(word) == "W"
+    ]
+    return tuple(
+        (start, start + len(name))
+        for start in starts
+        for name in JAPANESE.trie.prefixes(run[start:])[::-1]
+        if JAPANESE.letter(name) in _SURNAMES + _GIVEN_NAMES
+    )
+
+
+def _ends_word(text: str, at: int) -> bool:
+    return bool(_TITLE.match(text, at)) or not _RUN.fullmatch(text, at - 1, at + 1) or at == len(text)
+
+
+def _full_name_end(text: str, start: int, end: int) -> int | None:
+    if not (found := _GIVEN_NAME.match(text, end)):
+        return None
+    first, is_sure = found.start(found.lastindex or 0), JAPANESE.letter(text[start:end]) in "SG"
+    for last in range(found.end(), first, -1):
+        letter = JAPANESE.letter(given := text[first:last])
+        if found[2]:  # In hiragana, where a particle could be read as a name.
+            is_given = is_sure and letter in _GIVEN_NAMES and len(given) > 2
+        elif text[end] == "・":
+            is_given = letter in "GSas?" and is_sure
+        elif _PLACE_ENDING.fullmatch(given):
+            is_given = False
+        else:
+            is_titled = is_sure and letter != "W" and _TITLE.match(text, last)
+            is_given = letter == "G" or (is_sure and letter in "a?") or bool(is_titled)
+        if is_given and _ends_word(text, last) and not _TITLE.match(text, first):
+            return last
+    return None
+
+
+def _name_end(text: str, start: int, end: int) -> int | None:
+    """Where the name ends that starts with this word, if it is one."""
+    word = text[start:end]
+    if JAPANESE.letter(text[start : end + 1]) in "WL" and not _ends_word(text, end) and len(word) == 1:
+        return None
+    if (last := _full_name_end(text, start, end)) and JAPANESE.letter(text[start:last]) not in "WL":
+        return last
+    if title := _TITLE.match(text, end):
+        return None if JAPANESE.letter(text[start : title.end()]) == "W" else end
+    is_alone = JAPANESE.letter(word) == "S" and word[0] > "ヿ" and _ends_word(text, end)
+    return end if is_alone else None
+
+
+def find(text: str) -> Iterator[tuple[int, int]]:
+    # Far from any kana, the text is Chinese.
+    for passage in _PASSAGE.finditer(text):
+        for run in _RUN.finditer(text, max(0, passage.start() - MARGIN), passage.end() + MARGIN):
+            for first, last in _surnames_in(run[0][:12]):
+                if end := _name_end(text, run.start() + first, run.start() + last):
+                    yield run.start() + first, end
+                    break
+    for found in _IN_HIRAGANA.finditer(text):
+        starts = (
+            at
+            for at in range(found.start(), found.end() - 1)
+            if JAPANESE.letter(text[at : found.end()]) in "Ga"
+        )
+        if (first := next(starts, -1)) >= 0 and not found[0].endswith(("みな", "たく")):
+            yield first, found.end()
