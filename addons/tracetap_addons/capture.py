@@ -80,12 +80,15 @@ class Capture:
             self.exchange.request_body, self._upload = self._upload.getvalue(), None
 
     def add_reply(self, data: bytes) -> None:
+        self.add_replies([data], [time.monotonic()])
+
+    def add_replies(self, chunks: list[bytes], monotonic_times_s: list[float]) -> None:
         if not self.is_open:
             return
-        exchange = self.exchange
-        exchange.chunks.append(data)
-        exchange.chunk_times_s.append(time.monotonic() - self._started_s)
-        self._unsent_bytes += len(data) + CHUNK_OVERHEAD_BYTES
+        exchange, started_s = self.exchange, self._started_s
+        exchange.chunks += chunks
+        exchange.chunk_times_s += [at_s - started_s for at_s in monotonic_times_s]
+        self._unsent_bytes += sum(map(len, chunks)) + CHUNK_OVERHEAD_BYTES * len(chunks)
         if self._unsent_bytes > PIECE_BYTES:
             self._send_piece()
 

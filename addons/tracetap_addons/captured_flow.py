@@ -1,7 +1,7 @@
 """One captured request in the proxy: copying it and its reply, asking for figures and hiding the answer."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from mitmproxy import http
@@ -14,11 +14,24 @@ from tracetap_capture.exchange import Ending
 
 # The key in `flow.metadata` for the seconds that the engine was held back for a slow client.
 CLIENT_STALL = "tracetap.client_stall_s"
+PLAIN_EVENTS = "tracetap.plain_events"  # The key for a reply's `PlainEvents`.
 
 # What a stream callback returns. For "nothing yet" it must be a list: b"" would end a chunked body.
 type Forward = bytes | list[bytes]
 # Makes mitmproxy forward what it has gathered of a request, and the rest as it comes, through the callback.
 type StartStreaming = Callable[[Callable[[bytes], Forward]], None]
+
+
+@dataclass(frozen=True, slots=True)
+class PlainEvents:
+    """Which chunks of a reply `tracetap run` may forward without calling the reply's stream callback."""
+
+    are_allowed: Callable[[], bool]  # asked after each call of the callback
+    chunk_end: bytes  # Such a chunk ends with this,
+    needs_callback: Callable[[bytes], object] | None  # and this is false for it.
+    take: Callable[
+        [list[bytes], list[float]], None
+    ]  # gets their payloads later, with `time.monotonic()` times
 
 
 def _header_dict(headers: http.Headers) -> dict[str, str]:
@@ -88,6 +101,14 @@ class CapturedFlow:
             self._start_hiding(request, reply, headers)
         reply.stream = self._pass_reply
 
+    def plain_events(self, is_ready: Callable[[], bool]) -> PlainEvents:
+        hider = self._hider
+        if not hider:
+            return PlainEvents(is_ready, b"\r\n", None, self._take_events)
+        return PlainEvents(
+            lambda: hider.is_between_events and is_ready(), b"\n\n\r\n", hider.may_hide, self._take_events
+        )
+
     def _start_hiding(self, request: http.Request, reply: http.Response, headers: dict[str, str]) -> None:
         for name in self._asked.header.reply_headers if self._asked.header else ():
             reply.headers.pop(name, None)
@@ -150,6 +171,12 @@ class CapturedFlow:
             self._hider = None
             self._on_bug("hide_usage", error)
             return held + data
+
+    def _take_events(self, payloads: list[bytes], times_s: list[float]) -> None:
+        try:
+            self.capture.add_replies(payloads, times_s)
+        except Exception as error:
+            self._give_up("reply_data", error)
 
     def _end_reply(self, hider: Hider) -> Forward:
         try:

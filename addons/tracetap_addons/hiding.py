@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import orjson
 
@@ -27,18 +28,20 @@ class Hider:
         self._is_json: bool | None = None  # Known from the first byte.
         self._event_line = b"event: " + asked.header.event.encode() if asked.header else None
         key = b'"%b"' % asked.fields.key.encode() if asked.fields else None
-        self._markers = [marker for marker in (self._event_line, key) if marker]
+        markers = [marker for marker in (self._event_line, key) if marker]
+        # False for data that holds nothing to hide. Without markers it costs no Python call.
+        self.may_hide = partial(_has_any, markers) if markers else _NO_CHOICES.search
+
+    @property
+    def is_between_events(self) -> bool:
+        return self._is_json is False and not self.held
 
     def feed(self, data: bytes) -> bytes:
         if self._is_json is None:
             self._is_json = data.startswith((b"{", b"["))
         if self._is_json:
             return self._feed_json(data)
-        # On bytes, `in` takes five times as long as `rfind`.
-        may_hide = data.rfind(b'"usage"') >= 0 and _NO_CHOICES.search(data) is not None
-        if self._markers and not may_hide:
-            may_hide = any(data.rfind(marker) >= 0 for marker in self._markers)
-        if not (self.held or may_hide) and data.endswith(b"\n\n"):
+        if not (self.held or self.may_hide(data)) and data.endswith(b"\n\n"):
             return data
         buffer, kept, start = self.held + data, [], 0
         for end in _EVENT_END.finditer(buffer, max(len(self.held) - 2, 0)):
@@ -66,6 +69,10 @@ class Hider:
         if is_metrics or (self._asked.usage and _is_usage(event)):
             return b""
         return _without_fields(event, self._asked.fields) if self._asked.fields else event
+
+
+def _has_any(markers: list[bytes], data: bytes) -> bool:
+    return bool(_NO_CHOICES.search(data)) or any(marker in data for marker in markers)
 
 
 def _is_usage(event: bytes) -> bool:

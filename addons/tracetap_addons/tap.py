@@ -13,7 +13,7 @@ from mitmproxy import http
 
 from tracetap_addons.asking import can_ask
 from tracetap_addons.capture import Capture
-from tracetap_addons.captured_flow import CapturedFlow, Forward, StartStreaming
+from tracetap_addons.captured_flow import PLAIN_EVENTS, CapturedFlow, Forward, StartStreaming
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
 from tracetap_addons.traffic_metrics import OpenRequest
@@ -103,6 +103,10 @@ class Tap:
             watched.see_reply_head(flow.response.status_code, flow.response.headers)
             if watched.is_stream:
                 flow.response.stream = _watching(flow.response.stream, watched.see_reply)
+                if captured:
+                    flow.metadata[PLAIN_EVENTS] = captured.plain_events(
+                        lambda: watched.first_token_s is not None
+                    )
 
     def response(self, flow: http.HTTPFlow) -> None:
         self._end(flow)
@@ -150,6 +154,7 @@ class Tap:
             self._traffic.end(watched, _ending(flow))
         if captured := self.captured.get(flow.id):
             # mitmdump keeps a finished flow until the cycle collector runs. Free the text now.
+            flow.metadata.pop(PLAIN_EVENTS, None)
             flow.request.stream = True
             if flow.response:
                 flow.response.stream = True

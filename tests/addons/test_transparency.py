@@ -167,7 +167,7 @@ def test_an_upstream_that_insists_on_compressing_streams_is_asked_only_once(engi
     [
         b'{"stream":true, not JSON}',
         b"\xff\x00",
-        b'{"stream":true,"messages":%b}' % (b"[" * 10**5 + b"]" * 10**5),
+        b'{"messages":%b}' % (b"[" * 10**5 + b"]" * 10**5),
     ],
     ids=["not JSON", "binary", "too deep"],
 )

@@ -6,8 +6,6 @@ MAX_LINE_BYTES = 16 * 2**10
 LAST_CHUNK = b"0\r\n\r\n"
 
 _SIZE_LINE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
-# The size lines of a token's event, each with the bytes that follow it. A lookup is quicker than parsing.
-_PLAIN_SIZES = {b"%x" % size: size + 2 for size in range(1, 2048)}
 _SIZE, _CHUNK_END, _TRAILER = "size", "chunk end", "trailer"  # the kinds of line
 
 
@@ -52,11 +50,9 @@ class ChunkedBody(Body):
         self._line = b""  # the start of an unfinished line
         self._left_bytes = 0  # of the current chunk's payload
 
-    def whole_chunk(self, data: bytes) -> bytes | None:
-        """The payload, if `data` is one whole chunk as `chunk` spells it. It then need not be fed."""
-        size, _, rest = data.partition(b"\r\n")
-        is_whole = _PLAIN_SIZES.get(size) == len(rest) and rest.endswith(b"\r\n")
-        return rest[:-2] if is_whole and self._next_line == _SIZE and not self._line else None
+    @property
+    def is_between_chunks(self) -> bool:
+        return self._next_line == _SIZE and not (self._line or self.over)
 
     def feed(self, data: bytes) -> bytes:
         pieces: list[bytes] = []

@@ -15,7 +15,7 @@ from typing import Protocol
 from mitmproxy import http
 from mitmproxy.flow import Error
 
-from tracetap_addons.captured_flow import CLIENT_STALL
+from tracetap_addons.captured_flow import CLIENT_STALL, PLAIN_EVENTS, PlainEvents
 from tracetap_addons.server.bodies import LAST_CHUNK, Body, ChunkedBody, UnframedBody, chunk
 from tracetap_addons.server.heads import (
     CONTINUE,
@@ -27,6 +27,7 @@ from tracetap_addons.server.heads import (
     request_head,
 )
 from tracetap_addons.server.peer import Peer
+from tracetap_addons.server.shortcut import Shortcut
 from tracetap_addons.server.upstream import EngineConnection
 from tracetap_addons.tap import CUT_BY
 from tracetap_addons.trace_ids import TRACE_HEADER
@@ -63,6 +64,7 @@ class Transfer:
         self._reply_head = HeadReader()
         self._reply_body: Body | None = None
         self._callback: StreamCallback | None = None
+        self._shortcut: Shortcut | None = None
         self._sends_chunks = self._ends_by_closing = self._engine_keeps_alive = False
         self._stalled_since_s: float | None = None
         self._is_answered = False  # Only the rest of the upload, which is thrown away, may be left.
@@ -199,22 +201,14 @@ class Transfer:
         if reply.data.status_code == 101:
             self._switch_protocols(reply, data)
         else:
-            relays_chunks = isinstance(body, ChunkedBody) and self._sends_chunks
-            self.engine.on_data = self._relay_chunk if relays_chunks else self._relay
+            self.engine.on_data = self._relay
             self._relay(data, reply_head(reply))
-
-    def _relay_chunk(self, data: bytes) -> None:
-        """Nearly every read of a token stream is one whole chunk, which goes on as it came."""
-        if not (payload := self._reply_body.whole_chunk(data)):  # type: ignore[union-attr]
-            self._relay(data)
-        elif self._callback and (forward := self._callback(payload)) is not payload:
-            self._client.write(chunk(_joined(forward)))
-        else:
-            self._client.write(data)
 
     def _relay(self, data: bytes, head: bytes = b"") -> None:
         body = self._reply_body
         assert body
+        if self._shortcut:
+            self._shortcut.flush()
         payload = body.feed(data)
         if callback := self._callback:
             payload = (payload and _joined(callback(payload))) + (
@@ -228,6 +222,16 @@ class Transfer:
         elif body.over:
             self._engine_keeps_alive &= not body.rest
             self._finish(self._end("complete"))
+        elif self.engine and self._sends_chunks and isinstance(body, ChunkedBody):
+            self._choose_path(self.engine, body)
+
+    def _choose_path(self, engine: Peer, body: ChunkedBody) -> None:
+        events: PlainEvents | None = self.flow.metadata.get(PLAIN_EVENTS)
+        if events and body.is_between_chunks and events.are_allowed():
+            self._shortcut = self._shortcut or Shortcut(engine, self._client, events, self._relay)
+            engine.on_data = self._shortcut.on_data
+        else:
+            engine.on_data = self._relay
 
     def _engine_closed(self) -> None:
         if body := self._reply_body:
@@ -308,6 +312,9 @@ class Transfer:
             engine = None
         if self._connecting:
             self._connecting.cancel()
+        if self._shortcut:
+            self._shortcut.flush()
+            self._shortcut = None
         if not self._is_answered:
             self._is_answered, self._unsent, flow.request.raw_content = True, [], None
             self._note_stall()

@@ -13,15 +13,15 @@ def test_the_payload_does_not_depend_on_the_cuts(body, data):
     reader, payload = ChunkedBody(), b""
     for piece in data.draw(pieces_of(data.draw(chunked(body)))):
         assert not reader.over
-        payload += reader.whole_chunk(piece) or reader.feed(piece)
+        payload += reader.feed(piece)
     assert (payload, reader.over, reader.broken) == (body, True, False)
 
 
-def test_a_payload_that_looks_like_a_whole_chunk_is_not_taken_for_one():
+def test_a_payload_that_looks_like_a_whole_chunk_is_not_between_chunks():
     reader = ChunkedBody()
-    assert reader.whole_chunk(b"1\r\na\r\n") == b"a"
+    assert reader.is_between_chunks
     assert reader.feed(b"6\r\n") == b""
-    assert reader.whole_chunk(b"1\r\na\r\n") is None
+    assert not reader.is_between_chunks
     assert reader.feed(b"1\r\na\r\n") == b"1\r\na\r\n"
 
 

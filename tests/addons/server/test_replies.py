@@ -1,6 +1,8 @@
-"""Replies cut at any byte, on every path. After an upgrade of mitmproxy, this is the alarm."""
+"""Replies cut at any byte, on every path. Run these before raising mitmproxy's version."""
 
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -8,9 +10,12 @@ from hypothesis import strategies as st
 
 from tests.support.cutting import chunked, pieces_of
 from tests.support.proxies import mitmdump_with_tap, tls_sidecar
+from tests.support.servers import sidecar
 from tests.support.wire_engine import (
+    CHAT,
     COUNTS,
     DONE,
+    LAST_CHUNK,
     STOP,
     STREAM_HEAD,
     UNFRAMED_HEAD,
@@ -18,6 +23,7 @@ from tests.support.wire_engine import (
     Client,
     answer,
     chat,
+    chunk,
     event,
     reply,
     stream,
@@ -92,6 +98,24 @@ def test_a_reply_and_the_end_of_its_connection_may_come_together(route, framed, 
         assert client.ask(call, path="/not/captured").read() == body
 
 
+@pytest.mark.parametrize("ending", [[STOP, USAGE, DONE], []], ids=["whole", "engine dies"])
+def test_events_that_come_one_to_a_read_keep_their_order_and_their_times(engine, proxy, client, ending):
+    """Most of these take the shortcut. Those that are split, or might be usage, leave it for a moment."""
+    words = [f" w{number}" for number in range(150)]
+    chunks = [chunk(event(word)) for word in words]
+    chunks[70:71] = [chunk(event(words[70])[:20]), chunk(event(words[70])[20:])]
+    chunks[100:100] = [chunk(notice := b'data: {"choices":[]}\n\n')]
+    last = [*map(chunk, ending), LAST_CHUNK] if ending else []
+    call = engine.expect(sends([STREAM_HEAD, *chunks, *last], hang_up=not ending))
+    expected = b"".join([*map(event, words[:99]), notice, *map(event, words[99:])]) + (STOP + DONE) * bool(
+        ending
+    )
+    assert client.ask(call, chat(stream=True)).read(len(expected)) == expected
+    record = call.record(proxy)
+    assert record["completion"]["content"] == "".join(words)
+    assert 0 < record["timing"]["ttft_ms"] < record["timing"]["e2e_ms"] - 100 * PAUSE_S * 1000
+
+
 def test_a_chunked_head_without_a_body_does_not_hold_the_connection(engine, client):
     got = client.ask(engine.expect(STREAM_HEAD), path="/", method="HEAD")
     assert got.status == 200
@@ -104,6 +128,29 @@ def test_the_word_chunked_in_another_header_changes_nothing(engine, client):
         client.ask(engine.expect(reply(b"0\r\n\r\nmore", headers="Note: chunked\r\n"))).read()
         == b"0\r\n\r\nmore"
     )
+
+
+def test_an_answer_before_the_upload_has_ended_reaches_the_client(tmp_path):
+    refusal = reply(b"{}", "413 Too Large")
+
+    def refuse_early(listener):
+        while True:
+            connection, _ = listener.accept()
+            if connection.recv(4096).startswith(b"POST"):
+                connection.sendall(refusal)
+                return connection
+            connection.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        refusing = pool.submit(refuse_early, listener)
+        with (
+            sidecar(tmp_path, f"http://127.0.0.1:{listener.getsockname()[1]}") as proxy,
+            Client(proxy.url) as client,
+        ):
+            client.request("POST", CHAT, chat("a" * 20 * 2**20))
+            assert client.getresponse().status == 413
+            assert [record["status"] for record in proxy.stop()] == [413]
+        refusing.result().close()
 
 
 def test_an_interim_reply_is_not_taken_for_the_final_one(engine, client):
