@@ -15,7 +15,7 @@ from tracetap_store.access import keep_new_files_private
 # Each command is the function (or Typer group) of its own name in `tracetap.commands.<name>`.
 COMMANDS = {
     "Capture": ("demo", "run", "doctor", "engine"),
-    "Watch": ("ui", "tail", "top", "explain", "sql"),
+    "Watch": ("ui", "tail", "top", "explain", "usage", "sql"),
     "Protect and check": ("scrub", "erase", "hash", "validate", "schema"),
     "Share": ("hub",),
     "Measure": ("replay", "stress", "compare", "report", "suite"),

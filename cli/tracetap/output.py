@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
@@ -88,7 +89,7 @@ def cell(value: object) -> str:
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, int):
+    if isinstance(value, int | Decimal):
         return f"{value:,}"
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
@@ -109,7 +110,7 @@ def table(
         pad_edge=False,
     )
     for index, name in enumerate(columns):
-        numeric = any(isinstance(row[index], int | float) for row in body)
+        numeric = any(isinstance(row[index], int | float | Decimal) for row in body)
         result.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold")
     for row in body:
         result.add_row(*(Text(show(value)) for value in row))
