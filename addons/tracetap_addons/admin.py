@@ -1,8 +1,7 @@
 """The admin port: /healthz, /readyz, /metrics and /tail.
 
-It runs on the proxy's own loop, so a probe that passes means that traffic is being served. It works on
-bare sockets because a /tail connection is passed on whole to the recorder, where viewers cost the
-traffic nothing.
+It runs on the proxy's own loop, so a probe that passes means that traffic is being served. It uses plain
+sockets, because a /tail connection is handed to the recorder, where viewers cannot slow the traffic.
 """
 
 import asyncio
@@ -74,7 +73,7 @@ class AdminServer:
 
     async def _answer(self, connection: socket.socket) -> None:
         loop, head = asyncio.get_running_loop(), b""
-        with connection, suppress(OSError):  # A timeout is one too.
+        with connection, suppress(OSError):  # TimeoutError is an OSError.
             async with asyncio.timeout(TIMEOUT_S):
                 while b"\r\n\r\n" not in head and b"\n\n" not in head:
                     if not (data := await loop.sock_recv(connection, MAX_HEAD_BYTES - len(head))):

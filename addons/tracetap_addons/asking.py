@@ -1,7 +1,8 @@
 """Editing a request's body so that the engine reports its token counts and timings.
 
-This is the only place where the proxy changes a request's body. Anything unusual is left alone: not asking
-costs a null in a record, but a wrong edit costs a user's request. `hiding` removes the answers again.
+This is the only place where the proxy changes a request's body. Anything unusual is left alone: skipping the
+edit only leaves a null in a record, but a wrong edit breaks a user's request. `hiding` removes the answers
+again.
 """
 
 import orjson

@@ -1,7 +1,7 @@
 """The memory that captures may use in the proxy, and what is given up first when it runs short.
 
-Text goes before numbers: each kind of data may fill the budget only up to its own share, so there is still
-room for a record's numbers after its text was refused.
+Text is dropped before numbers: each kind of data may fill the budget only up to its own share, so there is
+still room for a record's numbers after its text was refused.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ type Evict = Callable[[], None]
 class Budget:
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes, self.reserved_bytes = limit_bytes, 0
-        self._uploads: dict[Evict, int] = {}  # Their sizes, the one that has been silent longest first.
+        self._uploads: dict[Evict, int] = {}  # Their sizes, with the longest idle first.
         self._upload_bytes = 0
 
     @property

@@ -21,7 +21,7 @@ EXCHANGE_OVERHEAD_BYTES = 2048
 
 
 class Capture:
-    """It ends exactly once, submitted or counted as lost. After that every call does nothing."""
+    """A capture ends exactly once: it is submitted, or counted as lost. Later calls do nothing."""
 
     def __init__(self, exchange: Exchange, link: RecorderLink) -> None:
         self.exchange = exchange

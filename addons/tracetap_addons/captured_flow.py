@@ -1,4 +1,4 @@
-"""One captured request in the proxy: copying it and its reply, asking for figures and hiding the answer."""
+"""One captured request in the proxy: copying it and its reply, and asking the engine for its usage."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -41,7 +41,7 @@ def _header_dict(headers: http.Headers) -> dict[str, str]:
 
 
 def _refuse_compression(request: http.Request) -> None:
-    """Nothing can be cut out of a compressed reply."""
+    """Ask for an uncompressed reply, since the usage event cannot be removed from a compressed one."""
     if "accept-encoding" in request.headers:
         request.headers["accept-encoding"] = "identity"
 
@@ -61,7 +61,7 @@ class CapturedFlow:
         self._hider: Hider | None = None
 
     def request_began(self, request: http.Request) -> None:
-        """Gather a modest body whole, so that it can be edited, and is recorded if the engine is down."""
+        """Buffer a small body whole, so that it can be edited, and is recorded even if the engine is down."""
         self.capture.exchange.request_headers = headers = _header_dict(request.headers)
         if (header := self._asks.header) and header.name not in headers:
             request.headers[header.name] = header.value

@@ -1,4 +1,4 @@
-"""Leaving service without failing a request."""
+"""Graceful shutdown: letting open requests finish while clients move elsewhere."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ POLL_S = 0.05
 
 
 class Drain:
-    """An addon that, once `retiring`, has clients take their next request to a new connection."""
+    """An addon that, once `retiring` is set, tells clients to close their connection after each reply."""
 
     def __init__(self) -> None:
         self.retiring = asyncio.Event()
@@ -27,7 +27,7 @@ class Drain:
         self._cut_now = False
 
     def stop(self) -> None:
-        """The second call ends the grace period."""
+        """Begin the shutdown. A second call ends the grace period."""
         self._cut_now = self.stopping.is_set()
         self.retiring.set()
         self.stopping.set()

@@ -1,4 +1,4 @@
-"""Removing from a reply what the proxy asked the engine for and the client did not."""
+"""Removing from a reply the figures that the proxy asked the engine for, and the client did not."""
 
 import json
 import re

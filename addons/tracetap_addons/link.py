@@ -108,6 +108,6 @@ def _new_instance() -> str:
 
 
 def _watchable(config: Path | None) -> Path | None:
-    """A pipe, or a name for one of this process's descriptors, would read as empty in the recorder."""
+    """The config's path, unless it is a pipe or a descriptor, which the recorder would read as empty."""
     is_own = str(config).startswith(("/dev/stdin", "/dev/fd/", "/proc/self/"))
     return config if config and config.is_file() and not is_own else None

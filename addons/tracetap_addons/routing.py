@@ -12,7 +12,7 @@ class Routing:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
-        # The socket goes to the upstream anyway, but a gateway there would route by these two.
+        # The connection always goes to the upstream, but a gateway there would route by these two values.
         request.authority = ""
         request.headers["Host"] = self._host
         if self._prefix and request.path.startswith("/"):

@@ -54,15 +54,15 @@ async def _serve(settings: Settings, link: RecorderLink, drain: Drain) -> None:
     host, port = listener.sockets[0].getsockname()[:2]
     url = f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     log.info(
-        "Send clients to %s. It leads to %s, and records go to %s.", url, settings.upstream, settings.out
+        "Send clients to %s. It forwards to %s, and records go to %s.", url, settings.upstream, settings.out
     )
 
     await drain.until_stopping(server)
     link.ready = False
     if in_flight := server.requests_in_flight():
-        log.info("Stopping once %d requests have finished. Signal again to cut them.", in_flight)
+        log.info("Stopping once the open requests (%d) have finished. Signal again to abort them.", in_flight)
     if cut := await drain.finish(server, listener):
-        log.warning("Cut %d requests that had not finished.", cut)
+        log.warning("Aborted the requests that had not finished: %d.", cut)
 
 
 def _raise_file_limit() -> None:
@@ -71,4 +71,6 @@ def _raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < (streams := files // FILES_PER_STREAM) < FEW_STREAMS:
-        log.warning("The limit of %d open files allows under %d streams. Raise ulimit -Hn.", files, streams)
+        log.warning(
+            "The limit of %d open files allows fewer than %d streams. Raise ulimit -Hn.", files, streams
+        )

@@ -31,7 +31,7 @@ type Hook[**P] = Callable[Concatenate["Tap", http.HTTPFlow, P], None]
 
 
 def _catch_errors[**P](hook: Hook[P]) -> Hook[P]:
-    """A bug in a hook costs that request's capture, and nothing else."""
+    """Catch a hook's exceptions, so that a bug loses only that request's capture."""
 
     @functools.wraps(hook)
     def guarded(tap: "Tap", flow: http.HTTPFlow, /, *args: P.args, **kwargs: P.kwargs) -> None:
@@ -121,7 +121,7 @@ class Tap:
 
     def report_bug(self, place: str, error: Exception) -> None:
         self._link.count_bug(place)
-        complain(f"A bug in {place}, which traffic survived: {describe_bug(error)}")
+        complain(f"A bug in {place}. Traffic is not affected: {describe_bug(error)}")
 
     def _count_uncaptured(self, request: http.Request, status: int) -> None:
         path = request.data.path.decode(errors="replace").partition("?")[0]

@@ -23,12 +23,12 @@ class Trace(NamedTuple):
     flags: int = 0
 
     def traceparent(self, span_id: str) -> str:
-        """Sampled whatever the client chose, or the engine would export no span."""
+        """The header to send upstream. It is always marked as sampled, or the engine would export no span."""
         return f"00-{self.otel_trace_id}-{span_id}-{self.flags | SAMPLED:02x}"
 
 
 def trace_of(trace_header: str, traceparent: str) -> Trace:
-    """From the client's two headers, either of which may be empty or nonsense."""
+    """Make the ids from the client's two headers, either of which may be empty or malformed."""
     own = trace_header if _TRACE_ID.fullmatch(trace_header) else None
     if parent := _TRACEPARENT.fullmatch(traceparent.lower()):
         return Trace(own or parent[1], parent[1], parent[2], int(parent[3], 16))

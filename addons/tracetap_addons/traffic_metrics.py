@@ -17,9 +17,7 @@ from tracetap_capture.exchange import Ending
 from tracetap_capture.settings.labels import LabelSettings
 from tracetap_record.series import LATENCY_BUCKETS_S, status_class
 
-ABANDONED_AFTER_S = (
-    1.0  # Clients such as editors cancel requests sooner than this without being kept waiting.
-)
+ABANDONED_AFTER_S = 1.0  # Editors cancel requests sooner than this in normal use.
 _USUAL_RESULTS = {
     "ok": ("2xx",),
     "client_error": ("4xx",),

@@ -1,4 +1,4 @@
-"""Naming the requests that the engine served but that are not captured, so that no load goes unseen."""
+"""Naming the routes that the engine served but tracetap does not capture, so that their load is counted."""
 
 import re
 
@@ -16,7 +16,7 @@ _NO_LOAD = re.compile(
 
 
 class UncapturedRoutes:
-    """A name becomes a metric's label, so there are few of them, and ids are left out of them."""
+    """Each name becomes a metric's label, so their number is limited and ids are removed from them."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()

@@ -1,4 +1,4 @@
-"""What `top` shows: the requests that ended in the last minute, summed up."""
+"""What `top` shows: a summary of the requests that ended in the last minute."""
 
 import threading
 import time
@@ -127,7 +127,7 @@ class LiveActivity:
 
 
 class LiveLosses:
-    """Asks the sources in the background what they lack: a sidecar since its start, a folder in all."""
+    """Polls the sources in the background for losses: a sidecar's since its start, and all of a folder's."""
 
     def __init__(self, sources: Sequence[str], hub: Path) -> None:
         self.missing, self.switched_off = Missing(), list[str]()
@@ -136,7 +136,7 @@ class LiveLosses:
     def _poll(self, sources: Sequence[str], hub: Path) -> None:
         while True:
             began_s = time.monotonic()
-            with suppress(TracetapError, OSError):  # Whoever follows the source reports its faults.
+            with suppress(TracetapError, OSError):  # The code that follows the source reports its errors.
                 self.missing, self.switched_off = Reader(sources, hub).missing(), switched_off(sources)
             time.sleep(max(LOSS_POLL_S, 20 * (time.monotonic() - began_s)))
 

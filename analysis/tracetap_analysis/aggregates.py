@@ -11,8 +11,8 @@ CACHE_HIT_RATIO = "sum(cached_tokens) / nullif(sum(prompt_tokens) FILTER (cached
 def latency_sql(column: str) -> str:
     """A latency as statistics count it. Flagged records are left out.
 
-    The exception is a request that was abandoned before any output. Its first token and its end would have
-    come after that wait at the soonest, so it counts with its wait.
+    The exception is a request that was abandoned before any output. It counts with the time that it waited,
+    which is a lower bound on both its TTFT and its total time.
     """
     wait = " WHEN abandoned THEN e2e_ms" if column in ("ttft_ms", "e2e_ms") else ""
     return f"CASE{wait} WHEN NOT flagged THEN {column} END"

@@ -18,7 +18,8 @@ from tracetap_record.record import Record
 
 REMEMBERED_PROMPTS = 100_000
 MAX_WAITS = 64  # of one request in its own session, where that sends very many at once
-# A client can act on a reply just before the proxy sees its last byte. Overlaps within both limits are that.
+# A client can act on a reply just before the proxy sees its last byte. An overlap within both of these limits
+# is taken to be such a case.
 MAX_OVERLAP_S, MAX_OVERLAP_SHARE = 0.25, 0.1
 _TIMESTAMP_STEP_S = 0.001
 
@@ -99,7 +100,7 @@ class ClosedLoops:
         self._parents: dict[str, str] = {}
 
     def add(self, record: Record, session: str | None = None) -> None:
-        """`session` stands in for a missing id. One guessed from hashes is too weak a reason to wait."""
+        """`session` replaces a missing id. Do not pass one guessed from hashes, which is too uncertain."""
         self._count += 1
         if not (session := record.get("session_id") or session):
             return

@@ -10,6 +10,7 @@ from tracetap_analysis.closed_loop import ClosedLoops, SessionsFromHashes, Wait
 from tracetap_analysis.reports import Note
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 from tracetap_record.progress import Progress, no_progress, tracked
 from tracetap_record.record import Prefix, Record
 from tracetap_store.importers.cells import MAX_COUNT
@@ -45,7 +46,7 @@ class Workload:
     start_s: float = 0.0
     """Unix time."""
     uncounted: int = 0
-    """Records that were left out for want of token counts."""
+    """Records that were left out because they have no token counts."""
     waits: dict[int, Wait] = field(default_factory=dict)
     """By index in `requests`: the earlier replies that a request waits for."""
     runs: dict[str, str] = field(default_factory=dict)
@@ -59,7 +60,8 @@ class Workload:
         if not self.uncounted:
             return []
         text = (
-            f"{self.uncounted:,} records lack prompt_tokens or completion_tokens, so their load is missing."
+            f"{plural(self.uncounted, 'record lacks', 'records lack')} prompt_tokens or "
+            "completion_tokens, so that load is missing."
         )
         return [
             Note(text, "Capture with --tokenizer to count aborted requests.", "uncounted", is_warning=True)

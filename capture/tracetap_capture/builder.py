@@ -110,7 +110,7 @@ class RecordBuilder:
         return record
 
     def _summary(self, record: Record, labels: dict[str, str]) -> Record:
-        """What totals and metrics need of a request that gets no record."""
+        """The fields that totals and metrics need, for a request that gets no record."""
         completion = record["completion"] or {}
         summary: Record = {
             "request_id": record["request_id"],

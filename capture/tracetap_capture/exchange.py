@@ -1,4 +1,4 @@
-"""One request and its reply as they passed: the raw input of a record. It lives in memory only."""
+"""One request and its reply as the proxy saw them: the raw input of a record. It is never stored."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -35,7 +35,7 @@ class Exchange:
     reply_too_large: bool = False  # past the capture limit: the chunks were not kept
     client_stall_s: float | None = None  # the engine was held back for a slow client
 
-    skip_text: bool = False  # The recorder is behind, and saves the time that scrubbing would take.
+    skip_text: bool = False  # The recorder is behind, so drop the text instead of scrubbing it.
 
     ended_s: float = 0.0
     ending: Ending = "complete"

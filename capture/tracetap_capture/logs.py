@@ -1,4 +1,4 @@
-"""Logging that cannot quote the traffic, and cannot flood."""
+"""Logging that never quotes the traffic, and limits repeated messages."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ _quiet_log = QuietLog(log)
 
 
 def log_to_stderr() -> None:
-    """Ours from INFO, libraries from WARNING: at INFO, mitmproxy quotes queries, keys and bodies."""
+    """Log our messages from INFO, and libraries' from WARNING: at INFO, mitmproxy quotes keys and bodies."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     handler.addFilter(_without_exception_text)
@@ -28,7 +28,10 @@ def log_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
 
 
 def complain(message: str) -> None:
-    """For a fault that may strike every request. Messages must come from a small set."""
+    """Log an error that may repeat for every request, at a limited rate.
+
+    Messages must be from a small set.
+    """
     _quiet_log.error(message, "%s", message)
 
 

@@ -1,4 +1,4 @@
-"""What of a request is kept: the opt-out, the noise rules and the sampling rate."""
+"""Whether a request and its text are recorded: the opt-out, the noise rules and the sampling rate."""
 
 from dataclasses import dataclass, field
 from typing import Literal

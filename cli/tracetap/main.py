@@ -65,7 +65,8 @@ def _run(first_argument: str | None) -> object:
 def main() -> None:
     keep_new_files_private()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # For a locale that lacks our characters, or the users'.
+        # The locale may lack some of the characters that are printed.
+        sys.stdout.reconfigure(errors="replace")
     try:
         status = _run(sys.argv[1] if sys.argv[1:] else None)
     except TracetapError as error:

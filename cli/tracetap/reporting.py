@@ -1,4 +1,4 @@
-"""The flags that experiments share, and the showing of their reports."""
+"""The flags that experiments share, and the code that prints and saves their reports."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +7,7 @@ import typer
 
 from tracetap.output import cell, print_json, print_table, printable, remark, stdout
 from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.plurals import plural
 
 if TYPE_CHECKING:
     from tracetap_analysis.reports import Note, Report
@@ -22,20 +23,22 @@ SloFlag = Annotated[
     typer.Option(
         "--slo",
         metavar="ttft=MS,tpot=MS",
-        help="What a request must meet to count as goodput.",
+        help="Latency limits. Only requests within them count as goodput.",
         show_default="ttft=2000,tpot=100",
     ),
 ]
 
 
 def check_outputs(html: Path | None, figures: Path | None) -> None:
-    """Refuse before a long run what `show` could not do after it."""
+    """Check the output paths first, so that a long run does not fail at its end."""
     if html or figures:
         require_extra("data", "matplotlib", "jinja2")
     if html and html.is_dir():
         raise TracetapError(f"--html {html} is a folder. Name a file, such as {html / 'report.html'}.")
     if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
-        raise TracetapError(f"--html would overwrite {html}, which is no page. End the name in .html.")
+        raise TracetapError(
+            f"--html would overwrite {html}, which is not an HTML file. End the name in .html."
+        )
     for folder in (html and html.parent, figures):
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
@@ -58,11 +61,11 @@ def show(report: "Report", json: bool, html: Path | None = None, figures: Path |
 
         for figure in report.figures:
             save(figure, figures)
-        remark(f"Wrote {len(report.figures)} figures to {figures}")
+        remark(f"Wrote {plural(len(report.figures), 'figure')} to {figures}")
 
 
 def _print_notes(notes: "list[Note]", json: bool = False) -> None:
-    """Beside JSON, only warnings are printed, and on stderr."""
+    """With --json, print only the warnings, on stderr."""
     for note in notes:
         line = f"{'Warning' if note.is_warning else 'Note'}: {note.text} {note.cure}".rstrip()
         if not json:

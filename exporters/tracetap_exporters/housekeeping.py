@@ -1,4 +1,4 @@
-"""Upkeep of the capture folder: orphans, free space, the quota and retention.
+"""Upkeep of the capture folder: segments left open by a crash (orphans), disk space and retention.
 
 Nothing found in the folder may stop or delay recording. So this runs on threads of its own, and an error
 with one file is logged and holds up no other.
@@ -30,7 +30,7 @@ from tracetap_store.store import FolderStore, Segment, locked
 log = logging.getLogger(__name__)
 
 MIN_PAUSE_S = 1.0
-PAUSE_PER_SCAN = 100  # A folder of many segments is scanned less often, so that this takes 1% of a core.
+PAUSE_PER_SCAN = 100  # Pause this many times as long as a scan took, so that scans use at most 1% of a core.
 STALE_DRAFT_S = 3600.0  # A draft this old belongs to a process that was killed.
 RETRY_ORPHAN_S = 30.0
 CLOSE_S = 5.0
@@ -90,7 +90,7 @@ class Housekeeper:
             thread.start()
 
     def close(self) -> None:
-        """Waits for the first round, so that even the shortest run seals the orphans."""
+        """Wait for the first round, so that even a very short run seals the orphans."""
         self._closing.set()
         deadline = time.monotonic() + CLOSE_S
         for thread in self._threads:
@@ -104,13 +104,13 @@ class Housekeeper:
         self._used_bytes += size  # An estimate until the next scan, which also sees other sidecars' files.
 
     def make_room(self) -> bool:
-        """Whether the quota allows another write, after deleting what the operator allowed."""
+        """Whether the quota allows another write, after deleting old segments if the settings allow that."""
         if self._quota_bytes and (not self._measured or (self._may_delete and self._is_over_quota())):
             self._measure()
         return not self._is_over_quota()
 
     def has_free_disk(self, needed_bytes: int) -> bool:
-        """Whether the margin stays free after that much more is written. Makes the folder if need be."""
+        """Whether writing this much would leave the minimum free space. Creates the folder if needed."""
         self._store.folder.mkdir(parents=True, exist_ok=True)
         disk = shutil.disk_usage(self._store.folder)
         margin = self._settings.min_free_bytes(disk.total)  # Some network file systems report a total of 0.
@@ -213,7 +213,7 @@ class Housekeeper:
 
     def _count_not_uploaded(self, segment: Segment, manifest: Manifest) -> None:
         self._ledger.removed("not_uploaded", manifest.records)
-        # The manifest has gone too, so the next one takes over its counts.
+        # Its manifest was deleted too, so carry its counts over to the next one.
         counts = manifest.counts
         self._ledger.carry(Tally({("lost", reason): n for reason, n in counts.lost.items()}))
         self._ledger.carry(Tally({("left_out", reason): n for reason, n in counts.left_out.items()}))
@@ -221,7 +221,7 @@ class Housekeeper:
         self._failures.error("not_uploaded", message, segment.name, manifest.records)
 
     def _sweep(self) -> None:
-        """Remove drafts, which may hold records that retention would miss, and the folders of past days."""
+        """Remove stale drafts, whose records retention would miss, and the empty folders of past days."""
         yesterday = f"{datetime.fromtimestamp(time.time() - DAY_S, UTC):%Y-%m-%d}"
         for day in self._store.folder.glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]/"):
             with suppress(OSError):  # Another sidecar was quicker, or the folder is not empty.

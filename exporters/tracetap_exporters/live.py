@@ -1,4 +1,4 @@
-"""The sidecar's side of /tail: JSON lines over HTTP, one a record.
+"""The sidecar's side of /tail: JSON lines over HTTP, one for each record.
 
 All viewers read one ring buffer of recent records, each on its own thread, so a slow viewer does not slow
 the recorder: it skips records and is told how many it missed.
@@ -116,7 +116,7 @@ class LiveTail:
     def _admit(self, request_line: bytes, headers: Message) -> None:
         if not request_line.startswith(b"GET "):
             raise _RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, "Use GET.")
-        # A page can reach loopback by a name of its own, and then sends that name as Host.
+        # In DNS rebinding, a web page reaches loopback under its own name, and sends that name as Host.
         host = re.sub(r":\d+$", "", str(headers.get("host", "localhost")))
         is_rebound = not (self._token or is_loopback(host))
         if "origin" in headers or "sec-fetch-site" in headers or (self._on_loopback and is_rebound):
@@ -131,7 +131,9 @@ class LiveTail:
             raise _RefusedError(HTTPStatus.UNAUTHORIZED, "Set TRACETAP_TAIL_TOKEN to the sidecar's token.")
         with self._changed:
             if self._viewers >= MAX_VIEWERS:
-                raise _RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, f"{MAX_VIEWERS} viewers are connected.")
+                raise _RefusedError(
+                    HTTPStatus.SERVICE_UNAVAILABLE, f"Too many viewers: {MAX_VIEWERS} are already connected."
+                )
             self._viewers += 1
 
     def _send(self, connection: socket.socket, query: dict[str, str]) -> None:
@@ -168,7 +170,7 @@ class LiveTail:
     def _send_history(
         self, connection: socket.socket, recent: list[_Entry], since_s: float | None, until_s: float | None
     ) -> None:
-        """The disk up to where the ring takes over, which holds what may not have been flushed yet."""
+        """Send stored records up to where the ring buffer begins. The ring also has those not yet flushed."""
         reached_ring = False
         for segment in segments_between(self._store, since_s, until_s):
             is_ours = instance_of(segment.name) == self._instance

@@ -70,7 +70,7 @@ class OtlpExporter:
         span.end(start_ns + _ns(fields.timing(record).get("e2e_ms") or 0))
 
     def close(self) -> None:
-        """The SDK would wait half a minute for a collector that is down."""
+        """Flush with a deadline, since the SDK would wait 30 s for a collector that is down."""
         flush = threading.Thread(target=self._provider.shutdown, daemon=True)
         flush.start()
         flush.join(CLOSE_S)
@@ -78,7 +78,7 @@ class OtlpExporter:
             log.error("The OTLP endpoint does not answer, so the last spans are lost.")
 
     def _add_phases(self, record: Record, parent: Context, start_ns: int) -> None:
-        """Engines report how long each phase took, not when. They are laid around the first token."""
+        """Add a span for each phase. Engines report only durations, so place them around the first token."""
         metrics, timing = fields.server_metrics(record), fields.timing(record)
         first_token_ms = timing.get("ttft_ms")
         if first_token_ms is None and (decode_ms := metrics.get("decode_dur_ms")) is not None:

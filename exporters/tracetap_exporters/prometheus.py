@@ -23,7 +23,7 @@ _GAP_BUCKETS_S = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.25
 
 
 def _ttft_or_wait_ms(record: Record) -> float | None:
-    """A request that was abandoned before any output would have had it after that wait at the soonest."""
+    """The TTFT. For a request abandoned before any output, its wait, which is a lower bound."""
     ttft_ms = fields.ttft_ms(record)
     if ttft_ms is None and fields.finish_reason(record) == "abort":
         return fields.timing(record).get("e2e_ms")
@@ -135,10 +135,12 @@ class PrometheusExporter:
         self._clients.count(record, tokens, _ttft_or_wait_ms(record) if is_timed else None)
 
     def close(self) -> None:
-        """Prometheus pulls, so nothing waits here."""
+        """Nothing to flush, since Prometheus pulls."""
 
     def _model_label(self, record: Record) -> str:
-        """A name gets its own series only once it was not refused, so that typos do not use up the cap."""
+        """A model gets its own series only after a request for it is accepted, so typos cannot use up the
+        cap.
+        """
         model = (record.get("model") or NO_MODEL)[:MAX_MODEL_CHARS]
         if _was_accepted(record) and len(self._models) < MAX_MODELS:
             self._models.add(model)

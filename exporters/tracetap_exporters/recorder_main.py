@@ -157,12 +157,12 @@ class RecorderApp:
             with connection, suppress(OSError):
                 connection.settimeout(METRICS_SEND_S)
                 connection.sendall(metrics_part(self._registry, bool(METRICS_REQUESTS.index(head))) + b"\0")
-        # The proxy has gone, so no watchdog is left. The alarm ends this process even if its loop hangs.
+        # The proxy and its watchdog have gone. The alarm ends this process even if its loop hangs.
         signal.alarm(round(self._close_s))
 
 
 def _yield_to_the_proxy() -> None:
-    if sys.platform == "linux":  # A fair share of the CPU, but never by pushing the proxy off a core.
+    if sys.platform == "linux":  # Get a fair share of the CPU, but never preempt the proxy.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with suppress(OSError):  # Where memory runs out, Linux should kill this process and not the proxy.
@@ -184,7 +184,7 @@ def _log_held_back() -> Iterator[None]:
 
 
 def _die(error: BaseException | None) -> NoReturn:
-    """A thread that ended would lose records unseen, so the whole process ends and is replaced.
+    """Exit when any thread dies, so that the proxy restarts the recorder and no loss goes unnoticed.
 
     Python's own traceback would print the exception's message, which may quote a user's text.
     """
@@ -211,7 +211,8 @@ def main() -> NoReturn:
         pass  # The proxy gave up first.
     else:
         app.run()
-    os._exit(0)  # All is closed or past its deadline. Python would wait again for a stuck library's threads.
+    # Everything is closed or past its deadline. A normal exit would wait again for stuck threads.
+    os._exit(0)
 
 
 if __name__ == "__main__":

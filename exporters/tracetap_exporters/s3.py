@@ -62,7 +62,7 @@ class S3Uploader:
         self._shutdown_s = settings.s3_shutdown_seconds
 
     def export(self, record: Record, line: bytes) -> None:
-        """Records reach this exporter through the folder."""
+        """Do nothing: this exporter reads the sealed segments from the folder."""
 
     def close(self) -> None:
         self._closing.set()

@@ -23,7 +23,7 @@ class Sealer:
         self._ledger = ledger
         self._waiting: deque[OpenSegment] = deque()
         self._wake, self._closing = threading.Event(), threading.Event()
-        self.proxy_died = False  # With it went the count of the requests in flight.
+        self.proxy_died = False  # If so, the count of the requests in flight was lost.
         self._saw_deletion = False
         self._failures = QuietLog(log)
         self._thread = threading.Thread(target=self._run, name="sealer", daemon=True)
@@ -39,14 +39,14 @@ class Sealer:
         self._wake.set()
 
     def count_deleted(self, segment: OpenSegment) -> None:
-        """Give up a segment that someone else deleted."""
+        """Count the records of a segment that someone else deleted as lost."""
         segment.discard()
-        self._saw_deletion = True  # Sealed segments may have gone with it, and their counts.
+        self._saw_deletion = True  # Sealed segments and their counts may have been deleted too.
         self._ledger.removed("deleted", segment.records)
         log.error("%s was deleted while it was open. Records lost: %d.", segment.path, segment.records)
 
     def close(self) -> None:
-        """Try once more to seal all that waits."""
+        """Try once more to seal all waiting segments."""
         self._closing.set()
         self._wake.set()
         self._thread.join()

@@ -72,7 +72,7 @@ class SegmentWriter:
         self._queue.append(Line(line, record["timestamp"], record.get("session_id")))
 
     def mark_incomplete(self) -> None:
-        """The proxy died, and with it the count of the requests in flight."""
+        """Note that the proxy died, so that its requests in flight are missing from the counts."""
         self._sealer.proxy_died = True
 
     def close(self) -> None:
@@ -115,9 +115,12 @@ class SegmentWriter:
             self._ledger.report()
 
     def _adopt(self, template: Manifest) -> None:
-        """A manifest must be true of all its records, so a change starts a new segment."""
+        """Start a new segment when the settings or the engine change, since a manifest describes all its
+        records.
+        """
         if segment := self._segment:
-            if segment.template.engine is None:  # The engine was there all along, only not yet found.
+            # The engine has not changed: it has only now been identified.
+            if segment.template.engine is None:
                 segment.template = segment.template.model_copy(update={"engine": template.engine})
             if segment.template != template:
                 self._finish_segment()

@@ -61,7 +61,7 @@ EXPORTERS: dict[str, Callable[[Settings], object]] = {
 class _Running:
     exporter: Exporter
     destination: object
-    registry: CollectorRegistry  # Its own, so that its metrics go when it does.
+    registry: CollectorRegistry  # Separate, so that the exporter's metrics are removed with it.
 
 
 class Exporters:

@@ -5,7 +5,7 @@ false values and fixed choices are stored in the derived tables. Text is stored 
 `_STORED_TEXT`, so that no conversation text can get there by accident.
 
 *Figures* are worked out from fields. Each has one definition, written for Python in `fields` and for SQL
-here; a property test holds the two together.
+here; a property test checks that the two agree.
 """
 
 from collections.abc import Callable, Iterator

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class TracetapError(Exception):
-    """A user's mistake or a fault in their files. The message is one line: the cause, then the cure."""
+    """A user's mistake or a fault in their files. The message is one line: the cause, then the fix."""
 
 
 def require_extra(extra: str, *modules: str) -> None:
@@ -20,7 +20,7 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 def describe_bug(error: BaseException) -> str:
-    """Name an exception's type and place for the log. Its message may quote a user's text."""
+    """Name an exception's type and place for the log. Omit its message, which may quote a user's text."""
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
     return f"{type(error).__name__} at {places or 'an unknown place'}"

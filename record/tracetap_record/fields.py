@@ -27,7 +27,7 @@ def ended_s(record: Record) -> float:
 
 
 def with_offsets_ms(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
-    """Each record beside the time from the first one's arrival to its own."""
+    """Pair each record with its arrival time, counted from the first record's."""
     start_s = None
     for record in records:
         at_s = arrival_s(record)
@@ -36,7 +36,7 @@ def with_offsets_ms(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
 
 
 def bare_id(trace_id: str | None) -> str:
-    """A trace id is stored as the client wrote it: perhaps with dashes, perhaps in upper case."""
+    """Drop dashes and upper case, since a trace id is stored as the client wrote it."""
     return (trace_id or "").replace("-", "").lower()
 
 
@@ -45,12 +45,12 @@ def otel_trace_id(record: Record) -> str:
 
 
 def api(record: Record) -> str | None:
-    """The name of the API that was spoken. A record that does not say is judged by its endpoint."""
+    """The name of the request's API. If the record has none, it is inferred from the endpoint."""
     return record.get("api") or api_of(record.get("endpoint") or "")
 
 
 def api_traits(record: Record) -> Api:
-    """What kind of API was spoken. Ask this instead of comparing names. An unknown API counts as chat."""
+    """The API's row in the API table. Use this instead of comparing names. The default is chat."""
     return find_api(record.get("endpoint") or "") or api_named(record.get("api")) or CHAT
 
 
@@ -79,7 +79,7 @@ def finish_reason(record: Record) -> str | None:
 
 
 def choices(record: Record) -> list[Choice]:
-    """Every answer, the first one first."""
+    """All answers of the reply, in order."""
     completion = record.get("completion")
     return [completion, *(completion.get("other_choices") or [])] if completion else []
 
@@ -180,7 +180,7 @@ def is_abandoned(record: Record) -> bool:
 
 
 def is_prefill_half(record: Record) -> bool:
-    """Whether this is a prefill worker's copy of a request that a decode worker's record stands for.
+    """Whether this is a prefill worker's copy of a request that a decode worker also recorded.
 
     Counts of requests, tokens and latencies leave it out. It is still load on its own replica.
     """

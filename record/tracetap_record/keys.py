@@ -37,7 +37,7 @@ class Keys:
 
 
 def load_keys(secret: SecretStr | None = None) -> Keys:
-    """Key with the given secret, else TRACETAP_SECRET, else the one kept in the user's state folder."""
+    """Use the given secret, else TRACETAP_SECRET, else the one kept in the user's state folder."""
     given = secret.get_secret_value() if secret else os.environ.get("TRACETAP_SECRET")
     return Keys(given or _kept_secret())
 
@@ -47,7 +47,7 @@ def _kept_secret() -> str:
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            # Linking a finished file lets sidecars that start together agree on one whole secret.
+            # Link a finished file into place, so that sidecars that start together all read the same secret.
             with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
                 print(secrets.token_hex(32), file=draft, flush=True)
                 os.link(draft.name, path)

@@ -1,4 +1,4 @@
-"""How long library calls tell a command where they are."""
+"""How long-running library calls report their progress to a command."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -13,7 +13,7 @@ def no_progress(step: str, done: float, total: float | None) -> None:
 
 
 def tracked[T](items: Iterable[T], progress: Progress, step: str, total: int | None = None) -> Iterator[T]:
-    """The items, with word to `progress` every so many."""
+    """Yield the items, and call `progress` at intervals."""
     for done, item in enumerate(items):
         if done % REPORT_EVERY == 0:
             progress(step, done, total)

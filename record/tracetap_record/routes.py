@@ -1,4 +1,4 @@
-"""The APIs that are captured, and the paths that speak them.
+"""The APIs that are captured, and their paths.
 
 To add one, add a line to `APIS` and a module of the same name to `tracetap_capture.dialects`.
 """

@@ -34,7 +34,7 @@ class Period(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """As the user typed it. A record must meet every condition, each by any of its values."""
+    """The selection flags as typed. A record must match every flag, by any one of the flag's values."""
 
     since: str | None = None
     until: str | None = None
@@ -116,7 +116,7 @@ class Filter:
         return any(condition.sql is None for condition in self.conditions)
 
     def other_secrets(self, key_ids: Iterable[str | None]) -> list[str]:
-        """Of the records' `key_id`s, those under which an id that was given as sent cannot be found."""
+        """The `key_id`s made with another secret. A raw id cannot be matched against their records."""
         if not self.context.hashed_fields:
             return []
         return sorted({key_id for key_id in key_ids if key_id and key_id != self.context.keys.key_id})
@@ -129,7 +129,7 @@ class Filter:
         )
 
     def describe_times(self) -> str | None:
-        """How the times that the user typed were read."""
+        """Tell the user how the times that they typed were understood."""
         limits = zip(("from", "before"), self.period, strict=True)
         period = " and ".join(f"{word} {format_time(at_s)}" for word, at_s in limits if at_s is not None)
         in_where = ", ".join(map(format_time, self.context.times_s))

@@ -53,13 +53,14 @@ class Clock:
     _days_s: list[float] = field(default_factory=list)  # what `newest_s` gave, since it can take long
 
     def portable(self) -> "Clock":
-        """A clock that can be pickled, and reads the times that this one has read in the same way."""
+        """A copy that can be pickled. It gives the same result for every time that this clock has read."""
         return Clock(self.now_s, partial(float, self._days_s[0] if self._days_s else self.now_s))
 
     def read(self, text: str, *, is_start: bool = False, after_s: float | None = None) -> float:
         """Unix time, from `15m`, `yesterday`, `14:14`, `2026-12-27 14:14` or ISO 8601. UTC is the default.
 
-        A time of day that starts a period is not in the future; one that ends it comes `after_s`.
+        A bare time of day that starts a period is placed in the past. One that ends a period is placed after
+        `after_s`.
         """
         words = " ".join(text.lower().split())
         try:

@@ -1,4 +1,4 @@
-"""Values out of an engine's JSON, which may hold anything. What is not plausible is not known."""
+"""Reading values from an engine's JSON, which may hold anything. Implausible values become None."""
 
 import re
 from typing import Any

@@ -37,7 +37,7 @@ _KIND_NAMES = {"text": "text", "boolean": "true or false"}
 
 @dataclass
 class FilterContext:
-    """What a filter's meaning depends on, and what it turned out to use."""
+    """What is needed to interpret a filter. Parsing also notes here which fields the filter uses."""
 
     clock: Clock = field(default_factory=Clock)
     labels: Collection[str] | None = None  # None where they are not known yet, as in a live tail
@@ -148,7 +148,8 @@ class _Parser:
             return terms.entry(known[parent], key, "number" if parent == "scrubbed" else "text")
         if labels is not None and path in labels:
             return terms.entry(known["labels"], path, "text")
-        cutoff = 0.85 if labels is None else 0.8  # Or a live `team` would be refused for being like `stream`.
+        # Stricter in a live tail, or the label `team` would be refused as a typo of `stream`.
+        cutoff = 0.85 if labels is None else 0.8
         close = difflib.get_close_matches(path, [*known, *(labels or ())], n=1, cutoff=cutoff)
         if labels is None and not (close or parent):
             self._context.assumed_labels.add(path)

@@ -1,1 +1,1 @@
-"""Records at rest: segments, folders, buckets and public trace formats, and the ways to read them."""
+"""Stored records: segments, folders, buckets and public trace formats, and the code that reads them."""

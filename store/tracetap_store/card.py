@@ -53,7 +53,7 @@ class Statistics(_Part):
 class Card(_Part):
     version: int = CARD_VERSION
     name: str
-    # The six required items. They may be absent here, so that `missing` can name them all.
+    # The six required items. They are optional here, so that `missing` can list all that are absent.
     time_range: TimeRange | None = None
     request_count: int | None = None
     mean_input_length: float | None = None

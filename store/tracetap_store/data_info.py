@@ -102,7 +102,7 @@ def _sources(parts: list[Part], run: Run | None) -> list[Source]:
 
 
 def _source(part: Part) -> Source:
-    """When in doubt, records count as captured: that is the origin which is never made public."""
+    """If in doubt, treat records as captured, because captured records are never made public."""
     form, origins = FORMATS[part.format], set()
     for line in part.lines() if isinstance(part, FilePart) else ():
         try:
@@ -110,7 +110,7 @@ def _source(part: Part) -> Source:
         except BadRow:
             continue
         origin = record.get("origin")
-        # Timings mean that some other load was played, and the record does not say whose.
+        # Timings mean that this is the result of a run, and the record does not say whose load it played.
         was_played = origin == "synthetic" and (record.get("timing") or record.get("server_metrics"))
         origins.add("captured" if was_played or origin not in ("imported", "synthetic") else origin)
         if "captured" in origins or form is not RECORDS:

@@ -3,7 +3,8 @@
 DuckDB reads a segment by itself if the segment matches its manifest, which means that a sidecar wrote it.
 Everything else goes through Python first, which checks each line and can name a bad one.
 
-Beside each table is an outline. It answers what every command asks first, without a scan of all tables.
+Beside each table is a small index, its outline. It holds the times and ids that every command needs first, so
+that no command has to scan all tables for them.
 """
 
 import hashlib
@@ -153,7 +154,7 @@ def _key(part: Part) -> str | None:
 
 @cache
 def _layout() -> str:
-    """Changes with the columns and their definitions, and with DuckDB, whose hashes the outlines hold."""
+    """A fingerprint of the columns' definitions and of DuckDB's version, since outlines hold its hashes."""
     return hashlib.sha256(f"{_FORMAT_VERSION} {duckdb.__version__} {no_rows()}".encode()).hexdigest()
 
 

@@ -90,7 +90,10 @@ class _Eraser:
         self._store, self._matches, self._apply, self._erasure = store, matches, apply, erasure
 
     def erase_from_open_segments(self, store: FolderStore) -> list[Segment]:
-        """An open segment with a match is sealed first. Return the segments that were sealed already."""
+        """Ask for each open segment with a match to be sealed.
+
+        Return the segments that were already sealed.
+        """
         segments = store.segments()
         with ExitStack() as holds:
             held: list[tuple[Segment, int]] = []
@@ -111,7 +114,10 @@ class _Eraser:
         return [segment for segment in segments if not segment.is_open]
 
     def _count_in_open(self, segment: Segment) -> int | None:
-        """None if it is damaged and must be sealed, which sets the damage aside."""
+        """Count the matches.
+
+        None if the segment is damaged, and must be sealed to separate the damaged part.
+        """
         try:
             return sum(is_match for _, is_match in self._judged(segment, None))
         except (TracetapError, ValueError, TypeError, AttributeError):
@@ -152,7 +158,7 @@ class _Eraser:
             yield line, self._matches(parse_record(line, name, number))
 
     def _erase_from_manifest(self, segment: Segment) -> None:
-        """Its totals of requests without a record name API keys by their hashes."""
+        """Remove matching rows from the manifest's usage totals, which hold the hashes of API keys."""
         store = self._store
         if (manifest := store.manifest(segment)) and self._drop_totals(manifest):
             with locked(store.folder / segment.name) if isinstance(store, FolderStore) else nullcontext():
@@ -165,7 +171,7 @@ class _Eraser:
         return len(manifest.unrecorded) < before
 
     def erase_from_plain_files(self, store: FolderStore) -> None:
-        """Set-aside bytes, and JSONL files such as a simulation's results."""
+        """Erase from `.damaged` files, and from JSONL files such as a simulation's results."""
         for path in [*store.damaged_files(), *sorted(store.folder.rglob("*.jsonl"))]:
             with self._erasure.noting_errors(str(path)):
                 verdicts = Counter(is_match for _, is_match in self._judged_plain(path))
@@ -175,10 +181,10 @@ class _Eraser:
                     forget_tables(str(path))
                 self._erasure.add(str(path), verdicts[True])
                 if verdicts[None] and path.suffix == DAMAGED:
-                    raise TracetapError("These set-aside bytes cannot be searched. Delete the file.")
+                    raise TracetapError("This file holds damaged data that cannot be searched. Delete it.")
 
     def _judged_plain(self, path: Path) -> Iterator[tuple[bytes, bool | None]]:
-        """None for a line that is not a record."""
+        """Yield each line and whether it matches. The verdict is None for a line that is not a record."""
         with path.open("rb") as file:
             while line := file.readline(MAX_LINE_BYTES):
                 verdict = None
@@ -222,7 +228,7 @@ def _wait_until_sealed(store: FolderStore, segment: Segment, deadline: float) ->
 
 
 def _discard_drafts(store: FolderStore) -> None:
-    """Drafts left by a killed process hold records too. One in use is under its segment's lock."""
+    """Delete drafts left by a killed process, which hold records too. A draft in use is locked."""
     for draft in list(store.folder.rglob(".*.tmp")):
         if draft.name.endswith(f"{OPEN}.tmp"):
             # Sealing overwrites it while the open segment exists. An empty one is a new segment.

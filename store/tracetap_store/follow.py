@@ -11,6 +11,7 @@ from typing import IO, cast
 import zstandard
 
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 from tracetap_record.record import Record
 from tracetap_store.history import segment_name
 from tracetap_store.inputs import SegmentPart
@@ -22,7 +23,7 @@ FOLLOWING = "Following"  # starts the notice that a source is being followed
 POLL_S = 0.03
 BUCKET_POLL_S = 5
 RECONNECT_S = 0.5
-_LISTING_SHARE = 0.05  # Of the time, at most, goes to listing a large folder.
+_LISTING_SHARE = 0.05  # Spend at most this share of the time listing a large folder.
 _QUEUE_RECORDS = 64
 
 
@@ -39,7 +40,7 @@ type Item = Record | Notice
 
 
 def follow(sources: Sequence[str], *, from_start: bool, idle_s: float = 0.25) -> Iterator[Item | None]:
-    """Items of all sources as they come, for ever, and None after each `idle_s` without one.
+    """Yield the items of all sources as they arrive, for ever. Yield None after each `idle_s` without one.
 
     A source that cannot be opened at first is an error; one that goes away later is waited for.
     """
@@ -106,12 +107,12 @@ def _notices(address: str, status: dict[str, str], stream: str | None, connected
     elif stream is None:
         yield _following(address)
     elif status["stream"] != stream:
-        yield Notice(f"{address} restarted; what it recorded while it was out of reach before that is missed")
+        yield Notice(f"{address} restarted. Records that it made while it was unreachable are not shown")
     elif not connected:
         yield Notice(f"Reconnected to {address}")
     if missed := int(status.get("missed") or 0):
         yield Notice(
-            f"Missed {missed} records of {address}; they are in its segments", missed, is_warning=True
+            f"Missed {plural(missed, 'record')} of {address}; see its segments", missed, is_warning=True
         )
 
 

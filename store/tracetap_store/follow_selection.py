@@ -11,7 +11,7 @@ from tracetap_store.importers.context import ImportOptions
 from tracetap_store.inputs import is_dataset, locate, parts_of
 from tracetap_store.reader import Reader, Requests
 
-# Records that end while the stored ones are printed come both ways. They are among the newest.
+# A record that ends while stored ones are printed may come twice: stored and live. It is among the newest.
 REMEMBERED_IDS = 100_000
 
 
@@ -43,7 +43,7 @@ def follow_selection(
         shown = {request_id for (request_id,) in stored.stream(newest)}
         new = chain(starting, new)
     elif labels := sorted(chosen.context.assumed_labels):
-        yield Notice(f"Taking {', '.join(labels)} for a label, since no field has that name")
+        yield Notice(f"Treating {', '.join(labels)} as a label, since no field has that name")
     yield from _matching(new, chosen, shown)
 
 

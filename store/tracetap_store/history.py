@@ -26,7 +26,7 @@ def segment_name(store: Store, segment: Segment) -> str:
 
 
 def segment_lines(store: Store, segment: Segment) -> Iterator[tuple[int, bytes]]:
-    """Nothing, if the segment has been uploaded or has expired since it was listed."""
+    """Yield the segment's lines, or nothing if it was uploaded or expired since it was listed."""
     try:
         source = store.open(segment)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""A hub on disk: dataset names, and changes that happen whole or not at all.
+"""A hub on disk: dataset names, and atomic changes.
 
 A dataset is built in a draft folder that its writer keeps locked. Renaming the draft to `*.ready` is the
 commit. From then on anyone who holds the hub's lock can finish the move, so a kill at any point leaves
@@ -57,13 +57,13 @@ class HubFolder:
             )
 
     def refuse_inside(self, path: Path) -> None:
-        """Nothing else may be written where the hub keeps its own files."""
+        """Refuse an output path inside the hub's own folders."""
         root, path = self.root.resolve(), path.resolve()
         if path == root or any(path.is_relative_to(root / own) for own in (*KINDS, INDEX_FILE, COPIES_FILE)):
             raise TracetapError(f"{path} belongs to the hub. Choose another --out.")
 
     def drafts(self) -> list[Path]:
-        """With the lock held, these are the ones whose writers are still at work."""
+        """The draft folders. While the hub is locked, all of them belong to running writers."""
         return sorted(self._work.glob("*"))
 
     def place(self, name: str) -> Path:

@@ -55,10 +55,13 @@ class Part(Protocol):
 
     @property
     def version(self) -> str | None:
-        """Changes with the content. None if `erase` could not reach a derived table, so none is kept."""
+        """Changes with the content.
+
+        None if no derived table may be kept, since `erase` could not reach it.
+        """
 
     def has_changed(self) -> bool:
-        """Since it was listed."""
+        """Whether it has changed since it was listed."""
 
     def lines(self) -> Iterator[Line]:
         """Each line's number, and its record, parsed or not, or what is wrong with it."""
@@ -173,7 +176,7 @@ class SidecarPart:
         return enumerate(cast(Iterator[Record], SidecarClient(self.name).history(*self.period)), 1)
 
     def missing(self) -> Missing:
-        """Since the sidecar started."""
+        """What the sidecar has lost or left out since it started."""
         health = SidecarClient(self.name).health()
         return health.missing if health else Missing()
 
@@ -203,7 +206,9 @@ def parts_of(place: Path | str, options: ImportOptions, *, may_be_empty: bool = 
         parts = [SidecarPart(place)] if is_sidecar(place) else _bucket(open_store(place))
     elif is_dataset(place):
         if not (place / RECORDS_FILE).exists():
-            raise TracetapError(f"{place} holds a card and no records, as a public tier's statistics do.")
+            raise TracetapError(
+                f"{place} holds a card but no records. The public tier publishes only statistics."
+            )
         parts = [FilePart(place / RECORDS_FILE, RECORDS.name, options, _file_version(place / RECORDS_FILE))]
     elif place.is_dir() and HubFolder(place).exists():
         raise TracetapError(
@@ -254,7 +259,7 @@ def _file_version(path: Path) -> str | None:
 
 
 def _folder(folder: Path, options: ImportOptions) -> list[Part]:
-    """Segments and other files of lines. Without any, the tables: a set's shards, or a Parquet export."""
+    """Find segments and other JSONL files. If there are none, find tables, such as Parquet shards."""
     store, files = FolderStore(folder), []
     for parent, folders, names in folder.walk():
         folders[:] = [name for name in folders if name[0] not in "._"]
@@ -276,7 +281,7 @@ def _folder(folder: Path, options: ImportOptions) -> list[Part]:
 
 
 def _encoded(record: Record) -> bytes | BadRow:
-    """A conversation's records share their messages, which scrubbing changes in place."""
+    """Encode each record, since a conversation's records share messages that scrubbing would change."""
     try:
         return orjson.dumps(record)
     except orjson.JSONEncodeError as error:
@@ -312,7 +317,7 @@ def parse_line(number: int, line: bytes | Record | BadRow) -> Record:
 
 def valid_record(part: Part, line: Line) -> Record:
     record = parse_line(*line)
-    if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers make no faults.
+    if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers only make valid records.
         raise BadRow(problem)
     return record
 

@@ -48,7 +48,7 @@ def checked_lines(file: IO[bytes], name: str, manifest: Manifest | None) -> Iter
 
 
 def _may_be_altered(file: IO[bytes], manifest: Manifest | None) -> bool:
-    """A flipped bit can change any line. If a file was only cut short, its other lines are right."""
+    """Whether the lines that can be read may be wrong: true after a flipped bit, but not after truncation."""
     has_full_size = manifest is not None and file.seek(0, os.SEEK_END) == manifest.size_bytes
     try:
         file.seek(0)
@@ -56,7 +56,7 @@ def _may_be_altered(file: IO[bytes], manifest: Manifest | None) -> bool:
         while text.read(2**20):
             pass
         file.seek(0)
-        # Segments of version 0.1 have no checksum of zstd's own, so only the manifest can vouch for them.
+        # Segments of version 0.1 have no zstd checksum, so only the manifest's checksum can verify them.
         header = file.read(_MAX_FRAME_HEADER_BYTES)
         return has_full_size and not zstandard.get_frame_parameters(header).has_checksum
     except zstandard.ZstdError:

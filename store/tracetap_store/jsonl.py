@@ -18,15 +18,16 @@ from tracetap_record.schema import first_fault
 from tracetap_store.access import copy_access
 from tracetap_store.open_format import OpenFormatStream, is_open_format
 
-MAX_LINE_BYTES = 128 * 2**20  # Twice what the largest request and reply that are captured can make.
-# Parsed, each JSON value takes many times its text. The longest agent histories have a tenth of these.
+MAX_LINE_BYTES = 128 * 2**20  # Twice the size of a record with the largest request and reply.
+# A parsed JSON value takes many times the memory of its text. The longest agent histories reach a tenth of
+# these limits.
 MAX_LINE_OBJECTS = 300_000
 MAX_LINE_VALUES = 2_000_000
 _STRING = re.compile(rb'"[^"]*"')
 
 
 class Inflater(io.RawIOBase):
-    """zstd's own reader ends silently where a file was cut; this one knows whether the frame ended."""
+    """Decompresses zstd and detects a truncated frame, which the library's own reader ignores."""
 
     def __init__(self, source: IO[bytes], *, may_be_open: bool) -> None:
         self._source, self._may_be_open = source, may_be_open
@@ -54,7 +55,7 @@ class Inflater(io.RawIOBase):
 
 
 def decoded(source: IO[bytes], name: str, *, may_be_open: bool) -> IO[bytes]:
-    """The file's own bytes. After their end, reading again gives what has been flushed since."""
+    """The decompressed bytes. After the end, reading again returns what has been written since."""
     if name.endswith(".open") and is_open_format(source):
         return io.BufferedReader(OpenFormatStream(source), 2**20)
     if name.lower().endswith((".zst", ".open")):
@@ -108,7 +109,7 @@ def parse_record(line: bytes, name: str, number: int) -> Record:
 
 
 def parse_valid_record(line: bytes, name: str, number: int) -> Record:
-    """For showing a record from anywhere, whose every field must then be what the schema says."""
+    """Parse a record and check it against the schema, so that code which displays it can trust its types."""
     record = parse_record(line, name, number)
     if fault := first_fault(record):
         raise TracetapError(f"{name}, line {number}: {fault}.")
@@ -127,7 +128,7 @@ def encode_record(record: Record) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
+    """Write a file atomically."""
     # Renaming into place would destroy a device, a pipe or a link.
     if path.exists() and not path.is_file():
         raise TracetapError(f"{path} is not a plain file. Give a file's name.")

@@ -16,7 +16,7 @@ class UnreadableManifest(TracetapError):
 
 
 class _Open(BaseModel):
-    """Fields from a later release are kept."""
+    """A model that keeps unknown fields, which a later release may have added."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 

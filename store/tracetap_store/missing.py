@@ -38,7 +38,7 @@ class Missing:
         self.damage += other.damage
 
     def sentences(self) -> list[str]:
-        """What to tell the user before any figure. Empty if nothing is missing."""
+        """The warnings to show before any figure. Empty if nothing is missing."""
         found = [*filter(None, [self._counts(), self.uncaptured_sentence()]), *self.damage[:MAX_NAMED_FILES]]
         if (more := len(self.damage) - MAX_NAMED_FILES) > 0:
             found.append(f"More damaged files: {more:,}. To list them all, run tracetap validate.")

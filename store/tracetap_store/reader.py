@@ -76,7 +76,7 @@ class Reader:
         self.read_tables: Callable[[Sequence[Path]], str] = read_tables
 
     def select(self, selection: Selection = EVERYTHING, within: Period = ALL_TIME) -> "Requests":
-        """Segments with no arrival `within` a period are skipped, as are those outside the selection's."""
+        """Apply a selection. Segments with no arrival in its period, or in `within`, are skipped."""
         parts = self.parts_during(selection.period(self.clock).intersection(within))
         loaded = self._load(parts)
         labels = sorted({label for _, table in loaded for label in table.labels})
@@ -106,11 +106,11 @@ class Reader:
 
     @cached_property
     def info(self) -> DataInfo:
-        """Of the whole sources, whatever is selected."""
+        """Describe the whole sources, whatever is selected."""
         return combined([describe_parts(place, parts) for place, parts in self.places.items()])
 
     def manifests(self, period: Period = ALL_TIME) -> list[Manifest]:
-        """Of the segments that overlap a period, each once though sources may repeat it."""
+        """The manifests of the segments that overlap a period, each once even if sources repeat it."""
         found = {
             (Path(part.segment.stem).name, part.manifest.instance): part.manifest
             for part in self.parts

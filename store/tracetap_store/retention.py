@@ -1,4 +1,4 @@
-"""Expiry of segments, in any store."""
+"""Deleting expired segments, in any store."""
 
 import time
 from contextlib import suppress
@@ -36,8 +36,8 @@ class Retention:
         return len(expired)
 
     def _ended_before(self, segment: Segment, cutoff_s: float) -> bool:
-        # Files that no sidecar named are someone else's. Modification times say nothing: erasing and
-        # uploading both renew them.
+        # Never delete a file that a sidecar did not name. Modification times cannot give the age, because
+        # erasing and uploading both reset them.
         start_s = started_at_s(segment.name)
         if segment.is_open or start_s is None or start_s >= cutoff_s:
             return False

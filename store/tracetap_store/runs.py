@@ -19,9 +19,9 @@ class Run(BaseModel, defer_build=True):
     version: int = RUN_VERSION
     tracetap: str = Field(default_factory=lambda: version("tracetap"))
     command: str  # replay, stress, simulate...
-    data: str  # the DATA argument
+    data: str  # the sources, as given on the command line
     data_hash: str | None = None
-    data_sources: list[Source] = []  # Publishing asks whose load it was.
+    data_sources: list[Source] = []  # Publishing needs to know whose load was played.
     seed: int | None = None
     settings: dict[str, Any] = {}  # the command's options
     engine: dict[str, Any] = {}  # name, version, and settings as in a segment's manifest
@@ -40,7 +40,7 @@ def write_run(results: Path, run: Run) -> None:
 
 
 def read_run(results: str | Path) -> Run | None:
-    """The manifest of a run's results, or at that very path. None for DATA that no run made."""
+    """The manifest that belongs to a run's results, or the one at this path. None if no run made them."""
     path = Path(results).absolute()
     path = path if path.name.endswith(RUN_FILE) else run_path(path)
     return read_document(path, Run, RUN_VERSION) if path.is_file() else None

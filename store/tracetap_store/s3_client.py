@@ -70,7 +70,7 @@ def new_client(endpoint: str | None, region: str | None) -> Any:
 
 
 def _credential_chain(session: Any) -> Any:
-    """The library's default chain would end by asking the cloud's metadata address. This one only if told."""
+    """Look for credentials, but unlike botocore's default, ask a metadata server only if one is named."""
     sts_client = partial(session.create_client, endpoint_url=_first("AWS_ENDPOINT_URL_STS"))
     providers = [
         credentials.EnvProvider(),

@@ -14,7 +14,7 @@ def scratch_database(path: Path | str = "") -> sqlite3.Connection:
 
 
 class Numbering:
-    """Gives values the numbers 0, 1, 2... in order of first sight, apart in each scope."""
+    """Numbers values 0, 1, 2... in the order in which they are first seen, separately in each scope."""
 
     def __init__(self) -> None:
         self._database = scratch_database()

@@ -53,7 +53,7 @@ class _BadBytes:
 
 
 def draft_path(open_path: Path) -> Path:
-    """Only the holder of the segment's lock writes this file."""
+    """Where a segment's new content is written. Only the holder of the segment's lock may write it."""
     return open_path.with_name(f".{open_path.name}.tmp")
 
 
@@ -124,7 +124,7 @@ def _described(manifest: Manifest, contents: Contents, segment: Segment) -> Mani
 
 
 def _grouped_lines(source: IO[bytes], bad: _BadBytes) -> Iterator[Line]:
-    """The lines in an order that lets zstd find each turn's history in the turn before."""
+    """Order the lines so that a conversation's turns are adjacent, and zstd finds the repeated history."""
     reader, total_bytes = EntryReader(source), 0
     sessions: dict[str | None, int] = {}
     order: list[tuple[int, int, int]] = []

@@ -25,7 +25,7 @@ class Segment:
 
     @property
     def stem(self) -> str:
-        """The same before and after sealing."""
+        """The name without its suffix, which is the same before and after sealing."""
         return stem_of(self.name)
 
 

@@ -48,7 +48,7 @@ def instance_of(name: str) -> str | None:
 
 
 class Contents:
-    """What a manifest says of its file, gathered while the file is written."""
+    """The counts and checksum for a manifest, gathered while its segment is written."""
 
     def __init__(self) -> None:
         self.records = self.size_bytes = 0

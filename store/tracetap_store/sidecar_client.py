@@ -17,7 +17,7 @@ HEARTBEAT_S = 5  # How often a sidecar sends a line on a quiet /tail.
 
 
 class UnreachableError(TracetapError):
-    """Trying again may help."""
+    """The sidecar cannot be reached now. Trying again may help."""
 
 
 class Health(NamedTuple):
@@ -80,7 +80,7 @@ class SidecarClient:
         raise UnreachableError(f"{self.address} stopped in the middle of its history. Try again.")
 
     def health(self) -> Health | None:
-        """None if it does not answer."""
+        """The sidecar's health figures, or None if it does not answer."""
         import httpx
         from prometheus_client.parser import text_string_to_metric_families
 

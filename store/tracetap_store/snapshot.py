@@ -1,4 +1,4 @@
-"""A private copy of a part that would give other lines, or take long, if it were read a second time."""
+"""Temporary copies of the parts that may change, or are slow to read, for reading them a second time."""
 
 import io
 import os
@@ -16,7 +16,7 @@ from tracetap_store.integrity import DamageError, checked_lines
 
 
 class Snapshot:
-    """It reads like the part, from a file that has no name or may lose it."""
+    """A copy of a part, read from an open file that stays valid even if it is unlinked."""
 
     version = None
 
@@ -37,7 +37,7 @@ class Snapshot:
 
 
 def snapshot(part: Part) -> Part:
-    """The part itself, if it can simply be read again."""
+    """Return a snapshot of the part, or the part itself if it can simply be read again."""
     if isinstance(part, SegmentPart):
         with suppress(FileNotFoundError):
             if (

@@ -77,7 +77,7 @@ class FolderStore:
             prefix = "" if parent == self.folder else f"{parent.relative_to(self.folder).as_posix()}/"
             for name in names:
                 if name.endswith((SEALED, OPEN)) and not name.startswith("."):
-                    # An open segment may be sealed between the listing and this look.
+                    # An open segment may have been sealed since it was listed.
                     for candidate in dict.fromkeys([name, name.removesuffix(".open")]):
                         with suppress(FileNotFoundError):
                             stat = (parent / candidate).stat()
@@ -127,7 +127,7 @@ class FolderStore:
         self.manifest_path(segment).unlink(missing_ok=True)
 
     def damaged_files(self) -> list[Path]:
-        """The bytes that were set aside when segments were sealed. They are never uploaded."""
+        """The files of unreadable bytes that sealing left. They are never uploaded."""
         return sorted(self.folder.rglob(f"*{DAMAGED}"))
 
     @contextmanager

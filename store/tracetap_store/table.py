@@ -166,7 +166,7 @@ class MemoryTable(Table):
         self.add(records)
 
     def add(self, records: Iterable[Record]) -> None:
-        """Each call costs about 40 ms, so add many records at a time."""
+        """Add rows. Each call costs about 40 ms, so add many records at a time."""
         labels = set(self.labels)
         with tempfile.TemporaryFile() as lines:
             for record in records:

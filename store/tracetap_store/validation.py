@@ -59,7 +59,7 @@ class Validation:
 
 
 def _files(place: Path | str) -> list[Part | Path]:
-    """Plain files are read as they are, since the importers would accept what is no record."""
+    """Read plain files directly, since the importers would also accept other formats."""
     if isinstance(place, str):
         return list(parts_of(place, ImportOptions()))
     paths = [place]

@@ -19,7 +19,7 @@ from tracetap_store.store import open_store
 
 MIN_CHECK_INTERVAL_S = 0.5
 CHECK_TIME_SHARE = 0.2  # A source that is slow to list is checked less often.
-MERGE_DELAY_S = 2  # The question that loaded the tables is answered first.
+MERGE_DELAY_S = 2  # Let the query that loaded the tables finish first.
 
 
 class WatchedSources:
@@ -36,7 +36,7 @@ class WatchedSources:
         self._merger.start()
 
     def reader(self, *, is_stale: bool = False) -> Reader:
-        """The sources as they were a moment ago. `is_stale` says that a read of the last reader failed."""
+        """A recent reader of the sources. Pass `is_stale` if the previous reader failed."""
         with self._lock:
             began_s = time.monotonic()
             if self._reader is None or is_stale or began_s >= self._next_check_s:

@@ -98,7 +98,7 @@ def test_flagged_records_are_load_and_misses_but_not_latency():
     assert summary["waits"]["queue_delay_ms"]["mean"] > 10_000
     assert summary["slo_attainment"] == 0
     assert [is_flagged(record) for record in simulation.records()] == [True, False]
-    assert "1 records lack" in simulation_report(simulation).notes[0].text
+    assert "1 record lacks" in simulation_report(simulation).notes[0].text
 
 
 def test_a_request_larger_than_memory_is_named(tmp_path):
@@ -121,7 +121,7 @@ def test_missing_or_impossible_counts_are_named(records, words):
 
 def test_bad_flags_lose_nothing(tmp_path):
     data = saved(tmp_path / "data.jsonl", [make_record()])
-    assert "would overwrite DATA" in refusal("simulate", data, "--out", data)
+    assert "would overwrite the source" in refusal("simulate", data, "--out", data)
     assert "would overwrite" in refusal("simulate", data, "--html", data)
     assert "JSON lines" in refusal("simulate", data, "--out", tmp_path / "results.parquet")
     assert "--speed" in refusal("simulate", data, "--speed", "nan")

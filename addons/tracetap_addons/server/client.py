@@ -113,7 +113,7 @@ class ClientConnection(Peer):
         if not self.is_open:
             return
         self.set_reading(True)
-        if self.is_backed_up:  # A client that reads no replies gets no more of them.
+        if self.is_backed_up:  # Read no more requests from a client that is not reading its replies.
             self.listen(self.hold_pipelined, on_pressure=self._next_request)
             return
         self.listen(self._read_head)

@@ -103,5 +103,5 @@ def error_reply(status: int, message: str, code: str, headers: dict[str, str]) -
 
 
 def skip_type_checks() -> None:
-    """mitmproxy checks the type of each field of each message, which takes longer than parsing it."""
+    """Turn off mitmproxy's type checks of each field of each message, which take longer than parsing."""
     http.MessageData.__post_init__ = lambda _: None  # type: ignore[method-assign]

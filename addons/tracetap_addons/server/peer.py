@@ -62,7 +62,7 @@ class Peer(asyncio.Protocol):
             self._transport.write(data)
 
     def set_reading(self, is_reading: bool) -> None:
-        """Pause beneath TLS. A paused TLS layer would drop what it holds when the connection ends."""
+        """Pause the socket, not the TLS layer, which would drop its buffer if the connection ended."""
         if is_reading != self._is_reading and not self._tcp.is_closing():
             self._is_reading = is_reading
             self._tcp.resume_reading() if is_reading else self._tcp.pause_reading()

@@ -1,6 +1,6 @@
 """The fast path for a token stream, where nearly every read is one whole event that needs no change.
 
-Such an event is forwarded as it came, and the addon hears of it later, together with others. Between two
+Such an event is forwarded as it came, and the addon is given it later, together with others. Between two
 events the CPU's caches go cold, so that each Python call costs several times as much as usual.
 """
 

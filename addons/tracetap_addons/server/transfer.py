@@ -302,7 +302,7 @@ class Transfer:
             metadata[CLIENT_STALL], self._stalled_since_s = metadata.get(CLIENT_STALL, 0) + stall_s, None
 
     def _end(self, ending: Ending) -> EngineConnection | None:
-        """Tell the addons, once. Return the engine's connection if another request may use it."""
+        """Call the addons' last hook, once. Return the engine's connection if another request may use it."""
         engine, self.engine, flow = self.engine, None, self.flow
         is_reusable = ending == "complete" and self._engine_keeps_alive and self._framing.keeps_alive
         if engine and is_reusable and self._request_body.over and not engine.is_backed_up:
@@ -324,7 +324,7 @@ class Transfer:
         return engine
 
     def _finish(self, idle_engine: EngineConnection | None = None) -> None:
-        """After the reply. Closing during an upload could destroy the reply before the client has read it."""
+        """Close once the upload has ended too. Closing earlier could destroy a reply that is still unread."""
         if not self._request_body.over:
             self._throttle()
             if self._ends_by_closing:

@@ -42,7 +42,7 @@ class EngineConnection(Peer):
 
 
 class _ConnectTimer:
-    """Counts down in steps, so that a loop which is slow from overload does not blame the engine."""
+    """Counts down in steps, so that a stall of our own event loop does not count as the engine's timeout."""
 
     def __init__(self, limit_s: float) -> None:
         self.timeout = asyncio.timeout(None)
@@ -75,7 +75,7 @@ async def connect(settings: ProxySettings, tls: ssl.SSLContext | None) -> Engine
             if tls:
                 await engine.start_tls(tls, hostname=host, linger_s=settings.upstream_connect_seconds)
     except ssl.SSLError as error:
-        complain(f"No TLS with {settings.upstream}: {error}. See --upstream-ca.")
+        complain(f"The TLS handshake with {settings.upstream} failed: {error}. See --upstream-ca.")
     except OSError as error:
         complain(f"Cannot connect to {settings.upstream}: {describe_os_error(error)}.")
     else:

@@ -32,13 +32,17 @@ class HealthMetrics(Collector):
         )
         yield _counters(
             "requests_left_out",
-            "Left out on purpose.",
+            "Requests left out on purpose.",
             "reason",
             by_reason(totals, "left_out"),
             LEFT_OUT_REASONS,
         )
         yield _counters(
-            "requests_lost", "Served but not recorded.", "reason", by_reason(totals, "lost"), LOSS_REASONS
+            "requests_lost",
+            "Requests that were served, but whose record was lost.",
+            "reason",
+            by_reason(totals, "lost"),
+            LOSS_REASONS,
         )
         yield _counters("noise", "Requests left out as noise.", "rule", by_reason(totals, "noise"), ())
         yield _counters(
@@ -66,12 +70,15 @@ class HealthMetrics(Collector):
             "channel_depth": ("Captures waiting for the recorder.", self._outbox.exchanges),
             "buffer_bytes": ("Bytes of captures in flight or waiting.", budget.reserved_bytes),
             "buffer_limit_bytes": (
-                "Near this, text is dropped. At it, records are lost.",
+                "The capture buffer's size. Near it, text is dropped. At it, records are lost.",
                 budget.limit_bytes,
             ),
             "recorder_up": ("1 while the recorder takes captures.", recorder.is_up),
-            "capturing": ("0 under capture: false.", recorder.settings.capture),
-            "storing_text": ("0 under content: none.", recorder.settings.content != "none"),
+            "capturing": ("1 if capture is on.", recorder.settings.capture),
+            "storing_text": (
+                "1 if text is stored, and 0 under content: none.",
+                recorder.settings.content != "none",
+            ),
             "sample_rate": ("The share of conversations kept.", recorder.settings.sample_rate),
         }
         for name, (meaning, value) in gauges.items():

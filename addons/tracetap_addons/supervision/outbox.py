@@ -18,7 +18,7 @@ BEHIND_SHARE = 0.25
 
 
 class Outbox:
-    """Each order's bytes stay reserved in the budget until the recorder has it."""
+    """A message's bytes stay reserved in the memory budget until the recorder has received it."""
 
     def __init__(self, ledger: ProxyLedger, budget: Budget) -> None:
         self.exchanges = 0  # how many wait
@@ -46,7 +46,7 @@ class Outbox:
         self._put(notice, 0)
 
     def wake(self) -> None:
-        """The ledger has new counts."""
+        """Wake the sending loop, because the ledger has new counts."""
         self._has_news.set()
 
     def close(self) -> None:

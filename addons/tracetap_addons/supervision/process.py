@@ -12,7 +12,7 @@ from tracetap_capture.recorder.channel import METRICS_REQUESTS, Order, Report, e
 MODULE = "tracetap_exporters.recorder_main"
 # A terminal and systemd signal every process of the sidecar, but the recorder must outlast the last stream.
 PARENTS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
-JOIN_BELOW_BYTES = 384 * 2**10  # A batch below this size goes out in one write.
+JOIN_BELOW_BYTES = 384 * 2**10  # A smaller batch is sent in one write.
 SOCKET_BUFFER_BYTES = 2**20  # What one turn of a busy loop can send, where the system allows that much.
 METRICS_TIMEOUT_S = 0.8
 REAP_POLL_S, REAP_POLLS = 0.01, 100
@@ -69,7 +69,7 @@ class RecorderProcess:
             async with asyncio.timeout(METRICS_TIMEOUT_S):
                 while piece := await loop.sock_recv(ours, JOIN_BELOW_BYTES):
                     pieces.append(piece)
-            if pieces and pieces[-1].endswith(b"\0"):  # Else it died in mid-answer.
+            if pieces and pieces[-1].endswith(b"\0"):  # Otherwise it died while answering.
                 self._last_metrics[is_open_metrics] = b"".join(pieces)[:-1]
         return self._last_metrics[is_open_metrics]
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 START_S = 300.0  # Generous, because a tokenizer may have to be downloaded.
 READY_WITHOUT_RECORDER_S = 30.0
 DISK_S = 1.0
-RETRY_S = 1.0  # After a recorder that did not even start. One that did is replaced at once.
+RETRY_S = 1.0  # The pause after a failed start. A recorder that had started is replaced at once.
 
 
 class Supervisor:
@@ -45,7 +45,7 @@ class Supervisor:
         self._first_answer = asyncio.Event()
         self._refusal: str | None = None
         self._ever_up = self._closing = self._hung = self._finished = False
-        self._keep_trying = False  # Until then, a recorder that cannot start stops the sidecar's start.
+        self._keep_trying = False  # While False, a recorder that cannot start makes the sidecar exit.
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -61,7 +61,9 @@ class Supervisor:
             log.warning("The recorder has not started yet. Serving anyway; captures wait for it in memory.")
             self._keep_trying = True
         if not self._keep_trying:
-            raise TracetapError(self._refusal or "The recorder ended as it started. See its message above.")
+            raise TracetapError(
+                self._refusal or "The recorder exited during its start. See its message above."
+            )
 
     async def close(self) -> None:
         self._closing = True
@@ -109,7 +111,7 @@ class Supervisor:
 
     async def _size_in_doubt(self) -> int | None:
         if write := self._ledger.write_in_doubt:
-            with suppress(OSError):  # A timeout is one too: the disk may be what the recorder hung on.
+            with suppress(OSError):  # TimeoutError is an OSError. The recorder may have hung on this disk.
                 return await asyncio.wait_for(asyncio.to_thread(os.path.getsize, write.path), DISK_S)
         return None
 

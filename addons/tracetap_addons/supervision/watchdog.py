@@ -11,7 +11,7 @@ _CLOCK_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
 class Watchdog:
-    """Adds up the time that the recorder had for reporting and did not use for it.
+    """Measures how long the recorder could have sent a heartbeat, but did not.
 
     While it can run, that is the CPU time it got; while it sleeps or is stopped, the time that passed.
     Time is counted in the proxy's own ticks, so a pause of both processes blames neither.
@@ -22,7 +22,7 @@ class Watchdog:
         self.heard(busy_s)
 
     def calibrate(self) -> None:
-        """Call when the recorder is ready. On a slow CPU, honest work takes longer, as its start shows."""
+        """Call when the recorder is ready. A slow start means a slow CPU, so the time limit is raised."""
         self._slowness = max(1.0, (_look_at(self._pid)[1] or 0) / USUAL_START_CPU_S)
 
     def heard(self, busy_s: float = 0.0) -> None:
@@ -42,7 +42,7 @@ class Watchdog:
 
 
 def _look_at(pid: int) -> tuple[str, float | None]:
-    """The state letters of a process's threads, and its CPU time. Only Linux tells."""
+    """The state letters of a process's threads, and its CPU time. Available only on Linux."""
     try:
         process = Path(f"/proc/{pid}")
         states = "".join(_stat(task)[0] for task in (process / "task").iterdir())

@@ -1,8 +1,9 @@
 """Why tokens that an earlier request had already sent were computed again.
 
-For one request, the prefix that was there to hit shrinks in three steps: sent before to any replica, sent
-before to this one, and computed there by the time this request was scheduled. What the engine hit is less
-again by what it had evicted. Text that was sent before behind another opening is outside every prefix.
+For each request we measure four prefixes, each no longer than the last: what was sent before to any replica,
+what was sent before to this replica, what this replica had finished computing when the request was scheduled,
+and what the engine really hit. Each difference is one cause; the last is eviction. A further cause is
+repeated text that follows a different opening, which no prefix cache can reuse.
 """
 
 from collections import Counter, defaultdict
@@ -98,7 +99,10 @@ class _History:
         yield self._cause_of_the_rest, _gap(prompt, ready, hit, exact=False)
 
     def _behind_opening(self, prompt: Prompt, chunks: Iterable[int], prefix_tokens: int) -> tuple[int, int]:
-        """An estimate, since chunks carry no lengths."""
+        """Repeated tokens that follow a different opening.
+
+        This is an estimate, since chunks have no lengths.
+        """
         pieces = list(chunks)
         rest = pieces[leading(_chained(pieces), self._openings) :]
         senders = Counter(self._chunk_sender[chunk] for chunk in rest if chunk in self._chunk_sender)

@@ -72,7 +72,7 @@ def compare(
     runs = {"A": read_run(data_a), "B": read_run(data_b)}
 
     def side_of(label: str, data: str) -> Side:
-        # A run has times and ids of its own, so beside a capture only --where applies to it.
+        # A run has its own times and ids, so when it is compared with a capture, only --where applies to it.
         is_the_run = runs[label] and not all(runs.values())
         chosen = replace(EVERYTHING, where=selection.where) if is_the_run else selection
         return Side(label, open_requests(data, chosen, hub, progress), runs[label], slo, progress)

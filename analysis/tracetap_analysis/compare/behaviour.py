@@ -37,7 +37,7 @@ class Check:
     label: str  # what is true of a reply
     holds: Callable[[ReplyFacts, ReplyFacts], bool | None]  # of a reply, given the other one of its pair
     bad_change: Literal["more", "fewer", "either"] = "more"
-    # What else than a changed server can make a pair differ.
+    # Reasons, other than a changed server, why a pair may differ.
     noise: Literal["sampling", "load", "none"] = "sampling"
     is_about_calling: bool = False
 

@@ -6,6 +6,7 @@ from tracetap_analysis.compare.intervals import mean, rank
 from tracetap_analysis.compare.sides import Side
 from tracetap_analysis.reports import Note
 from tracetap_analysis.stats import ratio
+from tracetap_record.plurals import plural
 
 MIN_QUEUE_MS, LOW_QUEUE_SHARE = 10, 1 / 3
 RATE_TOLERANCE = 0.1
@@ -45,7 +46,7 @@ def _low_queueing(reference: Side, run: Side) -> tuple[str, str] | None:
         fix_hints.append("add --warmup 30")
     slots = [max(side.engine_values("slots"), default=None) for side in (reference, run)]
     if all(slots) and slots[0] != slots[1]:
-        text += f" Its engine had {slots[1]} slots, against {slots[0]}."
+        text += f"Its engine had {plural(slots[1], 'slot')}, against {slots[0]}."
     fix_hints.append("check that the target has no more slots or GPUs than production")
     return text, f"To match it, {'; '.join(fix_hints)}."
 
@@ -141,8 +142,9 @@ def _timeouts(reference: Side, run: Side) -> tuple[str, str] | None:
         count = sum(side.total.failures[kind] for kind in _OVERLOAD_KINDS)
         if count > 1 and count >= TIMEOUT_SHARE * side.total.requests:
             text = (
-                f"{count:,} of {side.label}'s {side.total.requests:,} requests timed out or were turned "
-                "away: the load is past the engine's capacity, and its latencies leave out the worst."
+                f"{count:,} of {side.label}'s {plural(side.total.requests, 'request')} timed out or "
+                "were turned away: the load is past the engine's capacity, and its latencies leave out "
+                "the worst."
             )
             return text, "Lower --speed or use --sample; replay --find-speed finds the limit."
     return None
@@ -152,8 +154,9 @@ def _empty_outputs(reference: Side, run: Side) -> tuple[str, str] | None:
     for side in (run, reference):
         if side.empty_outputs > 1 and side.empty_outputs >= EMPTY_SHARE * side.total.requests:
             text = (
-                f"{side.empty_outputs:,} of {side.label}'s {side.total.requests:,} replies are empty, "
-                "so the engine did less work than it seems."
+                f"{side.empty_outputs:,} of {side.label}'s "
+                f"{plural(side.total.requests, 'reply', 'replies')} are empty, so the engine did less "
+                "work than it seems."
             )
             return text, "Check its chat template, stop sequences and max_tokens, and force output lengths."
     return None

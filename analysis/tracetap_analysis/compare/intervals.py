@@ -39,7 +39,7 @@ class Estimate:
         return Estimate(value, low, high)
 
     def spell(self, scale: int = 1) -> str:
-        """The value, with its interval in brackets."""
+        """The value as text, with its interval in brackets."""
 
         def number(value: float) -> str:
             return (

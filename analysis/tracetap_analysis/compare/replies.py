@@ -42,7 +42,7 @@ class ReplyFacts(NamedTuple):
 
     @property
     def is_refused(self) -> bool:
-        """The server will never take this request, unlike one that it turned away under load."""
+        """Whether the server rejected the request itself, as opposed to turning it away under load."""
         return 400 <= (self.status or 0) < 500 and self.status not in (408, 429, 499)
 
 

@@ -109,7 +109,7 @@ class Side:
         return self.run.settings if self.run else {}
 
     def engine_values(self, setting: str) -> set[Any]:
-        """More than one if its replicas or restarts differ."""
+        """The values of one engine setting. There are several if replicas or restarts differ."""
         stated = [manifest.engine.settings for manifest in self.info.manifests if manifest.engine]
         values = (settings.get(setting) for settings in (self.info.engine_settings, *stated))
         return {value for value in values if isinstance(value, int | float | str)}

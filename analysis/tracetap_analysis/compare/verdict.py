@@ -1,4 +1,4 @@
-"""Matches a run's requests to the reference's, judges the run, and words the result."""
+"""Matching a run's requests to the reference's, judging the run, and describing the result."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ class Judgement:
         return None if self.pairs else "no request of one side is a replay of a request of the other"
 
     def _found(self, verdict: str) -> tuple[list[str], list[str]]:
-        """What has this verdict, in behaviour and in latency."""
+        """The checks of behaviour and latency that have this verdict."""
         labels = self._reference.label, self._run.label
         behaviour = [
             f"{rate.check.label}: {rate.in_reference:,} of {rate.pairs:,} in {labels[0]}, "
@@ -64,7 +64,7 @@ class Judgement:
 
     @property
     def obstacle(self) -> str | None:
-        """Why the check cannot pass although it found nothing."""
+        """Why the check cannot pass although it found no regression."""
         if unfinished := [side.label for side in self._in_order if side.was_interrupted]:
             return f"{unfinished[0]} was interrupted before its end. Run it again."
         are_both_load = all(side.why_replies_are_not_comparable for side in self._in_order)

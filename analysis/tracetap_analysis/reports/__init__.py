@@ -62,7 +62,7 @@ def cell_text(value: object) -> str:
 
 
 def short_name(name: str) -> str:
-    """DATA's name for a title, without the folders above an absolute path."""
+    """A source's name for a title, without the folders above an absolute path."""
     return PurePath(name).name if PurePath(name).is_absolute() else name
 
 

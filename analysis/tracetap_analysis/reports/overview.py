@@ -1,4 +1,4 @@
-"""What any set of records amounts to: `tracetap report`, and the body of a replay's report."""
+"""The summary of any set of records: `tracetap report`, and the body of a replay's report."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property

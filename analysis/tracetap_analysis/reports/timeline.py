@@ -18,7 +18,7 @@ def timeline_figures(table: Table, total: Tally, rows: str = "requests") -> list
     span_s = total.last_arrival_s - total.first_s
     most_bins = min(MAX_BINS, max(MIN_BINS, total.requests / MIN_REQUESTS_PER_BIN))
     width_s = next(width_s for width_s in _WIDTHS_S if span_s // width_s <= most_bins)
-    # The last bin is only begun and would look like an outage, so it joins the one before it.
+    # The last bin is incomplete and would look like an outage, so merge it with the one before.
     count = max(1, math.floor(span_s / width_s))
     edges_s = [*(index * width_s for index in range(count)), max(span_s, width_s)]
     found = table.query(

@@ -30,7 +30,7 @@ _MAX_IMAGE_SIDE = 2**31
 
 
 class ContentReader:
-    """Reads the contents of one request, and limits how many parts they have in all."""
+    """Reads the contents of one request, and limits their total number of parts."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys, self._parts = keys, 0

@@ -48,7 +48,7 @@ COMPACTED = "compacted"  # What it will send in place of the history that this r
 
 
 class Fragments(list[str]):
-    """The pieces of a text. Python spends 60 bytes on each, so a long stream's pieces are joined at times."""
+    """The pieces of a text. Each costs Python 60 bytes, so a long stream's pieces are joined periodically."""
 
     _joined = _joined_chars = 0
 

@@ -1,4 +1,4 @@
-"""Parsing a reply while it arrives, in memory that follows its text and not its framing."""
+"""Parsing a reply as it arrives. Memory grows with the reply's text, not with its framing."""
 
 from codecs import BOM_UTF8
 from dataclasses import dataclass, field
@@ -200,7 +200,7 @@ def _refusal(body: bytes) -> str:
 
 
 def _conclude(reply: Reply, reader: Reader, ending: Ending) -> None:
-    """Decide how the request ended. What happened on the connection outranks what the events said."""
+    """Decide how the request ended. What happened on the connection takes precedence over the events."""
     first, *others = choices = [reader.answers[index].choice() for index in sorted(reader.answers) or [0]]
     unfinished = [choice for choice in choices if choice["finish_reason"] is None]
     if reply.error:

@@ -25,7 +25,8 @@ def _stop(value: Any) -> list[str] | None:
     return [item for item in items(value) if isinstance(item, str)] or None
 
 
-# Each field of the record, how to read it, and its other names. An other name wins, as it does in engines.
+# Each field of the record, how to read it, and its other names. If both are sent, the other name wins, as it
+# does in engines.
 _PLAIN: dict[str, tuple[Callable[[Any], Any], str]] = {
     "max_tokens": (integer, "n_predict num_predict max_new_tokens max_output_tokens max_completion_tokens"),
     "min_tokens": (integer, "min_new_tokens"),

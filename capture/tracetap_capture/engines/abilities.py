@@ -6,8 +6,9 @@ from typing import Any
 
 from tracetap_record.record import Message
 
-type Post = Callable[[str, dict[str, Any]], Any]  # from a path and a body to the reply's JSON, or None
-type CountTokens = Callable[[Post, str, list[Message]], Any]  # of a model's prompt, with its chat template
+type Post = Callable[[str, dict[str, Any]], Any]  # takes a path and a body; returns the reply's JSON, or None
+# Counts a prompt's tokens, chat template included
+type CountTokens = Callable[[Post, str, list[Message]], Any]
 
 COMMON_SAMPLING = ("temperature", "top_p", "seed", "n", "frequency_penalty", "presence_penalty")
 WIDER_SAMPLING = (*COMMON_SAMPLING, "top_k", "min_p", "repetition_penalty")

@@ -64,7 +64,7 @@ def apply_reply(
 
 
 def _identify(reply: EngineReply, signed: EngineInfo | None, found: EngineInfo | None) -> EngineInfo | None:
-    """`signed` is the engine that the reply's fingerprint names, and `found` the one discovered earlier."""
+    """`signed` is the engine named by the reply's fingerprint, and `found` the one discovered earlier."""
     if found and found.is_frontend:  # Its replies may look like those of the engines behind it.
         return found
     if signed and found and signed.name == found.name:
@@ -82,7 +82,7 @@ def _split(record: Record, reply: EngineReply, adapter: Adapter, declared: Decla
         return Split()
     split = adapter.read_split(reply)
     role = split.role or (reply.engine and reply.engine.role) or declared.role
-    # Totals leave prefill halves out, so a request that generated a whole reply must never pass for one.
+    # Totals leave prefill halves out, so a request that generated a whole reply must never be marked as one.
     if role == "prefill" and (usage(record).get("completion_tokens") or 0) > _sequences(record):
         role = None
     return replace(split, role=role) if role else Split()

@@ -144,7 +144,7 @@ def _staged(samples: Iterable[Sample], stage: str) -> list[Sample]:
 
 
 def _distinct(samples: Iterable[Sample]) -> list[Sample]:
-    """Keep one sample for each group of ranks in lockstep: the largest, as some ranks report 0."""
+    """Keep one sample for each group of ranks that share their requests: the largest, as some report 0."""
     groups: dict[frozenset[tuple[str, str]], Sample] = {}
     for sample in sorted(samples, key=lambda sample: sample.value):
         groups[frozenset(item for item in sample.labels.items() if item[0] not in _LOCKSTEP_LABELS)] = sample

@@ -1,8 +1,8 @@
 """The messages between the proxy and its recorder, and their bytes.
 
-The proxy sends orders, in batches, and the recorder sends reports. Both ends are ours and are joined by
-unnamed socket pairs, so pickle is safe here. It also passes a large body on without copying it, which keeps
-a 30 MB prompt from stalling the proxy's loop.
+The proxy's messages are called orders, and go in batches. The recorder's are called reports. Both ends are
+ours and are joined by unnamed socket pairs, so pickle is safe here. Pickle also passes a large body on
+without copying it, which keeps a 30 MB prompt from stalling the proxy's loop.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ class Start:
     flags: dict[str, Any]
     instance: str
     first_segment: int
-    is_first: bool  # The sidecar's own start, which a bad setting must stop.
+    is_first: bool  # True at the sidecar's own start, when a bad setting is fatal.
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +63,7 @@ class ReplyPiece:
 class LongExchange:
     """An exchange whose reply was sent ahead in pieces. Its own chunks are those after the last piece.
 
-    The first and the last piece come again, for a recorder that has not had them all.
+    The first and the last piece come again, for a recorder that restarted and missed some.
     """
 
     exchange: Exchange
@@ -115,7 +115,7 @@ class _Writes(list[bytes]):
 
 
 def encode(orders: list[Order]) -> list[bytes]:
-    """The bytes to send. A large body is among them as the very same object."""
+    """The bytes to send. A large body is included without being copied."""
     writes = _pickled(orders)
     return [_LENGTH.pack(sum(map(len, writes))), *writes]
 
@@ -160,7 +160,8 @@ class RecorderEnd:
     def receive(self, timeout_s: float | None = None) -> Order | None:
         """The next order, or None if none is whole yet. Raises EOFError once the proxy has gone.
 
-        A busy proxy may take seconds over a large order, and the recorder must not fall silent meanwhile.
+        A busy proxy may take seconds over a large order, and the recorder must keep sending heartbeats
+        meanwhile.
         """
         if self._received:
             return self._received.popleft()

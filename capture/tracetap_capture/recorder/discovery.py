@@ -99,7 +99,10 @@ class EngineFinder:
         return asked or heard
 
     def hear(self, record: Record, assumed: str | None) -> None:
-        """Learn from a record. One that only repeats the `assumed` engine's name proves nothing."""
+        """Learn the engine from a record.
+
+        A record that only repeats the `assumed` engine's name is ignored.
+        """
         name = lookup(record, "engine.name")
         shown = from_fingerprint(lookup(record, "engine.fingerprint"))
         if not shown and name and name != assumed:

@@ -1,4 +1,4 @@
-"""What the recorder asks of a destination."""
+"""The interface that every exporter implements."""
 
 from typing import Protocol
 

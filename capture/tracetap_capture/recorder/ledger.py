@@ -1,4 +1,4 @@
-"""What became of each request: seen = written + left out + lost + pending.
+"""Counting the outcome of each request: seen = written + left out + lost + pending.
 
 The proxy keeps the totals, because it outlives the recorder. A record counts as written only after it
 has reached the file. Each write is announced first, so that after a crash between a write and its count,
@@ -37,7 +37,7 @@ _CARRIED = ("left_out", "lost", "noise", "uncaptured", *_USAGE)  # The counts th
 
 @dataclass(frozen=True)
 class Counted:
-    """New counts, which the other process has not heard of."""
+    """New counts, to be sent to the other process."""
 
     tally: Tally
 
@@ -109,7 +109,7 @@ class ProxyLedger:
             self._with_recorder -= settled(report.tally)
 
     def recorder_ended(self, size_bytes: int | None = None) -> int:
-        """Count and return the captures that died with it. The next one gets all counts not yet sealed.
+        """Count and return the captures lost with a recorder. The next recorder gets all unsealed counts.
 
         `size_bytes` is the size in which it left the file of `write_in_doubt`.
         """
@@ -175,7 +175,7 @@ class RecorderLedger:
 
     def announce(self, write: Writing) -> None:
         with self._lock:
-            self.report()  # Else the count of the previous write would seem to confirm this one.
+            self.report()  # Otherwise the previous write's count would seem to confirm this one.
             self._send(write)
 
     def unsealed(self) -> Tally:
@@ -184,6 +184,6 @@ class RecorderLedger:
 
     def sealed(self, tally: Tally) -> None:
         with self._lock:
-            self.report()  # The proxy must hear of a count before it hears that it is sealed.
+            self.report()  # The proxy must get a count before it learns that the count is sealed.
             self._unsealed -= tally
             self._send(Sealed(tally))

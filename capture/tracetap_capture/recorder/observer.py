@@ -149,7 +149,7 @@ class EngineObserver:
             return choose_page(upstream, engine, may_be_known=False, url=url)
         if not engine:
             return choose_page(upstream, None, may_be_known=finder.may_be_known, url=url)
-        # Only replies identified the engine. A router may be in between, so its page is on trial.
+        # Only replies identified the engine. A router may be in between, so the page may be unsafe to poll.
         page = choose_page(upstream, engine, may_be_known=False, url=url)
         return page and MetricsPage(page.url)
 

@@ -16,7 +16,7 @@ class _OpenReply:
 
 
 class OpenReplies:
-    """Together they may hold `buffer_bytes`. Past that, the largest gives up its text."""
+    """Together they may hold `buffer_bytes`. Past that, the largest one's text is dropped."""
 
     def __init__(self) -> None:
         self.size_bytes = 0
@@ -55,7 +55,8 @@ class OpenReplies:
         if reply and reply.piece_count == long.piece_count:
             parser = reply.parser
         else:
-            # Pieces died with an earlier recorder, or found no room. The reply's two ends hold its numbers.
+            # Pieces were lost in a restart of the recorder, or for lack of memory. The first and last pieces
+            # still hold the reply's timings and token counts.
             parser = reply_parser(
                 exchange.path, exchange.status, exchange.reply_headers, settings.max_body_bytes
             )

@@ -19,7 +19,7 @@ POLL_S = 0.2
 SETTLE_S = 0.7  # Reload this long after the last change, because a partly written file is often valid YAML.
 RETRY_S = 300.0  # Invalid settings are tried again, in case a download or a mounted file was the cause.
 RELOADED = set(Settings.model_fields) - set(FIXED)
-# For these the value that captures less wins, wherever it was set. Each sorts with that value first.
+# For these settings the value that captures less wins, wherever it was set. That value sorts first.
 OFF_SWITCHES = ("capture", "content", "sample_rate")
 _SETTING_LINE = re.compile(rb"^[^#\n]*[:{]", re.MULTILINE)
 
@@ -43,7 +43,10 @@ def reloaded(current: Settings, path: Path, flags: dict[str, Any], *, may_be_emp
         value, file_value = getattr(usual, name), getattr(wanted, name)
         if name in OFF_SWITCHES and file_value < value:
             log.warning(
-                "%s: %s from %s wins over a flag or variable that captures more.", name, file_value, path
+                "%s: the value %s in %s overrides a flag or variable that captures more.",
+                name,
+                file_value,
+                path,
             )
             value = file_value
         elif name in RELOADED and file_value != value:

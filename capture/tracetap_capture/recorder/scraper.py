@@ -36,8 +36,8 @@ MIXED_FOR_S = 300
 RESULTS = ("ok", "unreachable", "denied", "absent", "garbage", "too_large", "mixed", "unsafe")
 _MIXED = "Scrapes come from several replicas, so none is recorded. Run one tracetap beside each engine."
 _HARMFUL = (
-    "The metrics page is one that {name} cannot serve without slowing traffic, so it is not polled. "
-    "Check --engine and --engine-metrics-url."
+    "Reading this metrics page of {name} slows traffic, so it is not polled. Check "
+    "--engine and --engine-metrics-url."
 )
 
 
@@ -196,6 +196,6 @@ class Scraper:
 
 
 def _must_give_up(page: MetricsPage, error: ScrapeError, *, is_recognised: bool) -> bool:
-    """A page that is not known to be safe gets one read, if the server did the work of serving it."""
+    """Whether to stop polling. A page that is not known to be safe is read successfully at most once."""
     is_unknown = not (page.adapter or is_recognised)
     return error.result == "unsafe" or (is_unknown and error.result in ("garbage", "too_large"))

@@ -1,4 +1,4 @@
-"""The recorder's loop: exchanges in, final records out. After the start, no input ends it."""
+"""The recorder's main loop: it takes exchanges and exports records. No input can make it exit."""
 
 import logging
 import math
@@ -37,7 +37,7 @@ from tracetap_record.record import Record
 
 log = logging.getLogger(__name__)
 
-POLL_S = 0.05  # Between looks for records whose join has finished.
+POLL_S = 0.05  # How often to check for records whose join has finished.
 BEAT_S = 0.2
 LARGE_BYTES = 64 * 2**10  # Before an exchange of this size, the watchdog is asked for more time:
 BUSY_S_PER_BYTE = 5 / 2**20  # several times what the slowest step, a tokenizer, needs.
@@ -58,7 +58,7 @@ class Recorder:
         on_left_out: Callable[[Record, str], None],
         on_change: Callable[[Settings, EngineInfo | None], None],
     ) -> None:
-        """`on_change` hears of the settings and the engine before the first record that is made with them."""
+        """`on_change` is called with the settings and the engine before the first record that uses them."""
         self._settings, self._channel, self._ledger = settings, channel, ledger
         self._builder, self._observer, self._watcher = builder, observer, watcher
         self._exporters, self._on_change = exporters, on_change
@@ -67,7 +67,7 @@ class Recorder:
         self._engine = observer.engine
         self._joining: dict[str, bool] = {}  # Of each record with the observer: whether it holds text.
         self._next_beat, self._is_warm = 0.0, False
-        self._no_text_before = 0.0  # A request that came under `content: none` keeps that promise.
+        self._no_text_before = 0.0  # A request that arrived under `content: none` never gets its text stored.
         self._open_replies = OpenReplies()
         self._quiet_log = QuietLog(log)
 
@@ -111,7 +111,8 @@ class Recorder:
     def _handle(self, order: Order) -> None:
         match order:
             case ReplyPiece():
-                with self._guard("reply_parser"):  # After a bug, the record is made from the reply's ends.
+                # After a bug, the record is made from the reply's first and last pieces.
+                with self._guard("reply_parser"):
                     self._add_piece(order)
             case Exchange():
                 self._record(order)
@@ -161,7 +162,7 @@ class Recorder:
             self._observer.offer(built)
         except Exception as error:
             self._note_bug("observer", error)
-            self._export([built])  # It is scrubbed and whole, but for the engine's load.
+            self._export([built])  # It is scrubbed and complete, apart from the engine's load.
 
     def _work_bytes(self, exchange: Exchange) -> int:
         if "content-encoding" in exchange.request_headers or "content-encoding" in exchange.reply_headers:
@@ -175,7 +176,7 @@ class Recorder:
                 continue  # Exported already, when the observer failed.
             try:
                 if has_text and self._settings.content == "none":
-                    drop_text(record)  # The switch was thrown while the record waited.
+                    drop_text(record)  # `content: none` was set while the record waited.
                 line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
             except Exception as error:
                 self._note_bug("encoder", error)

@@ -85,7 +85,7 @@ def _name(row: dict[str, Any], column: str) -> str:
 
 def _usage(record: Record) -> dict[str, int | None]:
     usage, estimate = fields.usage(record), record.get("estimate") or {}
-    if fields.is_prefill_half(record):  # Its decode half stands for the request.
+    if fields.is_prefill_half(record):  # Its decode half is counted instead.
         return {"cached_tokens": usage.get("cached_tokens")}
     return {
         "requests": 1,

@@ -19,7 +19,7 @@ def _engine_name(value: object) -> object:
 
 
 def _text(value: object) -> object:
-    """YAML reads a bare `20250101` as a number, but it may be the name of a snapshot or a pod."""
+    """Accept a number as text: YAML reads `20250101` as a number, but it may name a snapshot or a pod."""
     return str(value) if type(value) is int else value
 
 

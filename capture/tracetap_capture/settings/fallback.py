@@ -32,7 +32,7 @@ def load_for_sidecar(config: Path | None, flags: dict[str, Any]) -> Settings:
 
 
 def without_text(settings: Settings) -> Settings:
-    """For valid settings whose patterns, rules or files turn out to be unusable."""
+    """Fall back to storing no text, when valid settings name patterns, rules or files that cannot be used."""
     unused = ("scrub_patterns", "scrub_terms_file", "tokenizer", "noise_rules_off", "labels")
     defaults = {name: Settings.model_fields[name].get_default(call_default_factory=True) for name in unused}
     return settings.model_copy(update=defaults | {"content": "none"})

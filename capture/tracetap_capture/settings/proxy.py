@@ -23,7 +23,7 @@ class ProxySettings(Section):
     )
     ask_usage: bool = Field(
         True,
-        description="Request token counts and timings from the engine, hidden from the client.",
+        description="Ask the engine for token counts and timings, and hide them from the client.",
     )
     grace_seconds: float = Field(300, ge=0, description="Time for open requests to finish after SIGTERM.")
     silence_seconds: float = Field(21_600, gt=0, description="Close connections that are silent this long.")
@@ -42,7 +42,10 @@ class ProxySettings(Section):
     @field_validator("upstream")
     @classmethod
     def _server_root(cls, url: str) -> str:
-        """Users paste an SDK's base URL or a whole endpoint, but clients send the /v1 part themselves."""
+        """Strip `/v1` and what follows.
+
+        Users paste an SDK's base URL, but clients send that part themselves.
+        """
         parts = urlsplit(url)
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("should have no password or query, since clients send their own")

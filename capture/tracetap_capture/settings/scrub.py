@@ -23,6 +23,6 @@ class ScrubSettings(Section):
         description="Words and phrases to remove, in any letter case.",
     )
     scrub_terms_file: Path | None = Field(
-        None, description="A file of more terms, separated by lines or commas."
+        None, description="A file of more words to remove, separated by lines or commas."
     )
     scrub_cache: ByteSize = Field(ByteSize(64 * 2**20), description="Memory for caching scrubbed messages.")

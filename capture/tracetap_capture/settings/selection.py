@@ -37,7 +37,7 @@ Words = list[Annotated[str, StringConstraints(min_length=1)]]
 
 
 class NoiseRule(Section):
-    """A request is noise when it meets every condition that the rule has. A list means any of."""
+    """A request is noise if it meets all of the rule's conditions. A list matches by any of its entries."""
 
     name: Label
     user_agent: Words = Field([])  # contained in User-Agent, in any letter case
@@ -58,7 +58,7 @@ class SelectionSettings(Section):
 
     secret: SecretStr | None = Field(
         None,
-        description="The key for all hashes and placeholders.",
+        description="The secret from which all hashes and placeholders are made.",
     )
     tokenizer: str | None = Field(
         None,

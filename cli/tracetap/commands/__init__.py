@@ -1,1 +1,1 @@
-"""One module a command. Each parses its arguments, calls the library and prints."""
+"""One module for each command. Each parses its arguments, calls the library and prints."""

@@ -18,7 +18,10 @@ def cache(
     ] = "scenario",
     capacity: Annotated[
         str | None,
-        typer.Option(metavar="BLOCKS,...", help="Cache sizes to try. Default: a ladder of round ones."),
+        typer.Option(
+            metavar="BLOCKS,...",
+            help="Cache sizes to try, in blocks. Default: round sizes, up to one that holds everything.",
+        ),
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

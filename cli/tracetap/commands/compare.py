@@ -36,10 +36,16 @@ def compare(
     latency_only: Annotated[
         bool, typer.Option("--latency-only", help="Let --check pass when the replies cannot be judged.")
     ] = False,
-    max_slowdown: Annotated[float, _limit("How much a latency may rise.")] = 25,
-    max_behaviour_change: Annotated[float, _limit("The share of replies that may get worse in one way.")] = 2,
-    max_new_failures: Annotated[float, _limit("The share of requests that may newly fail or time out.")] = 1,
-    max_new_refusals: Annotated[float, _limit("The share of requests that may newly get a 4xx status.")] = 0,
+    max_slowdown: Annotated[float, _limit("How much a latency may rise, in percent.")] = 25,
+    max_behaviour_change: Annotated[
+        float, _limit("The percentage of replies that may newly fail any one check of behaviour.")
+    ] = 2,
+    max_new_failures: Annotated[
+        float, _limit("The percentage of requests that may newly fail or time out.")
+    ] = 1,
+    max_new_refusals: Annotated[
+        float, _limit("The percentage of requests that may newly get a 4xx status.")
+    ] = 0,
     slo: SloFlag = None,
     gpus: GpusFlag = None,
     hub: HubFlag = DEFAULT_HUB,
@@ -49,7 +55,8 @@ def compare(
 ) -> None:
     """Compare a run with its original or with another run: first behaviour, then speed.
 
-    The selection applies to both, except that only --where applies to a run beside a capture.
+    The selection applies to both sides. When a run is compared with a capture, only --where applies to the
+    run.
 
     Example: tracetap compare captures runs/candidate --check
     """

@@ -12,6 +12,7 @@ import typer
 
 from tracetap.commands.ui import DEFAULT_LISTEN, ListenFlag, WebApp
 from tracetap.output import progress, remark
+from tracetap_record.plurals import plural
 
 _NEXT_STEPS = (
     ("demo --ui", "an hour of several teams, in a browser"),
@@ -33,7 +34,11 @@ def demo(
     ui: Annotated[
         bool,
         typer.Option(
-            "--ui", help="Instead, open the web app on an invented hour of traffic with an incident."
+            "--ui",
+            help=(
+                "Open the web app on an invented hour of traffic with an incident, instead of sending "
+                "requests."
+            ),
         ),
     ] = False,
     listen: ListenFlag = DEFAULT_LISTEN,
@@ -75,6 +80,9 @@ def _send_traffic(out: Path, requests: int) -> None:
             scrubbed.update(record.get("scrubbed") or {})
             slowest = max(slowest, (ttft_ms(record) or 0, record.get("trace_id") or ""))
     kinds = ", ".join(f"{count} {kind}" for kind, count in scrubbed.most_common())
-    print(f"\nRecorded {requests} requests in {out}, with simulated timings. Scrubbed: {kinds}.\n\nTry next:")
+    print(
+        f"\nRecorded {plural(requests, 'request')} in {out}, with simulated timings. Scrubbed: "
+        f"{kinds}.\n\nTry next:"
+    )
     for command, purpose in _NEXT_STEPS:
         print(f"  # {purpose}\n  tracetap {command.format(out=shlex.quote(str(out)), trace=slowest[1])}")

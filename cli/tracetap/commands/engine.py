@@ -7,7 +7,7 @@ from tracetap.flags.profile import KvTokensFlag, PrefixCacheFlag, ProfileFlag, S
 
 def engine(
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")
+        str, typer.Option(metavar="HOST:PORT", help="The address to serve on. Port 0 picks a free port.")
     ] = "127.0.0.1:8000",
     profile: ProfileFlag = None,
     slots: SlotsFlag = None,
@@ -15,16 +15,24 @@ def engine(
     kv_tokens: KvTokensFlag = None,
     prefix_cache: PrefixCacheFlag = None,
     policy: Annotated[
-        str, typer.Option(help="As for simulate. The default is FCFS until a request sends a priority.")
+        str,
+        typer.Option(
+            help=(
+                "Scheduling policy, as in simulate. The default acts as FCFS until a request sends a "
+                "priority."
+            )
+        ),
     ] = "priority",
-    speed: Annotated[float, typer.Option(min=0.001, max=1e6, help="Run this many times faster.")] = 1.0,
+    speed: Annotated[
+        float, typer.Option(min=0.001, max=1e6, help="Run this many times faster than the profile.")
+    ] = 1.0,
     model: Annotated[str | None, typer.Option(help="Accept only this model name.")] = None,
     max_model_len: Annotated[
-        int, typer.Option(min=2, help="Most tokens in a prompt and its reply.")
+        int, typer.Option(min=2, help="The most tokens in a prompt and its reply together.")
     ] = 131_072,
     reply_metrics: Annotated[bool, typer.Option(help="Put each request's timings in its reply.")] = True,
     otlp_endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="Send each request's span there, over OTLP/HTTP.")
+        str | None, typer.Option(metavar="URL", help="Send each request's span to this OTLP/HTTP endpoint.")
     ] = None,
 ) -> None:
     """Serve a simulated OpenAI-compatible engine that needs no model and no GPU."""

@@ -9,6 +9,7 @@ from tracetap.flags.config import ConfigFlag
 from tracetap.flags.selection import read_api_keys
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 from tracetap_record.times import parse_age_s
 
 if TYPE_CHECKING:
@@ -27,19 +28,33 @@ def erase(
         list[str], typer.Argument(metavar="SOURCE...", help="A capture folder, s3://BUCKET/PREFIX, or a hub.")
     ],
     key: Annotated[
-        bool, typer.Option("--key", help="By API key, or its hash. Reads them from stdin, one a line.")
+        bool,
+        typer.Option(
+            "--key", help="Erase the records of API keys, or their hashes, read from stdin, one per line."
+        ),
     ] = False,
-    user: Annotated[list[str] | None, _values("--user", "By the user's id as sent, or its hash.")] = None,
-    session: Annotated[list[str] | None, _values("--session", "By session, as sent or as recorded.")] = None,
-    trace_id: Annotated[list[str] | None, _values("--trace-id", "By trace id.")] = None,
-    older_than: Annotated[
-        str | None, typer.Option("--older-than", metavar="AGE", help="By age, such as 30d or 12h.")
+    user: Annotated[
+        list[str] | None, _values("--user", "Erase this user's records. Give the id as sent, or its hash.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Go ahead. Without this, nothing is changed.")] = False,
+    session: Annotated[
+        list[str] | None, _values("--session", "Erase this session. Give the id as sent, or its hash.")
+    ] = None,
+    trace_id: Annotated[
+        list[str] | None, _values("--trace-id", "Erase the records with this trace id.")
+    ] = None,
+    older_than: Annotated[
+        str | None,
+        typer.Option(
+            "--older-than", metavar="AGE", help="Erase records older than this, such as 30d or 12h."
+        ),
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Really erase. Without this, nothing is changed.")
+    ] = False,
     config: ConfigFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Remove the records that meet every given condition. Only shows them until you add --yes."""
+    """Remove the records that meet every given condition. Without --yes, only show what would be removed."""
     from tracetap_capture.settings import load_section
     from tracetap_capture.settings.selection import SelectionSettings
     from tracetap_hub.erase_sources import check_sources, erase_sources
@@ -91,13 +106,16 @@ def _print_as_table(erasure: "Erasure", applied: bool) -> None:
     if erasure.counts:
         print_table(["Removed from" if applied else "Would remove from", "Records"], erasure.counts.items())
     still_open = {
-        place: f"Its writer did not seal it. Matching records: {count:,}. Erase again once it is sealed."
+        place: (
+            f"It is open, and its sidecar did not seal it in time. Matching records: {count:,}. "
+            "Erase again once it is sealed."
+        )
         for place, count in erasure.open_segments.items()
     }
     if left := still_open | erasure.unchanged:
         print_table(["Not changed" if applied else "Cannot change", "Why"], left.items())
     total = erasure.counts.total()
-    records = f"{total:,} record{'' if total == 1 else 's'}"
+    records = f"{plural(total, 'record')}"
     if not total:
         remark("Nothing is removed. See the list above." if left else "No record matches.")
     else:

@@ -17,7 +17,7 @@ def hash(
     session: Annotated[bool, typer.Option("--session", help="Hash session ids, as in `session_id`.")] = False,
     config: ConfigFlag = None,
 ) -> None:
-    """Print the hash that records hold for each line of stdin. It needs the sidecar's secret.
+    """Hash each line of stdin in the same way as records do. It needs the sidecar's secret.
 
     Example: echo "$API_KEY" | tracetap hash --key
     """

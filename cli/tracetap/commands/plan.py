@@ -27,7 +27,7 @@ _DERIVED = "Sizes without a profile"
 def plan(
     sources: SourcesArgument,
     selection: Selection,
-    gpus: Annotated[int, typer.Option(min=1, max=1024, help="The budget: how many GPUs there are.")],
+    gpus: Annotated[int, typer.Option(min=1, max=1024, help="How many GPUs are available.")],
     profile: ProfilesFlag,
     slo: SloFlag = None,
     attain: AttainFlag = 95,
@@ -35,17 +35,23 @@ def plan(
         str | None, typer.Option(metavar="SOURCE", help="A second workload, drawn over the first.")
     ] = None,
     axis: Annotated[
-        str, typer.Option(help="Show load as prefill (tokens/s per GPU), requests or utilisation.")
+        str,
+        typer.Option(help="The plots' unit of load: prefill (tokens/s per GPU), requests or utilisation."),
     ] = "prefill",
     sizes: Annotated[
         str | None,
-        typer.Option(metavar="T,...", help="Sizes to compare. Default: 1,2,4,8 and the profiles' own."),
+        typer.Option(
+            metavar="T,...",
+            help="Tensor-parallel sizes to compare. Default: 1,2,4,8 and those of the profiles.",
+        ),
     ] = None,
     requests: Annotated[int, typer.Option(min=20, help="Simulate this many requests at each load.")] = 4000,
     window: Annotated[
         float | None,
         typer.Option(
-            parser=seconds, metavar="TIME", help="Length of a time window. Default: a sixth of the data."
+            parser=seconds,
+            metavar="TIME",
+            help="Also find the best size for each period of this length. Default: a sixth of the data.",
         ),
     ] = None,
     slots: SlotsFlag = None,
@@ -74,7 +80,7 @@ def plan(
         typer.Option(
             min=0,
             max=10,
-            help="The same, as a share of one GPU's base time for a step.",
+            help="Communication that each doubling adds, as a share of one GPU's base time for a step.",
             rich_help_panel=_DERIVED,
         ),
     ] = 0.15,

@@ -32,7 +32,7 @@ def replay(
         str | None, option("NAME", "The header that carries the session id.", "x-session-id")
     ] = None,
     warmup: Annotated[
-        float | None, duration_option("Send light load for this long first. It is not counted.")
+        float | None, duration_option("Send light, uncounted load for this long before the replay.")
     ] = None,
     out: flags.OutFlag = None,
     start: Annotated[
@@ -42,7 +42,9 @@ def replay(
         float | None, duration_option("Replay this much of the records, in recorded time.")
     ] = None,
     sample: Annotated[float | None, option("SHARE", "Keep this share of the sessions, such as 0.1.")] = None,
-    max_context: Annotated[int | None, option("TOKENS", "Limit each request, prompt plus output.")] = None,
+    max_context: Annotated[
+        int | None, option("TOKENS", "The most tokens in one request, prompt plus output.")
+    ] = None,
     too_long: Annotated[
         str | None, option("drop|scale", "What to do with requests over --max-context.", "drop")
     ] = None,
@@ -54,7 +56,9 @@ def replay(
         bool | None,
         typer.Option("--find-speed", help="Search for the highest speed that the target sustains."),
     ] = None,
-    step_seconds: Annotated[float | None, duration_option("Length of a --find-speed step.", "20s")] = None,
+    step_seconds: Annotated[
+        float | None, duration_option("How long --find-speed tries each speed.", "20s")
+    ] = None,
     model: flags.ModelFlag = None,
     slo: SloFlag = None,
     gpus: flags.GpusFlag = None,

@@ -20,7 +20,7 @@ MAX_TEXT_BYTES = 256 * 2**20
 
 
 def scrub(
-    jsonl: Annotated[bool, typer.Option("--jsonl", help="Read and write one JSON string a line.")] = False,
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="Read and write one JSON string per line.")] = False,
     names: Annotated[
         bool,
         typer.Option("--names", help="Also find names in free text, with the models of the 'names' extra."),
@@ -55,7 +55,8 @@ def _json_strings() -> Iterator[str]:
         yield text
 
 
-# orjson is several times as fast as `json`, but refuses the lone surrogates that text cut by JavaScript has.
+# orjson is several times as fast as `json`, but refuses half of a surrogate pair, which is left when
+# JavaScript cuts a string.
 def _parsed(line: bytes, number: int) -> object:
     with suppress(orjson.JSONDecodeError):
         return orjson.loads(line)

@@ -39,13 +39,16 @@ def simulate(
         ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the results as records.")
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Write the results to this file, as records."),
     ] = None,
     slots: SlotsFlag = None,
     token_budget: TokenBudgetFlag = None,
     kv_tokens: KvTokensFlag = None,
     prefix_cache: PrefixCacheFlag = None,
-    replicas: Annotated[int, typer.Option(min=1, max=1024, help="Engines behind one router.")] = 1,
+    replicas: Annotated[
+        int, typer.Option(min=1, max=1024, help="How many engines are behind the router.")
+    ] = 1,
     routing: Annotated[
         str, typer.Option(help=f"How a request's replica is chosen: {', '.join(ROUTINGS)}.")
     ] = "session",
@@ -61,7 +64,7 @@ def simulate(
         typer.Option(
             min=0,
             max=1024,
-            help="Add a pool that only prefills; --replicas then only decode.",
+            help="Add this many replicas that only prefill. The --replicas then only decode.",
             rich_help_panel=UNCHECKED,
         ),
     ] = 0,
@@ -76,9 +79,13 @@ def simulate(
     transfer_ms: TransferFlag = TRANSFER_MS,
     ageing: Annotated[
         float,
-        typer.Option(parser=seconds, metavar="TIME", help="The wait that is worth one level of priority."),
+        typer.Option(
+            parser=seconds,
+            metavar="TIME",
+            help="A request gains one level of priority each time it has waited this long.",
+        ),
     ] = 10.0,
-    seed: Annotated[int, typer.Option(help="The seed of random routing.")] = 0,
+    seed: Annotated[int, typer.Option(help="Random seed for --routing random.")] = 0,
     slo: SloFlag = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

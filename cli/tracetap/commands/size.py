@@ -46,7 +46,8 @@ def size(
         ),
     ] = None,
     routing: Annotated[
-        str | None, typer.Option(metavar="NAME,...", help="Try only these routings, as named for simulate.")
+        str | None,
+        typer.Option(metavar="NAME,...", help="Try only these routings. The choices are those of simulate."),
     ] = None,
     max_gpus: Annotated[int, typer.Option(min=1, max=8192, help="Search up to this many GPUs.")] = 1024,
     slots: SlotsFlag = None,

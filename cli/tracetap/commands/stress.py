@@ -16,10 +16,10 @@ def stress(
     target: flags.TargetFlag,
     concurrency: Annotated[str | None, option("N,N...", "Requests to keep in flight.", "20,30,50")] = None,
     pools: Annotated[
-        str | None, option("NAME,...", "Which kinds of request to send.", "short,long,tools")
+        str | None, option("NAME,...", "Which pools to draw requests from.", "short,long,tools")
     ] = None,
     requests: Annotated[
-        int | None, option("N", "How many to send for each pool and concurrency.", "5 × concurrency")
+        int | None, option("N", "Requests to send for each pool and concurrency.", "5 × concurrency")
     ] = None,
     out: flags.OutFlag = None,
     model: flags.ModelFlag = None,
@@ -35,7 +35,7 @@ def stress(
     html: HtmlFlag = None,
     figures: FiguresFlag = None,
 ) -> None:
-    """Keep a fixed number of requests in flight, drawn from the short, long and tool-calling ones.
+    """Keep a fixed number of requests in flight, drawn from pools of short, long and tool-calling requests.
 
     Example: tracetap stress captures --target localhost:8000 --slo ttft=500,tpot=50
     """

@@ -20,10 +20,12 @@ def suite(
     ] = None,
     speed: SpeedFlag = 1.0,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Keep the records there.")
+        Path | None,
+        typer.Option(metavar="DIR", file_okay=False, help="Keep the run's records in this folder."),
     ] = None,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Compare with this, not with the built-in baselines.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Compare with this file instead of the built-in baselines."),
     ] = None,
     save_baseline: Annotated[
         Path | None,
@@ -63,7 +65,7 @@ def suite(
     if results[-1].is_interrupted:
         raise typer.Exit(INTERRUPTED)
     if any(score.metrics["failed"] == score.metrics["requests"] for score in scores):
-        raise TracetapError("Every request of a suite failed. The warnings say how.")
+        raise TracetapError("Every request of a suite failed. The warnings give the reason.")
     if save_baseline:
         Baselines(scores=scores).save(save_baseline)
         remark(f"Wrote {save_baseline}")

@@ -21,11 +21,13 @@ def synth(
         float,
         typer.Option(parser=seconds, metavar="TIME", help="The length of the load to generate, such as 4h."),
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The records to write.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", dir_okay=False, help="The file to write the records to.")
+    ],
     rate: Annotated[
-        float | None, typer.Option(min=1e-6, max=1e9, help="Requests a second. Default: the source's own.")
+        float | None, typer.Option(min=1e-6, max=1e9, help="Requests per second. Default: the source's rate.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same bytes.")] = 0,
+    seed: Annotated[int, typer.Option(help="Random seed. The same seed gives the same file.")] = 0,
     profile: ProfileFlag = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

@@ -14,13 +14,13 @@ from tracetap.output import progress, remark, warn_of_missing
 def tail(
     sources: SourcesArgument,
     selection: Selection,
-    json: Annotated[bool, typer.Option("--json", help="Print whole records, one a line.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print whole records, one per line.")] = False,
     text: Annotated[bool, typer.Option("--text", help="Also show the last message and the answer.")] = False,
     from_start: Annotated[
-        bool, typer.Option("--from-start", help="Print the stored records first. --since does so too.")
+        bool, typer.Option("--from-start", help="Print the stored records first. Implied by --since.")
     ] = False,
     no_follow: Annotated[
-        bool, typer.Option("--no-follow", help="Print the stored records and exit. --until does so too.")
+        bool, typer.Option("--no-follow", help="Print the stored records and exit. Implied by --until.")
     ] = False,
     hub: HubFlag = DEFAULT_HUB,
 ) -> None:

@@ -23,7 +23,7 @@ ListenFlag = Annotated[
     str,
     typer.Option(
         metavar="HOST:PORT",
-        help=f"The web app's address. Any but a loopback one needs a token in {TOKEN_VARIABLE}.",
+        help=f"The web app's address. Unless it is loopback, set a token in {TOKEN_VARIABLE}.",
     ),
 ]
 
@@ -35,8 +35,10 @@ def ui(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Accept only this host name, and loopback ones, in a browser's address. May be repeated. "
-            "Default: any name when listening on a network address.",
+            help=(
+                "Accept only this host name, and loopback names, in the browser's address bar. May be "
+                "repeated. Default: any name when listening on a network address."
+            ),
         ),
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
@@ -50,7 +52,7 @@ def ui(
 
 
 class WebApp:
-    """Making one checks the settings and takes the port, so that a mistake shows before any slow work."""
+    """Creating it checks the settings and opens the port, so that mistakes show before any slow work."""
 
     def __init__(self, listen: str, hosts: Sequence[str] = ()) -> None:
         require_extra("ui", "flask", "plotly", "waitress")

@@ -7,5 +7,5 @@ import typer
 
 ConfigFlag = Annotated[
     Path | None,
-    typer.Option("--config", envvar="TRACETAP_CONFIG", metavar="FILE", help="Settings in YAML."),
+    typer.Option("--config", envvar="TRACETAP_CONFIG", metavar="FILE", help="A YAML file of settings."),
 ]

@@ -26,4 +26,4 @@ def check_records_out(out: Path | None, *sources: str) -> None:
 
 def check_out(out: Path | None, *sources: str) -> None:
     if out and out.exists() and any(Path(source).exists() and out.samefile(source) for source in sources):
-        raise TracetapError(f"--out {out} would overwrite DATA. Name another file.")
+        raise TracetapError(f"--out {out} would overwrite the source. Name another file.")

@@ -30,7 +30,9 @@ def duration_option(text: str, default: str | bool = False) -> Any:
 OptionalSources = Annotated[list[str] | None, SOURCES]
 TargetFlag = Annotated[
     list[str],
-    option("URL", "The server; repeat it for several. An API key is read from TRACETAP_TARGET_API_KEY."),
+    option(
+        "URL", "The server to send to. May be repeated. Its API key is read from TRACETAP_TARGET_API_KEY."
+    ),
 ]
 OutFlag = Annotated[Path | None, option("DIR", "A new folder for the records.", "runs/COMMAND-TIME")]
 RepeatFlag = Annotated[
@@ -79,4 +81,4 @@ def run_load(
     if outcome.is_interrupted:
         raise typer.Exit(INTERRUPTED)
     if not outcome.succeeded:
-        raise TracetapError(f"Every request failed. The report and {outcome.folder} say how.")
+        raise TracetapError(f"Every request failed. The report and {outcome.folder} show why.")

@@ -66,9 +66,11 @@ ProfilesFlag = Annotated[
         help="Files from `tracetap calibrate`, or built-in names: one for each measured size.",
     ),
 ]
-SlotsFlag = Annotated[int | None, typer.Option(min=1, help="Requests in one batch (vLLM: max_num_seqs).")]
+SlotsFlag = Annotated[
+    int | None, typer.Option(min=1, help="The most requests in one batch (vLLM: max_num_seqs).")
+]
 TokenBudgetFlag = Annotated[
-    int | None, typer.Option(min=1, help="Tokens in one step (vLLM: max_num_batched_tokens).")
+    int | None, typer.Option(min=1, help="The most tokens in one step (vLLM: max_num_batched_tokens).")
 ]
 KvTokensFlag = Annotated[int | None, typer.Option(min=2, help="Tokens that fit in KV memory.")]
 PrefixCacheFlag = Annotated[
@@ -77,7 +79,9 @@ PrefixCacheFlag = Annotated[
 ]
 AttainFlag = Annotated[
     float,
-    typer.Option(parser=_percent, metavar="PERCENT", help="The share of requests that must meet the SLO."),
+    typer.Option(
+        parser=_percent, metavar="PERCENT", help="The percentage of requests that must meet the SLO."
+    ),
 ]
 TransferFlag = Annotated[
     float,
@@ -93,7 +97,7 @@ TransferFlag = Annotated[
 def split_profiles(
     arguments: list[str], names: list[str], changes: dict[str, Any]
 ) -> tuple[list[str], list["Profile"]]:
-    """The sources, and every size of every profile. In `--profile A B`, B arrives among the arguments."""
+    """Return the sources and all sizes of the profiles. In `--profile A B`, Typer passes B as an argument."""
     from tracetap_lab.profile import is_profile, load_profile
 
     sources = [argument for argument in arguments if not is_profile(argument)]

@@ -29,14 +29,16 @@ _FLAGS = {
         "--since",
         "TIME",
         "Only requests that arrived from this time on: 15m (ago), yesterday, 14:14, 2026-12-27 14:14. "
-        "UTC unless it names a zone.",
+        "The default zone is UTC.",
     ),
     "until": _flag(_TEXT, "--until", "TIME", "Only requests that arrived before this time."),
     "where": _flag(_TEXT, "--where", "EXPR", "Only requests like 'ttft_ms > 500 and team == \"search\"'."),
     "trace_ids": _flag(_IDS, "--trace-id", "ID", "Only this trace id or request id. May be repeated."),
     "sessions": _flag(_IDS, "--session", "ID", "Only this session, as sent or as its hash. May be repeated."),
     "users": _flag(_IDS, "--user", "ID", "Only this user, as sent or as its hash. May be repeated."),
-    "api_keys": _flag(bool, "--key", None, "Only the API keys, or their hashes, on stdin, one a line."),
+    "api_keys": _flag(
+        bool, "--key", None, "Only the API keys, or their hashes, read from stdin, one per line."
+    ),
 }
 
 
@@ -68,7 +70,7 @@ def with_selection[R](command: Callable[..., R]) -> Callable[..., R]:
 
 
 def read_api_keys() -> list[str]:
-    """From stdin, so that no key is left in the shell's history. `Bearer` is not part of a key."""
+    """Read keys from stdin, so that none is left in the shell's history. A leading `Bearer` is dropped."""
     if sys.stdin.isatty():
         text = getpass.getpass("API key (not shown): ")
     else:

@@ -28,7 +28,7 @@ def with_setting_flags[F: Callable[..., None]](*sections: type[Section]) -> Call
 
 
 def has_flag(field: FieldInfo) -> bool:
-    """Secrets would show in the process list, and nested settings belong in the file."""
+    """False for secrets, which would show in the process list, and for nested settings."""
     kind = plain_type(field.annotation)
     inner = plain_type(get_args(kind)[0]) if get_origin(kind) in (list, tuple) else kind
     nested = isinstance(inner, type) and issubclass(inner, BaseModel | SecretStr)

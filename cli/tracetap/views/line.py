@@ -1,4 +1,4 @@
-"""One readable line a request."""
+"""One readable line for each request."""
 
 from rich.text import Text
 
@@ -30,7 +30,7 @@ def percent(ratio: float | None) -> str:
 
 
 def _names(time: str, trace: str, model: str) -> Text:
-    """Whole in a pipe or a wide terminal; else shortened, so that the line fits 80 columns."""
+    """Full names in a pipe or a wide terminal. Otherwise shortened, so that the line fits 80 columns."""
     if stdout.is_terminal and stdout.width < WIDE_COLUMNS:
         model = model if len(model) <= 12 else "…" + model[-11:]
         return Text.assemble((f"{time[:8]:<8} {trace[:8]:<8} ", "dim"), f"{model:<12} ")

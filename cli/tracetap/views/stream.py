@@ -12,7 +12,7 @@ from tracetap_record.record import Record
 class RecordPrinter:
     def __init__(self, *, json: bool = False, text: bool = False) -> None:
         self._json, self._text, self.shown = json, text, 0
-        self._needs_heading = stdout.is_terminal  # A pipe gets exactly one line a request.
+        self._needs_heading = stdout.is_terminal  # A pipe gets exactly one line per request.
 
     def show(self, record: Record) -> None:
         self.shown += 1

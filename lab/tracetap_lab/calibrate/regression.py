@@ -19,7 +19,8 @@ MIN_BASE_MS = 1e-3
 LINEAR = StepCost(1)
 DECODER_POWERS = (1.0, 0.75, 0.5)
 CLEARLY_BETTER = 0.9  # A limit is accepted only if it lowers the error to this share.
-# The same for the bends. Batches vary little within one run, so a real bend in their cost gains little there.
+# The same for non-linear terms (bends). Batches vary little within one run, so even a real bend lowers the
+# error only slightly.
 POWER_GAIN, CURVE_GAIN = 0.96, 0.75
 MIN_CURVE_SAMPLES = 4  # for each point of a prefill curve
 _SHORTEST_S = 1e-6

@@ -14,6 +14,7 @@ import httpx
 
 from tracetap_lab.demo.live_users import conversations, talk
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 from tracetap_record.record import Record
 from tracetap_store.follow import Notice, follow
 
@@ -41,7 +42,7 @@ def run_demo(tracetap: Sequence[str], out: Path, requests: int) -> Generator[Rec
                 users.submit(talk, client, conversation)
             while requests > 0:
                 if (item := next(items)) is None:
-                    raise TracetapError(f"The demo stalled with {requests} requests to go.")
+                    raise TracetapError(f"The demo stalled with {plural(requests, 'request')} to go.")
                 requests -= item.missed if isinstance(item, Notice) else 1
                 if not isinstance(item, Notice):
                     yield item

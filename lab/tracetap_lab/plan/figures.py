@@ -10,6 +10,7 @@ from tracetap_analysis.reports import percent
 from tracetap_lab.plan.study import Plan, Study
 from tracetap_lab.plan.sweep import LoadLevel, TurningPoint, baseline, find_turning_point
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 
 type Axis = tuple[str, Callable[[LoadLevel], float]]
 
@@ -64,7 +65,7 @@ class _Plots:
                 lane = (self._lanes[(turn.before or turn.after).best] + self._lanes[turn.size]) / 2
                 marks.append(Mark(f"turn of {name}", self._at(turn), lane))
         ticks = [(self._lanes[size], label) for size, label in self._labels.items()]
-        title = f"The best size for {self._plan.question.gpus} GPUs"
+        title = f"The best size for {plural(self._plan.question.gpus, 'GPU')}"
         return self._figure(
             "best-size", title=title, y_label="best size", series=series, marks=marks, y_ticks=ticks
         )

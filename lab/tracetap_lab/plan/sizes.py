@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tracetap_analysis.reports import Note
 from tracetap_lab.profile import Profile
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 
 USUAL_SIZES = (1, 2, 4, 8)
 
@@ -57,7 +58,7 @@ def choose_sizes(
         nearest = min(measured, key=lambda known: abs(math.log2(known / size)))
         profile = measured.get(size) or _derive(measured[nearest], size, scaling)
         if gpus % size:
-            reasons[size] = f"it does not divide {gpus} GPUs"
+            reasons[size] = f"it does not divide {plural(gpus, 'GPU')}"
         elif profile.weights_gb and profile.gpu_gb and profile.kv_gb(size) <= 0 and size not in measured:
             reasons[size] = (
                 f"{profile.weights_gb:g} GB of weights do not fit in {size} × {profile.gpu_gb:g} GB"
@@ -74,13 +75,15 @@ def choose_sizes(
             raise TracetapError(
                 f"No tensor-parallel size can serve this traffic ({why}). Change --sizes or --kv-tokens."
             )
-        raise TracetapError(f"No tensor-parallel size can use {gpus} GPUs ({why}). Change --gpus or --sizes.")
+        raise TracetapError(
+            f"No tensor-parallel size can use {plural(gpus, 'GPU')} ({why}). Change --gpus or --sizes."
+        )
     notes = [
         Note(f"TP{size} is left out: {reason}.", kind="size_left_out") for size, reason in reasons.items()
     ]
     smallest = sizes[min(sizes)]
     if min(sizes) < min(measured) and not (smallest.profile.weights_gb and smallest.profile.gpu_gb):
-        text = f"Nothing says whether the model fits in fewer than {min(measured)} GPUs."
+        text = f"It is not known whether the model fits in fewer than {plural(min(measured), 'GPU')}."
         notes.append(Note(text, "Give --weights-gb and --gpu-gb.", "fit_unknown", is_warning=True))
     return sizes, notes
 

@@ -1,4 +1,4 @@
-"""`tracetap replay`: send DATA on its recorded schedule, or search for the highest speed."""
+"""`tracetap replay`: send requests on their recorded schedule, or search for the highest speed."""
 
 import math
 import secrets
@@ -28,7 +28,7 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
 
-# The warm-up: small generated requests that share nothing with DATA, at a quarter of its mean rate.
+# The warm-up: small generated requests that share nothing with the records, at a quarter of its mean rate.
 WARMUP_SHARE = 0.25
 WARMUP_MIN_PER_S, WARMUP_MAX_PER_S = 1, 20
 WARMUP_PROMPT_TOKENS, WARMUP_OUTPUT_TOKENS = 64, 16
@@ -87,8 +87,8 @@ class _Replay:
         self._experiment, self._options, self._playlist, self._survey = experiment, options, playlist, survey
         if options.as_recorded and survey.without_text == survey.requests:
             raise TracetapError(
-                "--as-recorded needs the prompts' text, and DATA has none. Capture with text, or leave the "
-                "flag out to replay the load."
+                "--as-recorded needs the prompts' text, and these records have none. Capture with "
+                "text, or leave the flag out to replay the load."
             )
         if options.priority == "record" and not survey.with_priority:
             raise TracetapError("No record holds a priority. Use --priority input or --priority output.")

@@ -34,7 +34,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._transport.get_write_buffer_size():
             self._transport.abort()
         else:
-            self._transport.close()  # Unlike abort, this leaves no cycle behind.
+            self._transport.close()  # Unlike abort, this leaves no reference cycle.
 
     def send(
         self,
@@ -69,7 +69,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         if not (self._raw and self._parser):
-            return self.close()  # Bytes that answer nothing would be taken for the next reply.
+            return self.close()  # Unexpected bytes would be mistaken for the next reply.
         self._read_s = time.monotonic() - self._raw.due
         try:
             self._parser.feed_data(_READ_BUFFER[:nbytes])
@@ -78,7 +78,7 @@ class Connection(asyncio.BufferedProtocol):
         return None
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._parser = None  # It points back at us, and the sender seldom collects cycles.
+        self._parser = None  # Break the reference cycle, since the sender seldom collects garbage.
         if raw := self._raw:
             is_framed = "content-length" in raw.headers or "transfer-encoding" in raw.headers
             ending: Ending = "engine_broke" if exc or is_framed else "complete"

@@ -91,7 +91,7 @@ class ReplayData:
 
 @dataclass(frozen=True, slots=True)
 class RunResult:
-    folder: Path  # valid DATA, with run.json in it
+    folder: Path  # a folder of records, with run.json in it
     report: Report
     is_interrupted: bool
     succeeded: int  # requests

@@ -29,7 +29,7 @@ class Step:
 
     @cached_property
     def fault(self) -> str | None:
-        """Why the speed was not sustained. A prompt that fits at no speed is not held against it."""
+        """Why the speed was not sustained. A prompt that is too long at any speed does not count."""
         tally = self.tally
         too_long = tally.failures[CONTEXT_OVERFLOW]
         fitting = max(1, tally.requests - too_long)

@@ -1,4 +1,4 @@
-"""Which of the target's models answers each model that DATA names."""
+"""Which of the target's models answers for each model that the records name."""
 
 from dataclasses import dataclass
 

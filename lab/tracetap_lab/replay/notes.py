@@ -13,6 +13,7 @@ from tracetap_lab.replay.planning import TargetSet
 from tracetap_lab.replay.results import CONTEXT_OVERFLOW, Results
 from tracetap_lab.replay.runner import Runner
 from tracetap_lab.replay.selection import ContextScaler, Survey
+from tracetap_record.plurals import plural
 
 # Send lag distorts a run when its p99 is over both of these.
 MAX_LAG_MS, MAX_LAG_SHARE_OF_TTFT = 5, 0.05
@@ -87,8 +88,8 @@ def _timing(parts: Sequence[Results]) -> Iterable[Note]:
     if count := sum(wait.count for wait in waits):
         mean_ms, requests = sum(wait.total for wait in waits) / count, sum(t.requests for t in tallies)
         text = (
-            f"{count:,} of {requests:,} requests were sent later than recorded, by {mean_ms:,.0f} ms on "
-            "average, because they waited for earlier replies. Their latency counts from then."
+            f"{count:,} of {plural(requests, 'request')} waited for earlier replies, and so left "
+            f"later than recorded, by {mean_ms:,.0f} ms on average. Their latency counts from then."
         )
         yield Note(text, kind="turns_waited")
 
@@ -118,7 +119,7 @@ def _lengths(parts: Sequence[Results], target_set: TargetSet) -> Iterable[Note]:
 
     engine = target_set.targets[0].engine
     name, other = engine.name if engine else "The target", total("other_output_length")
-    count = f"{other:,} of {total('counted'):,} replies had another length than recorded"
+    count = f"{other:,} of {plural(total('counted'), 'reply', 'replies')} had another length than recorded"
     rules: Counter[str] = sum((part.fidelity.length_rules for part in parts), Counter())
     if rules["capped"] and not all(target.abilities.forces_length for target in target_set.targets):
         yield Note(f"{name} cannot force output lengths: {count}.", "", "lengths_not_forced", True)
@@ -165,7 +166,7 @@ def about_selection(
     limit, whole = options.max_context, s.requests + s.sampled_out + s.dropped_too_long
     said = {
         "sampled": s.sampled_out
-        and f"--sample kept whole sessions with {whole - s.sampled_out:,} of {whole:,} requests.",
+        and (f"--sample kept whole sessions with {whole - s.sampled_out:,} of {plural(whole, 'request')}."),
         "dropped": s.dropped_too_long
         and f"--max-context dropped {_requests(s.dropped_too_long)} of over {limit:,} tokens.",
         "scaled": scaler.is_needed

@@ -1,4 +1,4 @@
-"""What passes between the runner and the sender. Times are on `time.monotonic`, which they share."""
+"""The messages between the runner and the sender. Both use `time.monotonic` for times."""
 
 import pickle
 import struct
@@ -32,7 +32,7 @@ class SendOrder:
 
 @dataclass(slots=True, repr=False)
 class RawReply:
-    """What came of an order. Times that end in `_s` count from `due`."""
+    """The result of a `SendOrder`. Times that end in `_s` count from `due`."""
 
     number: int
     due: float
@@ -53,7 +53,7 @@ def frame(message: SendOrder | RawReply | None) -> bytes:
 
 
 class Frames:
-    """Messages out of a byte stream that only our own two processes can write to."""
+    """Splits a byte stream into messages. Only our own two processes can write to the stream."""
 
     def __init__(self) -> None:
         self._unread = bytearray()

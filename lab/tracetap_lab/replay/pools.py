@@ -65,7 +65,7 @@ def draw_pools(records: Records, names: Sequence[Pool], size: int, seed: int, co
     if not any(pools.requests.values()):
         raise TracetapError(
             f"No request fits the pools {', '.join(names)} ({pools.flagged:,} are flagged, "
-            f"{pools.past_context:,} are past the target's context). Use other DATA or --pools."
+            f"{pools.past_context:,} are past the target's context). Use another source or --pools."
         )
     return pools
 

@@ -20,7 +20,8 @@ UNKNOWN_OUTPUT_TOKENS = 128
 MAX_REQUEST_TOKENS = 20_000_000
 CHAINED_HISTORY_BYTES = 256 * 2**20
 REMEMBERED_SUB_AGENTS = 100_000
-# A request that continues a history which DATA lacks keeps its text if that is this much of its prompt.
+# A request whose earlier turns are missing from the records keeps its text if that text is at least this
+# share of its prompt.
 MIN_KNOWN_SHARE = 0.5
 
 

@@ -90,7 +90,7 @@ def open_runner(timeout_s: float) -> Iterator[Runner]:
         runner = Runner(SenderProcess(), timeout_s)
         undo.callback(runner.sender.close)
         if sys.platform == "linux":
-            with suppress(OSError):  # As a batch task, we do not push the sender aside when it wakes us.
+            with suppress(OSError):  # As a batch task, this process does not preempt the sender.
                 policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
                 undo.callback(os.sched_setscheduler, 0, policy, priority)

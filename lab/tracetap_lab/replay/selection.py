@@ -53,7 +53,7 @@ class ContextScaler:
 
 @dataclass(slots=True)
 class Survey:
-    """What reading DATA found. From `requests` on, it describes what will be replayed."""
+    """What was found in the records. The fields from `requests` on describe what will be replayed."""
 
     sampled_out: int = 0
     dropped_too_long: int = 0
@@ -135,8 +135,8 @@ def _why_empty(survey: Survey, options: ReplayOptions) -> str:
     if survey.sampled_out:
         return "The sample holds no session. Raise --sample."
     if options.start or options.duration:
-        return "No request arrives in the window. See DATA's span with: tracetap report DATA"
-    return "DATA holds no requests."
+        return "No request arrives in the window. See the records' time span with: tracetap report SOURCE"
+    return "The source holds no requests."
 
 
 def _start_s(start: str | None, first_s: float) -> float:

@@ -25,12 +25,13 @@ from tracetap_lab.replay.orders import Address, Frames, RawReply, SendOrder, fra
 from tracetap_record.errors import describe_bug
 
 CONNECT_AHEAD_S = 0.25  # enough for TCP and TLS across a continent
-# Some servers close a connection just after a reply without a word, and engines close idle ones after 5 s.
-# A request that met either would fail by our fault, so a connection is reused only between these ages.
+# Some servers close a connection just after a reply without saying so, and engines close idle ones after 5 s.
+# A request on such a connection would fail through our fault, so a connection is reused only between these
+# ages.
 MIN_IDLE_S, MAX_IDLE_S = 0.02, 1.0
 MAX_OPEN_FILES = 2**20
-# A collection stops all sending for tens of milliseconds. The threshold counts objects made and not freed,
-# so with this one it comes only if cycles really pile up.
+# A garbage collection stops all sending for tens of milliseconds. With this threshold, it runs only if
+# reference cycles really pile up.
 GC_THRESHOLD = 500_000
 READS_BETWEEN_SENDS = 8
 
@@ -161,7 +162,7 @@ async def _serve(channel: socket.socket) -> None:
 
 
 def _give_up(_: object, context: dict[str, Any]) -> None:
-    """After a bug here, the runner would wait for ever for the request that met it."""
+    """Exit after a bug, or the runner would wait for ever for the request that was affected."""
     if (error := context.get("exception")) and not isinstance(error, OSError):
         print(f"tracetap: the sender failed: {describe_bug(error)}", file=sys.stderr, flush=True)
         os._exit(1)

@@ -23,6 +23,7 @@ from tracetap_lab.replay.planning import Planner, TargetSet
 from tracetap_lab.replay.pools import Pools, draw_pools
 from tracetap_lab.replay.results import ReplayRecorder, Results
 from tracetap_lab.replay.runner import IndependentRequests, open_runner
+from tracetap_record.plurals import plural
 from tracetap_record.progress import Progress, no_progress
 
 REQUESTS_PER_SLOT = 5
@@ -173,10 +174,15 @@ def _about_pools(pools: Pools) -> list[Note]:
     empty = ", ".join(f"{pool} ({pools.rules[pool]})" for pool, drawn in pools.requests.items() if not drawn)
     textless = sum(not request.has_text for request in pools.requests.get("tools", ()))
     said = {
-        "empty_pool": empty and f"DATA has nothing for these pools: {empty}.",
-        "flagged": pools.flagged and f"{pools.flagged:,} flagged records are in no pool.",
+        "empty_pool": empty and f"The source has no requests for these pools: {empty}.",
+        "flagged": pools.flagged
+        and f"{plural(pools.flagged, 'flagged record is', 'flagged records are')} in no pool.",
         "past_context": pools.past_context
-        and f"{pools.past_context:,} requests are past the target's context, and in no pool.",
-        "generated": textless and f"{textless:,} tool requests have no text, so their lengths were forced.",
+        and (
+            f"{plural(pools.past_context, 'request is', 'requests are')} past the target's context, "
+            "and in no pool."
+        ),
+        "generated": textless
+        and f"Output lengths were forced for {plural(textless, 'tool request')} without text.",
     }
     return [Note(text, kind=kind) for kind, text in said.items() if text and isinstance(text, str)]

@@ -83,7 +83,10 @@ class Target:
         return self.ask(writer.path, writer.write(draft))
 
     def check_api(self, writer: Writer, model: str) -> None:
-        """An engine's name does not tell, since its version and any gateway in front of it matter too."""
+        """Test whether the target has an API.
+
+        The engine's name is not enough: versions and gateways differ.
+        """
         if self.try_request(writer, model).status_code in MISSING_ROUTE_STATUSES:
             self.missing_paths.add(writer.path)
 

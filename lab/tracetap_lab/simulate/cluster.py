@@ -104,7 +104,7 @@ def largest_tokens(requests: Sequence[Request]) -> int:
 
 
 def assumed_cached_tokens(shares: Sequence[float], index: int, prompt_tokens: int) -> int:
-    """Deal a profile's `unreported_hits` out evenly over the requests, the same way in every run."""
+    """Spread a profile's `unreported_hits` evenly over the requests, the same way in every run."""
     return int(shares[int(scattered(index) * len(shares))] * (prompt_tokens - 1))
 
 

@@ -18,6 +18,7 @@ from tracetap_lab.simulate.traffic import Traffic
 from tracetap_lab.size.limits import CHANGES, Headroom
 from tracetap_lab.size.search import Layout
 from tracetap_lab.size.study import HOUR_S, Sizing
+from tracetap_record.plurals import plural
 from tracetap_record.times import format_timestamp
 
 _PRICES = ("cost_per_hour", "cost_per_million_tokens", "cost_per_million_output_tokens")
@@ -192,7 +193,7 @@ def _caveats(sizing: Sizing) -> Iterator[Note]:
             )
             yield Note(text, "Loosen --slo or --attain, or try a faster profile.", "slo_not_met", True)
         else:
-            text = f"No layout of up to {question.max_gpus:,} GPUs meets the SLO."
+            text = f"No layout of up to {plural(question.max_gpus, 'GPU')} meets the SLO."
             yield Note(text, "Loosen --slo or --attain, or raise --max-gpus.", "slo_not_met", True)
     if sizing.extrapolation:
         yield sizing.extrapolation.note(has_ranges=bool(sizing.layouts))

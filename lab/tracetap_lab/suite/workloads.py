@@ -1,4 +1,4 @@
-"""The standard workloads. Any change to what they generate needs a new version, and a test holds that.
+"""The standard workloads. Any change to what they generate needs a new version, and a test checks that.
 
 They draw only on `Random.random`, the one sequence that Python keeps the same in every release.
 """

@@ -100,7 +100,7 @@ def _notes(real: _Traits, fake: _Traits, profile: Profile, is_rescaled: bool) ->
     if is_rescaled:
         yield Note("Gaps are compared at equal rates.")
     missing = None in (real.figures["ttft_p95_ms"], fake.figures["ttft_p95_ms"])
-    cure = "Where there is none, the load is too much for it." if missing else ""
+    cure = "A missing TTFT means that the load is too much for that replica." if missing else ""
     yield Note(f"TTFT is simulated on one replica of {profile.name}.", cure)
 
 

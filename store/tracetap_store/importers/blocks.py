@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 
+from tracetap_record.plurals import plural
 from tracetap_record.record import Prefix
 from tracetap_store.importers.cells import BadRow, Row
 from tracetap_store.importers.context import Context
@@ -21,7 +22,7 @@ def block_ids(row: Row) -> list[int] | None:
 
 
 def infer_block_size(head: list[Row]) -> int:
-    """The file does not say, but each row has one id for every block that its input starts."""
+    """Infer the block size from the rule that a row has one id for each whole or partial block."""
     shapes = []
     for row in head:
         with suppress(BadRow):
@@ -38,7 +39,9 @@ def block_prefix(row: Row, context: Context, block_size: int) -> Prefix | None:
     if ids is None:
         return None
     if len(ids) > -(-length // block_size):
-        raise BadRow(f"{len(ids)} hash_ids are too many for {length} tokens in blocks of {block_size}")
+        raise BadRow(
+            f"{len(ids)} hash_ids are too many for {plural(length, 'token')} in blocks of {block_size}"
+        )
     return chained_prefix([], ids, context, block_size, length)
 
 

@@ -1,4 +1,4 @@
-"""One row of a user's file, and its cells as people really spell them. What is ambiguous is refused."""
+"""One row of a user's file. Cells are read in their common spellings, and ambiguous ones are refused."""
 
 import math
 import re
@@ -64,7 +64,7 @@ class Row:
         return self._cells.get(column_key(name))
 
     def get(self, name: str) -> Any:
-        """The cell without its padding, or None where it is absent or says so."""
+        """The cell without padding. None if it is absent, or holds a marker for a missing value."""
         value = self.raw(name)
         if isinstance(value, str):
             value = value.strip()
@@ -117,7 +117,7 @@ class Row:
         mark = "," if "," in text else "."
         if not _GROUPED[mark].fullmatch(text):
             return text.replace(",", ".")
-        # 1,234 or 1.234: the file's decimal mark decides, and a count has no decimals but zeros.
+        # 1,234 or 1.234: the file's decimal mark decides. In a count, only zeros may follow the decimal mark.
         if text.count(mark) > 1 or self._decimal_mark not in (None, mark):
             return text.replace(mark, "")
         if whole and not text.endswith(".000"):
@@ -128,7 +128,7 @@ class Row:
 
 
 def decimal_mark(lines: list[str], separator: str) -> str | None:
-    """As a CSV's first lines show it, by numbers such as 2,5 that can be read in only one way."""
+    """Detect a CSV's decimal mark from unambiguous numbers in its first lines, such as 2,5."""
     if separator == ",":
         return "."
     cells = (cell.strip('" \r\n') for line in lines for cell in line.split(separator))
@@ -160,7 +160,7 @@ class DateReader:
 
         day_first = self._is_day_first(name, text)
         try:
-            with warnings.catch_warnings(action="error"):  # It only warns of a zone that it does not know.
+            with warnings.catch_warnings(action="error"):  # dateutil only warns about an unknown zone.
                 moment: datetime = parser.parse(text[:100], default=datetime.min, dayfirst=day_first)
         except (ValueError, OverflowError, Warning):
             moment = datetime.min

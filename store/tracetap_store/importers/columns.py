@@ -103,7 +103,7 @@ class MappedRow:
         return None
 
     def engine_durations(self) -> dict[str, float]:
-        """As the row gives them, else between the moments that it gives."""
+        """The engine's durations: as the row gives them, or else computed from its timestamps."""
         durations = {name: value for name in ENGINE_DURATIONS if (value := self.millis(name)) is not None}
         moments = [self._moment_s(name) for name in _MOMENTS]
         for name, start, end in zip(ENGINE_DURATIONS, moments, moments[1:], strict=False):
@@ -130,7 +130,7 @@ class MappedRow:
             number = self._row.number(column)
         except BadRow:
             return self._context.unix_s(column, self._row.need(column))
-        # Unix time shows its unit by its size. Time from a start does not.
+        # The unit of a Unix time follows from its size. That of a relative time does not.
         fitting = (u for u, size in SECONDS_PER_UNIT.items() if _UNIX_2001_S <= number * size < _UNIX_2286_S)
         if not (unit := unit or _unit_in(column) or next(fitting, self._context.options.time_unit)):
             raise BadRow(f"{column} is a number of unknown unit: give hub add --time-unit s, ms, us or ns")

@@ -17,6 +17,7 @@ import orjson
 import zstandard
 
 from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.plurals import plural
 from tracetap_store.importers.cells import BadRow, Row, column_key, decimal_mark
 from tracetap_store.jsonl import MAX_LINE_BYTES, Inflater, read_lines
 
@@ -38,7 +39,7 @@ def read_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
         if start.startswith(b"version https://git-lfs"):
             raise TracetapError(f"{path} is only a Git LFS pointer. Fetch the data with: git lfs pull")
         if start.startswith(b"PK\x03\x04"):
-            raise TracetapError(f"{path} is a zip file or a workbook. Unpack it, or save it as CSV.")
+            raise TracetapError(f"{path} is a zip file or a spreadsheet. Unpack it, or save it as CSV.")
         if not start:
             raise TracetapError(f"{path} is empty.")
         if start.startswith(b"PAR1"):
@@ -151,7 +152,7 @@ def _csv_rows(text: IO[str], path: Path, is_header: IsHeader) -> Iterator[Row]:
         line = skipped + reader.line_num + 1
         for cells in reader:
             if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
-                yield Row(line, BadRow(f"has {len(cells)} cells, but the header has {len(header)}"))
+                yield Row(line, BadRow(f"has {plural(len(cells), 'cell')}, but the header has {len(header)}"))
             elif "".join(cells).strip() and cells != header:  # Files that were joined repeat the header.
                 yield Row(line, dict(zip(header, cells, strict=False)), mark)
             line = skipped + reader.line_num + 1
@@ -160,7 +161,10 @@ def _csv_rows(text: IO[str], path: Path, is_header: IsHeader) -> Iterator[Row]:
 
 
 def _find_header(opening: list[str], is_header: IsHeader) -> tuple[int, str]:
-    """How many lines stand above the header, and its separator. Failing that, the widest line's."""
+    """The number of lines above the header, and its separator.
+
+    Without a known header, use the widest line.
+    """
     candidates = [(index, separator) for index in range(len(opening)) for separator in _SEPARATORS]
     for index, separator in candidates:
         if is_header({column_key(cell) for cell in opening[index].split(separator)}):
