@@ -41,20 +41,26 @@ class MergedTables:
 
     def read(self, tables: Sequence[Path]) -> str:
         """As `derive.read_tables`."""
-        unread, selects = {table: index for index, table in enumerate(tables)}, []
-        if len(unread) < len(tables):  # A source was named twice.
+        unread = {table: index for index, table in enumerate(tables)}
+        files = {
+            file: members
+            for file, members in self._files.items()
+            if sum(table in unread for table in members) >= MIN_TABLES_READ
+        }
+        if not files or len(unread) < len(tables):  # The latter if a source was named twice.
             return read_tables(tables)
-        for file, members in self._files.items():
-            wanted = [number for number, table in enumerate(members) if table in unread]
-            if len(wanted) >= MIN_TABLES_READ:
-                indexes = [unread.pop(table, -1) for table in members]
-                where = f" WHERE file IN {wanted}" * (len(wanted) < len(members))
-                selects.append(_renumbered(f"(FROM read_parquet({sql_text(str(file))}){where})", indexes))
-        if not selects:
-            return read_tables(tables)
+        indexes = [unread.pop(table, -1) for members in files.values() for table in members]
+        names = ", ".join(sql_text(str(file)) for file in files)
+        rows = (
+            f"SELECT * REPLACE ({indexes}[file_index::INTEGER * {TABLES_PER_FILE} + file + 1] AS file)"
+            f" FROM read_parquet([{names}], hive_partitioning = false)"
+        )
+        if -1 in indexes:
+            rows = f"FROM ({rows}) WHERE file >= 0"
         if unread:
-            selects.append(_renumbered(read_tables(list(unread)), list(unread.values())))
-        return f"({' UNION ALL '.join(selects)})"
+            rows += f" UNION ALL SELECT * REPLACE ({list(unread.values())}[file + 1] AS file)"
+            rows += f" FROM {read_tables(list(unread))}"
+        return f"({rows})"
 
     def _merge(self, members: Sequence[Path]) -> Path:
         file = Path(tempfile.mkdtemp(dir=self._scratch), "merged")
@@ -65,7 +71,3 @@ class MergedTables:
                 " (FORMAT parquet, ROW_GROUP_SIZE 65536)"
             )
         return file
-
-
-def _renumbered(rows: str, indexes: list[int]) -> str:
-    return f"SELECT * REPLACE ({indexes}[file + 1] AS file) FROM {rows}"

@@ -41,6 +41,14 @@ class Buckets:
         return f"least(floor({self.position_sql(time_s)})::INTEGER, {self.count - 1})"
 
 
+def materialise(table: Table, name: str, select: str) -> None:
+    """Keep a query's rows as a table, in any order, so that all threads can write them."""
+    table.query(
+        "SET preserve_insertion_order = false;"
+        f" CREATE OR REPLACE TABLE {name} AS {select}; RESET preserve_insertion_order"
+    )
+
+
 def name_sql(table: Table, by: str | None) -> str:
     """The name of a request's group. `by` is a label or a column; without one, all are in one group."""
     return f"coalesce({table.column(by)}::VARCHAR, '{UNNAMED}')" if by else "'all'"

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from tracetap_analysis.aggregates import CACHE_HIT_RATIO, latency_sql
-from tracetap_analysis.browse.buckets import Buckets, largest_groups, name_sql
+from tracetap_analysis.browse.buckets import Buckets, largest_groups, materialise, name_sql
 from tracetap_analysis.figures import Figure, Series
 from tracetap_record.times import parse_timestamp
 from tracetap_store.manifest import Manifest
@@ -38,10 +38,12 @@ class OverTime:
 def over_time(requests: Requests, by: str | None) -> OverTime | None:
     """None if no request is selected. A figure that the records cannot show has no series."""
     latencies = ", ".join(f"{latency_sql(name)} AS {name}" for name in ("ttft_ms", "tpot_ms"))
-    requests.query(
-        f"CREATE OR REPLACE TABLE over_time AS SELECT {name_sql(requests, by)} AS name, arrival_s, failed,"
+    materialise(
+        requests,
+        "over_time",
+        f"SELECT {name_sql(requests, by)} AS name, arrival_s, failed,"
         f" {latencies}, cached_tokens, prompt_tokens, completion_tokens, prefill_half,"
-        f" coalesce(replica, instance, 'engine') AS engine, {', '.join(_LOAD)} FROM all_records"
+        f" coalesce(replica, instance, 'engine') AS engine, {', '.join(_LOAD)} FROM all_records",
     )
     whole = "(FROM over_time WHERE NOT prefill_half)"
     [totals] = requests.query(

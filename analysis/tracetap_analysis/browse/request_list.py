@@ -42,9 +42,10 @@ def page_of_requests(
     if not chosen:
         return []
     places = ", ".join(f"({row['file']}, {row['position']})" for row in chosen)
+    arrivals = ", ".join(f"{row['arrival_s']!r}::DOUBLE" for row in chosen)  # These let DuckDB skip blocks.
     return requests.query(
         f"FROM {rows} SEMI JOIN (VALUES {places}) AS page(file, position) USING (file, position)"
-        f" ORDER BY {order}"
+        f" WHERE arrival_s IN ({arrivals}) ORDER BY {order}"
     )
 
 
@@ -62,9 +63,13 @@ def ran_with(request: Row, requests: Requests, by: str | None) -> tuple[int, lis
     return count, page_of_requests(requests, by, "-prompt_tokens", 1, where)
 
 
-def start_of_newest(requests: Requests, most: int) -> float | None:
-    """When the newest `most` requests begin, or None if there are no more than that."""
+def start_of_newest(requests: Requests, most: int, most_tokens: int) -> float | None:
+    """When the newest requests begin that stay within a count and a sum of prompt tokens. None if all do."""
     found: float | None = requests.value(
-        f"SELECT arrival_s + 0.001 FROM requests ORDER BY arrival_s DESC LIMIT 1 OFFSET {most:d}"
+        "SELECT max(arrival_s) + 0.001 FROM (SELECT arrival_s, row_number() OVER newest AS number,"
+        " sum(prompt_tokens) OVER newest AS tokens FROM (SELECT arrival_s, prompt_tokens FROM requests"
+        f" ORDER BY arrival_s DESC LIMIT {most + 1:d}) WINDOW newest AS (ORDER BY arrival_s DESC))"
+        f" WHERE (number > {most:d} OR tokens > {most_tokens:d})"
+        " AND arrival_s < (SELECT max(arrival_s) FROM requests)"
     )
     return found

@@ -139,13 +139,16 @@ def _tables(data: Row) -> Iterator[Table]:
     if data["hashed_requests"]:
         rows = [
             _cause_row(cause, tokens, data["hashed_prompt_tokens"])
-            for cause, tokens in data["missed_tokens"].items()
+            for cause, tokens in sorted(data["missed_tokens"].items(), key=lambda item: -(item[1] or 0))
         ]
-        yield Table("Reusable but missed", ("cause", "tokens", "of all prompts (%)", "cure"), rows)
+        yield Table(
+            "Reusable but missed", ("cause", "tokens", "of all prompts (%)", "cure"), rows, is_leading=True
+        )
     yield Table(
         "Prompts that would gain most",
         ("cause", "tokens", "requests", "first sent by", "missed by", "opening"),
         [[_CAUSES[cause][0], *rest] for cause, *rest in map(dict.values, data["prompts"])],
+        is_leading=True,
     )
 
 

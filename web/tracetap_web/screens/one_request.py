@@ -6,7 +6,7 @@ from flask import Blueprint
 from tracetap_analysis.activity import LONGEST_REQUEST_S
 from tracetap_analysis.browse.request_list import ran_with
 from tracetap_analysis.explain import search
-from tracetap_analysis.explain.case import case_of
+from tracetap_analysis.explain.case import gather
 from tracetap_analysis.explain.summary import summarise
 from tracetap_record import fields
 from tracetap_record.columns import sql_text
@@ -14,18 +14,23 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_record.row import Row
 from tracetap_record.selection import Period, Selection
+from tracetap_store.reader import Requests
 from tracetap_web.conversation import conversation_of
 from tracetap_web.view import View, screen
 
 routes = Blueprint("request", __name__)
 
 
-def find_record(view: View, id_name: str = "id", time_name: str = "at") -> Record:
-    """By the request id or trace id in the URL, whatever the page's filters are."""
+def _named(view: View, id_name: str = "id", time_name: str = "at") -> tuple[str, Requests]:
+    """The request id or trace id in the URL, and the rows that may hold it, whatever the filters are."""
     if not (wanted := view.args.get(id_name)):
         raise TracetapError("The address names no request. Choose one on the Requests screen.")
     at_s = view.number(time_name)
-    requests = view.reader.select(within=Period(at_s - 1, at_s + 1) if at_s else Period())
+    return wanted, view.reader.select(within=Period(at_s - 1, at_s + 1) if at_s else Period())
+
+
+def find_record(view: View, id_name: str = "id", time_name: str = "at") -> Record:
+    wanted, requests = _named(view, id_name, time_name)
     own = requests.records(f"request_id = {sql_text(wanted)}", limit=1, halves=True)
     return next(own, None) or search.find_trace(wanted, requests)[0]
 
@@ -62,10 +67,8 @@ def raw_json(view: View) -> str:
 @routes.get("/part/explain")
 @screen
 def explain(view: View) -> str:
-    record = find_record(view)
-    request = Row.of(record)
-    summary = summarise(case_of(record, [request], *search.find_context(request, view.reader)))
-    return view.render("parts/explain.html", summary=summary, row=request)
+    case = gather(*_named(view))
+    return view.render("parts/explain.html", summary=summarise(case), row=case.request)
 
 
 @routes.get("/part/ran-with")

@@ -48,7 +48,7 @@ function layout(figure, theme, element) {
   const across = figure.wall_clock
     ? { type: "date", fixedrange: false, showgrid: false, showline: true, nticks: Math.max(4, element.clientWidth / 90), ticks: "outside", ticklen: 3, tickcolor: theme.rule, tickangle: 0,
         range: [toAxis(figure.series[0].x[0]), toAxis(figure.series[0].x.at(-1))] }
-    : { type: figure.log_x ? "log" : "linear", title: { text: asText(figure.x_label) } };
+    : { type: figure.log_x ? "log" : "linear", title: { text: asText(figure.x_label) }, ...(figure.log_x && { dtick: 1 }) };
   const isEmpty = figure.series.every((series) => series.y.every((value) => !value));
   const up = isBars
     ? { type: "category", autorange: "reversed", ticklabelstandoff: 6 }
