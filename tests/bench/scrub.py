@@ -1,27 +1,33 @@
-"""The scrubber's start-up, its speed on mixed text with the cache off, and its growth on awkward input.
+"""The scrubber's start, memory and speed on new text, on a history it has seen, and on awkward input.
 
-./run.sh python -m tests.bench.scrub [TEXT_FILE...]
+./run.sh python -m tests.bench.scrub [--awkward] [TEXT_FILE...]
 
-Without files, the text is 36% Python from the standard library, and from the public data in ../shared 30%
-English chat, 22% Chinese and 11% Russian prose, and 1% texts that are dense in personal data.
+Agent traffic is made from Python's standard library: files as a tool reads them, edits as JSON arguments,
+listings, search results and the modules' documentation. Prose is from the public data in ../shared. Each text
+is scrubbed once, in 4 KB messages, after a tenth of it has filled the caches of words.
 """
 
+import ast
 import base64
 import json
 import random
+import subprocess
 import sys
 import sysconfig
 import time
 from pathlib import Path
 
+import orjson
+import psutil
 import zstandard
 
+from tests.support.labelled import own_rows
 from tests.support.tools import shared
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_record.keys import Keys
 
-TOTAL_BYTES, MESSAGE_BYTES = 5_000_000, 4096
-REPEATS = 5
+MESSAGE_BYTES, HISTORY_MESSAGES = 4096, 100
+LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 def unpacked(name):
@@ -29,27 +35,37 @@ def unpacked(name):
         return file.read().decode()
 
 
-def messages_of(text, share):
-    """Pieces of 4 KB that make up this share of the whole. A short text is gone through again."""
+def messages_of(text):
     data = text.encode()
-    wanted = int(TOTAL_BYTES * share)
-    data *= wanted // len(data) + 1
-    return [data[at : at + MESSAGE_BYTES].decode(errors="ignore") for at in range(0, wanted, MESSAGE_BYTES)]
+    return [
+        data[at : at + MESSAGE_BYTES].decode(errors="ignore") for at in range(0, len(data), MESSAGE_BYTES)
+    ]
 
 
-def mixed_text():
-    labelled = [json.loads(line) for line in shared("pii/dev.jsonl").read_bytes().splitlines()]
+def agent_traffic():
+    """By size: 60% files read, 15% edits, 15% what commands print, 10% prose."""
+    rng, sources = random.Random(0), [path.read_text() for path in sorted(LIBRARY.glob("*.py"))]
+    code = messages_of("\n".join(sources))
+    printed = subprocess.check_output(["sh", "-c", "ls -lR .; grep -n 'raise ' *.py"], cwd=LIBRARY, text=True)
+    prose = "\n".join(ast.get_docstring(ast.parse(source)) or "" for source in sources)
+    rng.shuffle(code)
+    texts = code[:240] + [json.dumps({"path": "a.py", "new_text": piece}) for piece in code[240:300]]
+    texts += rng.sample(messages_of(printed), 60) + messages_of(prose)[:40]
+    return rng.sample(texts, len(texts))
+
+
+def prose():
+    sets = (shared(f"pii/{name}.jsonl").read_bytes().splitlines() for name in ("dev", "test"))
+    labelled = [json.loads(line) for lines in sets for line in lines]
     chats = json.loads(unpacked("sharegpt_format_glaive_toolcall.json"))
     passages = unpacked("longbench_v1_passage_retrieval_zh_head20.jsonl").splitlines()
-    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    parts = {
-        "Python": (0.36, [path.read_text() for path in modules]),
-        "English": (0.30, [turn["value"] for chat in chats for turn in chat["conversations"]]),
-        "Chinese": (0.22, [json.loads(line)["context"] for line in passages]),
-        "Russian": (0.11, [row["text"] for row in labelled if row["source"].startswith("factrueval")]),
-        "dense": (0.01, [row["text"] for row in labelled[::3] if row["source"].startswith("model")]),
+    texts = {
+        "English chat": [turn["value"] for chat in chats for turn in chat["conversations"]],
+        "Chinese encyclopedia": [json.loads(line)["context"] for line in passages],
+        "Russian news": [row["text"] for row in labelled if row["source"].startswith("factrueval")],
+        "dense in personal data": [row["text"] for row in labelled[::3] if row["source"].startswith("model")],
     }
-    return {name: messages_of("\n".join(texts), share) for name, (share, texts) in parts.items()}
+    return {name: messages_of("\n".join(lines)) for name, lines in texts.items()}
 
 
 def awkward_inputs(size):
@@ -70,6 +86,18 @@ def awkward_inputs(size):
         "sk-",
     ]
     units += ["eyJabcde", "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkq", "name,phone\n", "<EMAIL_00000000>"]
+    units += [
+        "Anna ",
+        "Anna Weber, ",
+        "王伟",
+        "田中さん",
+        "राहुल ",
+        "1 Elm St, ",
+        "rue A 1 ",
+        "/home/ovesk/",
+        "\x1b[0m",
+    ]
+    units += ["a+bb+", "aB3dE6gH9j" * 6 + "\n", "A", "Aa-", "市1-1", " tom", "name  phone\n"]
     inputs = {repr(unit)[:24]: unit * (size // len(unit)) for unit in [*units, "路1号", "Mr ", "１"]}
     noise = rng.randbytes(size)
     return inputs | {"base64": base64.b64encode(noise).decode()[:size], "hex": noise.hex()[:size]}
@@ -86,38 +114,46 @@ def megabytes(texts):
     return sum(len(text.encode()) for text in texts) / 1e6
 
 
-def print_speeds(scrubber, parts):
-    seconds = {name: min(cpu_s(scrubber, texts) for _ in range(REPEATS)) for name, texts in parts.items()}
-    for name, texts in parts.items():
-        print(f"  {name:<28}{megabytes(texts) / seconds[name]:6.1f} MB/s")
-    print(f"  {'all':<28}{sum(map(megabytes, parts.values())) / sum(seconds.values()):6.1f} MB/s")
+def history_ms(scrubber, texts):
+    """The least CPU that a turn takes whose 400 KB of messages were all seen before."""
+    body, times = orjson.dumps({"messages": [{"role": "user", "content": text} for text in texts]}), []
+    for _ in range(20):
+        record, start = orjson.loads(body), time.process_time()
+        scrubber.record(record)
+        times.append(1000 * (time.process_time() - start))
+    return min(times)
+
+
+def print_growth(scrubber):
+    print("Speed on 100,000 characters, and time over that for a quarter of them (4 is linear):")
+    small, large = awkward_inputs(25_000), awkward_inputs(100_000)
+    for name, text in large.items():
+        quarter, whole = cpu_s(scrubber, [small[name]]), cpu_s(scrubber, [text])
+        print(f"  {name:<28}{megabytes([text]) / whole:6.2f} MB/s {whole / quarter:5.1f}")
 
 
 def main():
-    start = time.process_time()
+    files = {name: messages_of(Path(name).read_text()) for name in sys.argv[1:] if name != "--awkward"}
+    parts = files or {"agent traffic": agent_traffic(), **prose()}
+    start, memory = time.process_time(), psutil.Process().memory_info().rss
     from tracetap_capture.scrub import Scrubber
+    from tracetap_capture.scrub.rules import RULES
 
     scrubber = Scrubber(Keys("bench"), ScrubSettings(scrub_cache=0))
     print(f"Start: {time.process_time() - start:.2f} s of CPU")
-    files = {name: messages_of(Path(name).read_text(), 1 / len(sys.argv[1:])) for name in sys.argv[1:]}
-    parts = files or mixed_text()
-    print(f"4 KB messages, cache off, best of {REPEATS}:")
-    print_speeds(scrubber, parts)
-
-    rng = random.Random(0)
-    terms = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=rng.randint(7, 16))) for _ in range(100_000)]
-    start = time.process_time()
-    with_terms = Scrubber(Keys("bench"), ScrubSettings(scrub_cache=0, scrub_terms=terms))
-    print(f"With 100,000 terms, which take {time.process_time() - start:.2f} s to load:")
-    print_speeds(with_terms, parts)
-
-    print(
-        "Awkward input: speed on 200,000 characters, and time over that for a quarter of them (4 is linear):"
-    )
-    small, large = awkward_inputs(50_000), awkward_inputs(200_000)
-    for name, text in large.items():
-        quarter, whole = cpu_s(scrubber, [small[name]]), cpu_s(scrubber, [text])
-        print(f"  {name:<28}{megabytes([text]) / whole:6.1f} MB/s {whole / quarter:5.1f}")
+    if "--awkward" in sys.argv:
+        return print_growth(scrubber)
+    cpu_s(scrubber, [row["text"] for row in own_rows(held_out=False)])
+    for rule in RULES:  # Patterns are compiled on first use.
+        list(rule.find("password 1234567 x", 14))
+    for texts in parts.values():
+        cpu_s(scrubber, texts[::10])
+        del texts[::10]
+    for name, texts in parts.items():
+        print(f"  {name:<28}{megabytes(texts) / cpu_s(scrubber, texts):6.1f} MB/s")
+    print(f"Memory without the cache: {(psutil.Process().memory_info().rss - memory) / 1e6:.0f} MB")
+    history = next(iter(parts.values()))[:HISTORY_MESSAGES]
+    print(f"A history seen before: {history_ms(Scrubber(Keys('bench'), ScrubSettings()), history):.2f} ms")
 
 
 if __name__ == "__main__":

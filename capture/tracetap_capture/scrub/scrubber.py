@@ -137,6 +137,8 @@ class Scrubber:
             places, [*(place.start for place in places[1:]), len(text)], strict=False
         ):
             reach = NAME_SURROUNDINGS if place.kind in ("name", "user") else SURROUNDINGS
+            if reach == NAME_SURROUNDINGS and text[place.end : place.end + 1] >= "\u3000":
+                reach //= 4  # Chinese and Japanese say more in each character.
             start, end = max(done, place.start - reach), min(following, place.end + reach)
             pieces += "\n" * (start > done), text[start : place.start], MASK, text[place.end : end]
             done = end

@@ -140,3 +140,20 @@ def test_code_still_parses():
     scrubbed = SCRUBBER.text(code)
     ast.parse(scrubbed)
     assert not re.search("4155550123|4539|Martin Stone", scrubbed)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "# Written by {} Okonkwo",
+        '"owner": "{}",',
+        "owner: {}",
+        '"text": "{} says hello"',
+        "# ask {} first",
+        "- {} Rao",
+    ],
+)
+def test_a_name_among_code_goes(line):
+    text = "\n    x = Queue(None)" * 20 + f"\n    {line.format('Marta')}" + "\n    # Return the Node" * 20
+    assert SCRUBBER.text(text).count("<NAME_") == 1
+    assert "Marta" not in SCRUBBER.text(text)

@@ -3,7 +3,7 @@
 Names that follow a cue such as "my name is" are found by `rules.names`, whether or not any list has them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tracetap_capture.scrub.names import capitalised, chinese, hindi, japanese, lower_case
 from tracetap_capture.scrub.spans import Span
@@ -17,7 +17,10 @@ _SCRIPTS = (
 
 
 def find_names(text: str) -> Iterator[Span]:
-    finders = [capitalised.find, lower_case.find]
+    # In source code, a word in lower case is a variable.
+    is_code = text.count("\n  ") + ("\t" in text and text.count("\n\t")) > 4 + len(text) // 200
+    finders: list[Callable[[str], Iterator[tuple[int, int]]]] = [] if is_code else [lower_case.find]
+    finders.append(capitalised.find_in_code if is_code and text.isascii() else capitalised.find)
     if not text.isascii():
         data = text.encode()
         finders += [find for find, starts in _SCRIPTS if any(map(data.__contains__, starts))]

@@ -5,23 +5,34 @@ That depends on the run alone and is cached. The words around it are read only f
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import accumulate, compress, islice
 
+import hyperscan
+
+from tracetap_capture.scrub.database import load_database
 from tracetap_capture.scrub.names.context import Context, is_thing_word
 from tracetap_capture.scrub.names.lexicon import UNKNOWN, letter_of, name_odds
 from tracetap_capture.scrub.spans import LOWER, UPPER, any_of
 
-CACHED_RUNS = 20_000
+CACHED_RUNS, LONGEST_WORD = 20_000, 24
 LIKELY_ODDS, UNLIKELY_ODDS = 2.0, -4.0
 
-PARTICLE = any_of("van von der den de del della di da das do dos du la le el al bin binti ibn ter zu")
-_REST = rf"(?:[{UPPER}{LOWER}]++|['’](?=[{UPPER}])|-(?=[{UPPER}{LOWER}]))*+(?![0-9_]|['’]t)"
-_JOINT = rf"(?:(?<!\w\w)\. ?| )(?:{PARTICLE}[ -]|los |d['’]){{0,2}}"
-_RUN = re.compile(rf"([{UPPER}](?<![0-9_{UPPER}{LOWER}].){_REST}(?:{_JOINT}[{UPPER}]{_REST}){{0,7}})")
-_WORD = re.compile(rf"(?<!\w)[{UPPER}]{_REST}")
+_PARTICLES = "van von der den de del della di da das do dos du la le el al bin binti ibn ter zu"
+PARTICLE = any_of(_PARTICLES)
+_JOINT = rf"(?:(?<!\w\w)\. ?| )(?:(?=[abdeiltvz])(?:{PARTICLE}[ -]|los |d['’])){{0,2}}"
+_WORD = re.compile(
+    rf"[{UPPER}](?<![0-9_{UPPER}{LOWER}].)[{UPPER}{LOWER}]*+"
+    rf"(?:(?:['’](?=[{UPPER}])|-)[{UPPER}{LOWER}]++)*+(?![0-9_]|['’]t)"
+)
+_RUN = re.compile(f"({_WORD.pattern}(?:{_JOINT}{_WORD.pattern}){{0,7}})")
+# A capitalised word before another one, inside a sentence, at the start of a string, or as a field's value.
+_IN_CODE = (
+    r"""(?-i:[A-Z][a-z]+ [A-Z]|[a-z.,!?] [A-Z][a-z]+[ ,.'!?"-]|[^"]["'>@\t-] ?[A-Z][a-z]+[ ,.:"'<\t-]"""
+    r"""|[:|,] +[A-Z][a-z]+[ ,\r\n]|[a-z] [A-Z][a-z]+\n)"""
+)
 _SUFFIXES = frozenset({"Jr", "II", "III", "Filho", "Neto", "Júnior"})
 _PREFIXED_SURNAME = re.compile(rf"(?:Ma?c|Le|De|Di|[OD]['’]|Fitz)[{UPPER}][{LOWER}]{{2,}}")
 _RUSSIAN_SURNAME = re.compile(
@@ -70,7 +81,7 @@ type _Candidate = tuple[int, int, Needs]
 def word_letter(word: str) -> str:
     if len(word) == 1:
         return "X" if word in "IAЯВСКУОИ" else "i"
-    if word in _SUFFIXES or re.fullmatch(PARTICLE, word.lower()):
+    if word in _SUFFIXES or f" {word.lower()} " in f" {_PARTICLES} ":
         return "j" if word in _SUFFIXES else "p"
     if _PREFIXED_SURNAME.fullmatch(word):
         return "X" if word.startswith("Mac") and letter_of(word[3:]) in "WX" else "S"
@@ -101,7 +112,11 @@ def _letter_in_run(run: str, word: re.Match[str]) -> str:
 
 @lru_cache(CACHED_RUNS)
 def _candidates(run: str) -> tuple[_Candidate, ...]:
-    if run.isalpha() and (run.isupper() or len(run) < 3 or word_letter(run) in "WXLPtu"):
+    # Most runs have no word that could be a name.
+    if run.isalpha():
+        if run.isupper() or len(run) < 3 or word_letter(run) in "WXLPtu":
+            return ()
+    elif "." not in run and "'" not in run and all(word_letter(word) in "WXP" for word in run.split()):
         return ()
     words = list(_WORD.finditer(run))
     letters = "".join(_letter_in_run(run, word) for word in words)
@@ -137,11 +152,30 @@ def _is_name(text: str, start: int, end: int, needs: Needs) -> bool:
 
 
 def find(text: str) -> Iterator[tuple[int, int]]:
-    name_end, doubtful = -9, (0, -9)
     pieces = _RUN.split(text)  # Other text and runs take turns.
     candidates = list(map(_candidates, pieces[1::2]))
     offsets = islice(accumulate(map(len, pieces)), 0, None, 2)
-    for offset, in_run in compress(zip(offsets, candidates, strict=False), candidates):
+    return _names(text, compress(zip(offsets, candidates, strict=False), candidates))
+
+
+def find_in_code(text: str) -> Iterator[tuple[int, int]]:
+    """For ASCII text. Most capitals in code start an identifier or a comment, and Hyperscan skips those."""
+    database, runs, done = load_database((_IN_CODE,), ()), [], 0
+    ends: list[int] = []
+    database.scan(text.encode(), lambda *hit: ends.append(hit[2]), scratch=hyperscan.Scratch(database))
+    for end in ends:
+        at = max(done, end - LONGEST_WORD, text.rfind("\n", max(0, end - LONGEST_WORD), end - 1))
+        while done < end - 1:
+            run = _RUN.search(text, at)
+            at = done = run.end() if run else len(text)
+            if run and (candidates := _candidates(run[0])):
+                runs.append((run.start(), candidates))
+    return _names(text, runs)
+
+
+def _names(text: str, runs: Iterable[tuple[int, tuple[_Candidate, ...]]]) -> Iterator[tuple[int, int]]:
+    name_end, doubtful = -9, (0, -9)
+    for offset, in_run in runs:
         for first, last, needs in in_run:
             start, end = offset + first, offset + last
             # What is listed with a name is a name too: "Rasmus and Wren", "Whitcombe, Eleanor".

@@ -14,7 +14,7 @@ from tracetap_capture.scrub.spans import HAN, KANA
 NEVER = 999
 UNKNOWN_CHARACTER = 170
 NAME_COST = {1: 84, 2: 56}  # That a word is a name at all, by the length of the given name.
-CUE_BONUS = 25
+CUE_BONUS = 35
 RAREST_SURNAME, RAREST_GIVEN = 95, 90
 MAX_COST = {1: 205, 2: 262}
 COMMON_GIVEN = 62
@@ -55,8 +55,11 @@ def _words_cost(text: str) -> int:
     """Of the cheapest way to split the text into words."""
     if not text:
         return 0
-    words = CHINESE.trie.prefixes(text) or [text[0]]
-    return min(CHINESE.number(word, UNKNOWN_CHARACTER) + _words_cost(text[len(word) :]) for word in words)
+    lowest, costs = NEVER * len(text), CHINESE.values
+    for word, index in CHINESE.trie.iter_prefixes_with_ids(text):
+        if (cost := costs[index] + _words_cost(text[len(word) :])) < lowest:
+            lowest = cost
+    return min(lowest, UNKNOWN_CHARACTER + _words_cost(text[1:]))
 
 
 def _readings(surname: str, given: str) -> list[tuple[int, int]]:

@@ -24,11 +24,11 @@ class Table:
 
     def __init__(self, name: str) -> None:
         self.trie = marisa_trie.Trie().mmap(str(DATA / f"{name}.trie"))
-        self._values = (DATA / f"{name}.values").read_bytes()
+        self.values = (DATA / f"{name}.values").read_bytes()
 
     def number(self, word: str, default: int) -> int:
         index = self.trie.get(word)
-        return default if index is None else self._values[index]
+        return default if index is None else self.values[index]
 
     def letter(self, word: str) -> str:
         return chr(self.number(word, ord(UNKNOWN)))
@@ -39,7 +39,7 @@ WORDS, CHINESE, JAPANESE, _SPELLING = map(Table, ("words", "chinese", "japanese"
 
 def letter_of(word: str) -> str:
     """For a word in the Latin, Cyrillic or Devanagari script, in any letter case."""
-    return WORDS.letter(lower(word).replace("\u093c", ""))
+    return WORDS.letter(word.lower().replace("ё", "е").replace("\u093c", ""))
 
 
 def is_ordinary(word: str) -> bool:

@@ -11,8 +11,6 @@ from tracetap_capture.scrub.names.context import Context
 from tracetap_capture.scrub.names.lexicon import DATA
 from tracetap_capture.scrub.spans import LOWER
 
-MAX_INDENTED_LINES = 4  # And one more for every 200 characters.
-
 _END = re.compile(rf"(?: (?P<next>[{LOWER}]{{3,24}}))?(?:['’]s)?(?:[ ,!?)]|\.(?!\w)|$)", re.MULTILINE)
 
 
@@ -23,8 +21,6 @@ def _automaton() -> AhoCorasick:
 
 
 def find(text: str) -> Iterator[tuple[int, int]]:
-    if text.count("\n  ") + text.count("\n\t") > MAX_INDENTED_LINES + len(text) // 200:
-        return  # Source code, where a word in lower case is a variable.
     for _, start, end in _automaton().find_matches_as_indexes(f" {text}"):
         if not (found := _END.match(text, end := end - 1)):
             continue

@@ -142,7 +142,7 @@ def _near_a_digit(find: Finder) -> Finder:
 
 RULES = (
     Rule(
-        rf" (?:(?-i:{_STREET})|{_SMALL_STREET})[^a-z]",
+        rf" (?:(?-i:{_STREET})|{_SMALL_STREET})[ ,.;:!?)<\"'\t\r\n]",
         _near_a_digit(whole(around(_NUMBER_FIRST, "address", 70, 4))),
     ),
     Rule(rf"{_ENDING} ?[0-9]|{_ENDING} Nr|ring [0-9]", whole(around(_NAME_FIRST, "address", 48, 24))),

@@ -53,12 +53,12 @@ def _find_home(text: str, at: int) -> Iterator[Span]:
         yield Span(*found.span(), "user", cued=True)
 
 
-_LISTING = re.compile(rf"[.@+]? +\d+ +{_LOGIN} +(?P<group>[\w.-]+)? ")
+_LISTING = re.compile(rf"{_LOGIN} +(?P<group>[\w.-]+)? ")
 
 
 def _find_owner(text: str, at: int) -> Iterator[Span]:
     """In a line of `ls -l`, the owner and the group that is named after the owner."""
-    if (found := _LISTING.match(text, at)) and _is_personal(found["value"]):
+    if (found := _LISTING.match(text, text.rfind(" ", 0, at) + 1)) and _is_personal(found["value"]):
         yield Span(*found.span("value"), "user", cued=True)
         if found["group"] == found["value"]:
             yield Span(*found.span("group"), "user")
@@ -71,7 +71,7 @@ RULES = (
     Rule(r"(?-i:/home/|/Users/)|\\Users\\|:/users/|Documents and Settings\\", _find_home),
     # Agents name a project's folder after its path, with dashes for the slashes.
     Rule(r"[^a-z0-9]-(?-i:Users|home)-", following(r"(?P<value>[^\W\d][\w.]{1,31})", "user", _is_personal)),
-    Rule(r"[-dl][-r][-w][-xs][-r][-w][-xs][-r][-w][-xt]", _find_owner),
+    Rule(r"[-dl]r[-w][-xs][-r][-w][-xs][-r][-w][-xt][.@+]? +[0-9]+ +(?:[^r ]|r[^o]|ro[^o])", _find_owner),
     Rule(
         r"[^a-z_](?-i:USER|USERNAME|LOGNAME|SUDO_USER|GITHUB_USER|GITHUB_ACTOR)[\"']?[=:]",
         following(
