@@ -57,6 +57,9 @@ class NoiseRules:
             )
         shipped = [rule for rule in shipped_rules() if rule.name not in settings.noise_rules_off]
         self._matchers = [_Matcher(rule) for rule in (*settings.noise_rules, *shipped)]
+        self._without_text_or_headers = [
+            m for m in self._matchers if not (m.rule.text or m.rule.user_agent or m.rule.header)
+        ]
         # A longer message cannot match any rule, even with extra spaces, so it is not examined.
         self._longest_text = 20 + 2 * max((len(t) for m in self._matchers for t in m.rule.text), default=0)
 
@@ -64,7 +67,8 @@ class NoiseRules:
         """The name of the first rule that the request meets. Header names are in lower case."""
         headers = headers or {}
         agent, text = headers.get("user-agent", "").lower(), _only_text(record, self._longest_text)
-        return next((m.rule.name for m in self._matchers if m.matches(record, headers, agent, text)), None)
+        matchers = self._matchers if text is not None or headers else self._without_text_or_headers
+        return next((m.rule.name for m in matchers if m.matches(record, headers, agent, text)), None)
 
 
 def _only_text(record: Record, max_chars: int) -> str | None:

@@ -6,8 +6,9 @@ twice, each get an id of their own, which later turns find through the reply tha
 without its history finds its session through a reference: a reply's id, or the result of a compaction.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, MutableMapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import orjson
 from cachetools import LRUCache
@@ -27,6 +28,15 @@ class Session(NamedTuple):
     id: str
     parent_id: str | None
     root_id: str  # The same for an agent and all of its sub-agents.
+
+
+class History(NamedTuple):
+    """Hashes of a request's client and turns."""
+
+    opening: int  # of the first turn, which all requests of a conversation share
+    before: int  # up to the latest reply that the request repeats
+    after: int | None  # with its own reply, as the next turn will repeat it
+    has_text: bool
 
 
 class SessionTracker:
@@ -55,24 +65,9 @@ class SessionTracker:
 
     def session_of(self, record: Record) -> str:
         """Infer the session from the messages alone."""
-        if record.get("previous_reply_id"):  # Its messages are not the conversation's opening.
-            return self._keys.hash("opening", record["previous_reply_id"] or "")
-        client = record.get("client") or {}
-        who = (client.get("api_key_hash"), client.get("user_hash"))
-        # System messages are left out: applications rewrite them on each turn, for example to add the time.
-        turns = [m for m in record.get("messages") or () if m["role"] not in ("system", "developer")]
-        fingerprints = [_fingerprint(turn, place) for place, turn in enumerate(turns)]
-        replied = max((i + 1 for i, turn in enumerate(turns) if turn["role"] == "assistant"), default=None)
-        history = hash((who, *fingerprints[:replied]))
-
-        session = self._by_history.get(history)
-        if not session:
-            is_new = session is None and any(fingerprints)
-            session = self._keys.hash("opening", _opening(who, turns) if is_new else record["request_id"])
-            self._by_history[history] = _NO_SESSION
-        if (answer := record.get("completion")) and (fingerprint := _fingerprint(answer, len(turns))):
-            self._by_history[hash((who, *fingerprints, fingerprint))] = session
-        return session
+        new_id = partial(new_session_id, self._keys, record)
+        history = history_of(record)
+        return follow_history(self._by_history, history, new_id) if history else new_id(True)
 
     def _named(self, names: SessionNames) -> Session:
         own, parent, root = (self._keys.hash("session", name) if name else None for name in names)
@@ -83,11 +78,57 @@ class SessionTracker:
         return Session(own, parent, root)
 
 
+def history_of(record: Record, digest: Callable[[Any], int] = hash) -> History | None:
+    """None if the request sent no history. `digest` must give 0 for an empty string, as `hash` does."""
+    if record.get("previous_reply_id"):
+        return None
+    who, turns = _client(record), _turns(record)
+    fingerprints = [digest(_compared(turn, place)) for place, turn in enumerate(turns)]
+    replied = max((i + 1 for i, turn in enumerate(turns) if turn["role"] == "assistant"), default=None)
+    reply = digest(_compared(answer, len(turns))) if (answer := record.get("completion")) else 0
+    return History(
+        digest((who, fingerprints[0] if turns else reply)),
+        digest((who, *fingerprints[:replied])),
+        digest((who, *fingerprints, reply)) if reply else None,
+        any(fingerprints),
+    )
+
+
+def follow_history(known: MutableMapping[int, str], history: History, new_id: Callable[[bool], str]) -> str:
+    """The session that a history continues, or a new one. `known` remembers earlier requests."""
+    session = known.get(history.before)
+    if not session:
+        session = new_id(session is None and history.has_text)
+        known[history.before] = _NO_SESSION
+    if history.after is not None:
+        known[history.after] = session
+    return session
+
+
+def new_session_id(keys: Keys, record: Record, is_first: bool) -> str:
+    """`is_first` says that no earlier conversation opened in the same way."""
+    if reply_id := record.get("previous_reply_id"):  # Its messages are not the conversation's opening.
+        return keys.hash("opening", reply_id)
+    return keys.hash(
+        "opening", _opening(_client(record), _turns(record)) if is_first else record["request_id"]
+    )
+
+
+def _client(record: Record) -> tuple[str | None, ...]:
+    client = record.get("client") or {}
+    return client.get("api_key_hash"), client.get("user_hash")
+
+
+def _turns(record: Record) -> list[Message]:
+    # System messages are left out: applications rewrite them on each turn, for example to add the time.
+    return [m for m in record.get("messages") or () if m["role"] not in ("system", "developer")]
+
+
 def _reference_key(record: Record, reference: str) -> int:
     return hash(((record.get("client") or {}).get("api_key_hash"), reference))
 
 
-def _fingerprint(turn: Message | Choice, place: int) -> int:
+def _compared(turn: Message | Choice, place: int) -> Hashable:
     """The same for a reply and for its return as history, where clients change spacing and arguments."""
     text = content if isinstance(content := turn.get("content"), str) else "".join(texts(turn))
     if turn.get("role", "assistant") == "assistant":
@@ -95,8 +136,8 @@ def _fingerprint(turn: Message | Choice, place: int) -> int:
     if place >= _OPENING_TURNS and len(text) > 2 * _EDGE_CHARS:
         text = f"{len(text)}{text[:_EDGE_CHARS]}{text[-_EDGE_CHARS:]}"
     if calls := turn.get("tool_calls"):
-        return hash((text, *((call.get("function") or {}).get("name") for call in calls)))
-    return hash(text)
+        return (text, *((call.get("function") or {}).get("name") for call in calls))
+    return text
 
 
 def _opening(who: tuple[str | None, ...], turns: Sequence[Message]) -> bytes:

@@ -1,4 +1,4 @@
-"""A card in words: the items that `hub show` and the catalogue list, and the dataset's README."""
+"""A card as text: the items that `hub show` and the catalogue list, and the dataset's README."""
 
 import re
 
@@ -7,7 +7,7 @@ from tracetap_store.provenance import NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OW
 
 type Item = tuple[str, str]
 
-_CLOCKS = {"relative": "the source gives no date", "simulated": "arrival times are made up"}
+_CLOCKS = {"relative": "the source gives no date", "simulated": "arrival times are simulated"}
 _LICENCES = {
     OWN: "own (the publisher's own data)",
     UNKNOWN: "unknown (for the internal tier only)",
@@ -41,7 +41,7 @@ def further_items(card: Card) -> list[Item]:
     items = [
         ("Source", "; ".join(sources)),
         ("Licence", _LICENCES.get(card.licence or "", card.licence or "")),
-        ("Tokenizer", card.tokenizer or "none named: any counts are the source's own"),
+        ("Tokenizer", card.tokenizer or "none: any token counts come from the source"),
         ("Seeds", _listed(card.seeds) or "none: nothing was drawn at random"),
         ("Content hash", card.content_hash or ""),
         ("Scenarios", _listed(statistics.scenarios)),
@@ -59,7 +59,7 @@ def warnings(card: Card) -> list[str]:
     if card.mixed_model_versions:
         notes.insert(0, "Mixed model versions: lengths and timings may not be comparable across requests.")
     if not card.filtered:
-        notes.append("Unfiltered: noise and bots are still in, and outliers are not flagged.")
+        notes.append("Unfiltered: noise and bots were kept, and outliers are not flagged.")
     if card.sample_rate < 1:
         notes.append(
             f"The capture kept {card.sample_rate:.0%} of conversations, so the real load was higher."
@@ -67,19 +67,19 @@ def warnings(card: Card) -> list[str]:
     if card.time_range and card.time_range.clock == "simulated":
         notes.append("Arrival times are simulated: the source has none.")
     if card.statistics and "simulated_engine" in card.statistics.flags:
-        notes.append("A simulated engine answered, so timings are a model's and not measurements.")
+        notes.append("A simulated engine answered, so the timings are modelled, not measured.")
     if card.length_unit == "bytes":
-        notes.append("Lengths are bytes of text: the source counts no tokens, and no tokenizer was named.")
+        notes.append("Lengths are bytes of text: the source has no token counts, and no tokenizer was given.")
     return notes
 
 
 def readme(card: Card) -> str:
     statistics = card.statistics or Statistics()
     sections = [
-        f"# {_plain(card.name)}",
-        *(f"> **Note.** {_plain(note)}" for note in warnings(card)),
+        f"# {_escaped(card.name)}",
+        *(f"> **Note.** {_escaped(note)}" for note in warnings(card)),
         _table(("Item", "Value"), required_items(card) + further_items(card)),
-        " ".join(f"![{_plain(path)}]({path})" for path in card.plots),
+        " ".join(f"![{_escaped(path)}]({path})" for path in card.plots),
     ]
     for title, heading, counts in (
         ("Strata", "Tokens", statistics.strata),
@@ -113,11 +113,11 @@ def _listed(counts: dict[str, int]) -> str:
 
 
 def _table(heading: Item, rows: list[Item]) -> str:
-    lines = [heading, ("---", "---"), *((_plain(name), _plain(value)) for name, value in rows)]
+    lines = [heading, ("---", "---"), *((_escaped(name), _escaped(value)) for name, value in rows)]
     return "\n".join(f"| {name} | {value} |" for name, value in lines)
 
 
-def _plain(text: str) -> str:
-    """A client can call its model anything, and Markdown would obey it."""
+def _escaped(text: str) -> str:
+    """Escape Markdown, since clients choose values such as the model's name."""
     visible = "".join(character if character.isprintable() else " " for character in text)
     return _MARKDOWN.sub(r"\\\g<0>", visible)

@@ -1,4 +1,4 @@
-"""Whether a dataset's folder meets the contribution spec."""
+"""Checking that a dataset's folder meets the contribution spec."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tracetap_analysis.statistics import Tally
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
-from tracetap_hub.dataset import README_FILE, completed, verified_records
+from tracetap_hub.card_statistics import CardStatistics
+from tracetap_hub.dataset import README_FILE, verified_records, with_statistics
+from tracetap_hub.summary import Summary
 from tracetap_record import schema
 from tracetap_record.errors import TracetapError
 from tracetap_record.keys import Keys
@@ -28,11 +29,11 @@ _DERIVED_ITEMS = ("time_range", "request_count", "mean_input_length", "mean_outp
 class Result:
     dataset: str
     faults: list[str]
-    warnings: list[str]  # What a hub allows, but stops a dataset from being published.
+    warnings: list[str]  # Allowed in a hub, but they limit publishing.
 
 
 def check_all(hub: HubFolder, given: list[str], progress: Progress = no_progress) -> list[Result]:
-    """Each is a dataset's name, a dataset's folder, or a whole hub or publication. None means this hub."""
+    """`given` has dataset names, dataset folders, hubs or publications. If empty, check this hub."""
     datasets: list[tuple[Path, str | None]] = []
     if not given:
         hub.require()
@@ -51,7 +52,7 @@ def check_all(hub: HubFolder, given: list[str], progress: Progress = no_progress
 
 
 def _check(folder: Path, name: str | None) -> Result:
-    """`name` is the one that its place in a hub gives it."""
+    """`name` is the folder's path within a hub, if it is in one."""
     faults: list[str] = []
     warnings: list[str] = []
     try:
@@ -71,7 +72,7 @@ def _check(folder: Path, name: str | None) -> Result:
 def _warnings(card: Card) -> list[str]:
     tests = {
         "It is unfiltered, so it cannot be published.": not card.filtered,
-        "Its licence is unknown, so only the internal tier takes it.": any(
+        "Its licence is unknown, so it can be published only in the internal tier.": any(
             s.licence == UNKNOWN for s in card.sources
         ),
     }
@@ -88,27 +89,27 @@ def _card_faults(folder: Path, card: Card, name: str | None) -> Iterator[str]:
 
 def _record_faults(folder: Path, card: Card) -> Iterator[str]:
     scrubber = Scrubber(Keys("only whether anything is found matters"), ScrubSettings.model_validate({}))
-    tally, latest, is_sound = Tally(with_strata=False), "", True
+    collected, latest, all_valid = CardStatistics(with_strata=False), "", True
     with closing(scratch_database()) as ids:
         ids.execute("CREATE TABLE ids (id)")
         for line, record in enumerate(verified_records(folder, card), 1):
             wrong = schema.refusals(record)
             if wrong:
-                is_sound = False
+                all_valid = False
             else:
-                tally.add(record)
+                collected.add(Summary.of(record))
                 ids.execute("INSERT INTO ids VALUES (?)", (record["request_id"],))
                 wrong = ["out of order"] * (record["timestamp"] < latest) + _unscrubbed(record, scrubber)
                 latest = record["timestamp"]
             yield from (f"{RECORDS_FILE}, line {line}: {problem}." for problem in wrong)
         for (twice,) in ids.execute("SELECT id FROM ids GROUP BY id HAVING count(*) > 1"):
             yield f"Several records have the request_id {twice}."
-    if is_sound and tally.requests:
-        actual = completed(card, tally)
+    if all_valid and collected.requests:
+        actual = with_statistics(card, collected)
         differing = (
             item for item in _DERIVED_ITEMS if getattr(card, item) not in (None, getattr(actual, item))
         )
-        yield from (f"The card's {item} is not that of the records." for item in differing)
+        yield from (f"The card's {item} does not match the records." for item in differing)
 
 
 def _unscrubbed(record: Record, scrubber: Scrubber) -> list[str]:

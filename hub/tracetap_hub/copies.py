@@ -1,4 +1,4 @@
-"""The hub's list of what was exported and published from it, so that erasure can follow the data."""
+"""The hub's list of its exports and publications, so that `erase` can find them."""
 
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def copies_of(hub: HubFolder) -> list[Copy]:
 
 
 def note_copy(hub: HubFolder, path: Path, form: str, card: Card) -> None:
-    """Call before the copy appears, so that a kill cannot leave one that nobody knows of."""
+    """Call before writing the copy, so that a kill cannot leave an unlisted one."""
     copy = Copy(path=path.resolve(), form=form, dataset=card.name, content_hash=card.content_hash)
     with hub.locked():
         listed = _listed(hub)

@@ -1,7 +1,7 @@
 """Removing records from a hub: its datasets, cards, index, and the copies that it can still reach.
 
-Each dataset and each file changes atomically, and nothing is remembered between them: after a kill, the same
-command finishes the job.
+Each dataset and each file changes atomically, and no state is kept between them. After a kill, running
+the same command again finishes the erasure.
 """
 
 import glob
@@ -12,6 +12,7 @@ from tracetap_hub.copies import Copy, copies_of
 from tracetap_hub.dataset import write_dataset
 from tracetap_hub.exports import parquet
 from tracetap_hub.publishing import catalogue
+from tracetap_hub.summary import entry_of
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_store.card import read_card
 from tracetap_store.erase import Erasure, Matches
@@ -42,7 +43,7 @@ def erase_from_hub(hub: str | Path, matches: Matches, apply: bool, erasure: Eras
             is_outdated = loses_records or hashes.get(copy.dataset) != copy.content_hash
             _erase_from_copy(copy, is_outdated, matches, apply, erasure)
         for draft in folder.drafts():
-            erasure.unchanged[str(draft)] = "A dataset is being added. Erase again when it is in."
+            erasure.unchanged[str(draft)] = "A dataset is being added. Erase again when that has finished."
 
 
 def _erase_from_dataset(hub: HubFolder, name: str, matches: Matches, apply: bool) -> int:
@@ -52,7 +53,7 @@ def _erase_from_dataset(hub: HubFolder, name: str, matches: Matches, apply: bool
         card = read_card(path.parent)
         card.cleaning["erased since"] = card.cleaning.get("erased since", 0) + count
         with hub.draft() as draft:
-            others = (record for record in read_records(path) if not matches(record))
+            others = (entry_of(record) for record in read_records(path) if not matches(record))
             write_dataset(draft, index.staging(draft, name, others), card)
             index.commit(hub, draft, name)
         forget_tables(str(path))
@@ -88,7 +89,7 @@ def _erase_from_files(copy: Copy, matches: Matches, apply: bool) -> int:
 
 
 def _discard_drafts(copy: Copy) -> None:
-    """Those of an export or an erasure that was killed. Both hold the hub's lock, so none is in use."""
+    """Delete temporary files left by a killed export or erasure. The hub's lock shows that none is in use."""
     if copy.form == "parquet":
         parquet.discard_leftovers(copy.path)
         drafts = copy.path.rglob(".*.parquet.*.tmp")

@@ -23,7 +23,10 @@ def check_sources(sources: Sequence[str], *, by_key: bool) -> None:
             raise TracetapError(f"{name} is not a capture folder, an s3:// prefix or a hub.{hint}")
         # Rewriting a hub's files as if they were segments would leave its cards and index behind.
         if not is_hub(folder) and any(folder.rglob(CARD_FILE)):
-            raise TracetapError(f"{source} holds a hub's datasets. Name the hub itself, and captures apart.")
+            raise TracetapError(
+                f"{source} holds a hub's datasets. "
+                "Give the hub's own folder, and each capture folder separately."
+            )
 
 
 def erase_sources(
@@ -32,7 +35,7 @@ def erase_sources(
     erasure = Erasure()
     hubs = [source for source in dict.fromkeys(sources) if is_hub(source)]
     others = [source for source in dict.fromkeys(sources) if source not in hubs]
-    # Folders come before buckets, so that a segment uploaded meanwhile is met in the bucket.
+    # Folders come before buckets, so that a segment uploaded meanwhile is found in the bucket.
     for store in [open_store(source) for source in sorted(others, key=lambda source: "://" in source)]:
         erase_from_store(store, selection, apply, erasure, progress)
     for hub in hubs:

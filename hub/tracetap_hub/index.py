@@ -1,4 +1,4 @@
-"""The SQLite index. It only repeats the datasets' files, and catches up with them whenever it is opened."""
+"""The SQLite index. It is derived from the datasets' files, and is brought up to date when it is opened."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ from tracetap_store.hub_folder import CARD_FILE, INDEX_FILE, RECORDS_FILE, HubFo
 from tracetap_store.scratch import CACHE_KIB, scratch_database
 
 if TYPE_CHECKING:
-    from tracetap_record.record import Record
+    from tracetap_hub.summary import Entry
 
 BUSY_TIMEOUT_S = 600
 STAGED_FILE = "rows.sqlite"
@@ -22,7 +22,7 @@ _REQUESTS = """CREATE TABLE requests (
     flagged INTEGER NOT NULL, timestamp TEXT NOT NULL, flags TEXT,
     request_id TEXT NOT NULL, trace_id TEXT, session_id TEXT)"""
 _INSERT = f"INSERT INTO requests VALUES ({', '.join('?' * 10)})"
-# Append only. The index's version, in `user_version`, is how many of these it has had.
+# Append only. The index's version, in `user_version`, is the number of migrations applied.
 MIGRATIONS = (
     f"""CREATE TABLE datasets (
         name TEXT PRIMARY KEY, kind TEXT, requests INTEGER, start TEXT, end TEXT, mean_input REAL,
@@ -35,11 +35,11 @@ MIGRATIONS = (
 
 @contextmanager
 def reading(hub: HubFolder) -> Iterator[sqlite3.Connection]:
-    """A connection that cannot write, to an index that agrees with the files."""
+    """A read-only connection to an up-to-date index."""
     hub.require()
     if not _is_current(hub):
         with _writing(hub) as database:
-            _catch_up(hub, database)
+            _update(hub, database)
     with _connect(hub, "ro") as database:
         yield database
 
@@ -54,25 +54,26 @@ def reindex(hub: HubFolder, progress: Progress = no_progress) -> None:
     with hub.locked():
         discard(hub)
         with _writing(hub) as database:
-            _catch_up(hub, database, progress)
+            _update(hub, database, progress)
 
 
 def discard(hub: HubFolder) -> None:
-    """Call with the hub locked. Whoever next opens the index builds it anew."""
+    """Delete the index, which is rebuilt when it is next opened. Call with the hub locked."""
     for name in (INDEX_FILE, f"{INDEX_FILE}-journal"):
         (hub.root / name).unlink(missing_ok=True)
 
 
-def staging(draft: Path, name: str, records: Iterable["Record"]) -> Iterator["Record"]:
-    """Pass records on while their rows are set aside for `commit`, which then need not read them again."""
+def staging(draft: Path, name: str, entries: Iterable["Entry"]) -> Iterator["Entry"]:
+    """Yield the entries, and save their index rows for `commit`, which then need not read the records."""
     from tracetap_hub.index_rows import request_row
 
+    (draft.parent / STAGED_FILE).unlink(missing_ok=True)  # Spark may run a task again.
     with closing(scratch_database(draft.parent / STAGED_FILE)) as database, database:
         database.execute(_REQUESTS)
         rows = []
-        for record in records:
-            rows.append(request_row(name, record))
-            yield record
+        for entry in entries:
+            rows.append(request_row(name, entry[1]))
+            yield entry
             if len(rows) == _BATCH_ROWS:
                 database.executemany(_INSERT, rows)
                 rows.clear()
@@ -80,13 +81,13 @@ def staging(draft: Path, name: str, records: Iterable["Record"]) -> Iterator["Re
 
 
 def commit(hub: HubFolder, draft: Path, name: str) -> None:
-    """Put a staged draft into the hub and the index. After a kill between the two, the index catches up."""
+    """Add a staged draft to the index and the hub. If killed in between, the next reader fixes the index."""
     from tracetap_hub.index_rows import dataset_row
 
     with _writing(hub) as database:
         database.execute("ATTACH ? AS staged", (str(draft.parent / STAGED_FILE),))
         with database:
-            _forget(database, name)
+            _delete_rows(database, name)
             if (draft / CARD_FILE).exists():
                 database.execute("INSERT INTO main.requests SELECT * FROM staged.requests")
                 _put_dataset(database, dataset_row(name, draft))
@@ -139,22 +140,23 @@ def _is_current(hub: HubFolder) -> bool:
         return dict(database.execute("SELECT name, card FROM datasets")) == _cards(hub)
 
 
-def _catch_up(hub: HubFolder, database: sqlite3.Connection, progress: Progress = no_progress) -> None:
+def _update(hub: HubFolder, database: sqlite3.Connection, progress: Progress = no_progress) -> None:
     from tracetap_hub.index_rows import dataset_row, request_row
+    from tracetap_hub.summary import Summary
     from tracetap_store.jsonl import read_records
 
     names, indexed = hub.names(), dict(database.execute("SELECT name, content_hash FROM datasets"))
     with database:
         for name in indexed.keys() - names:
-            _forget(database, name)
+            _delete_rows(database, name)
     for done, name in enumerate(names):
         progress("Indexing", done, len(names))
         row, path = dataset_row(name, hub.root / name), hub.root / name / RECORDS_FILE
         with database:
             if indexed.get(name, "") != row["content_hash"]:
-                _forget(database, name)
+                _delete_rows(database, name)
                 records = read_records(path) if path.exists() else ()
-                database.executemany(_INSERT, (request_row(name, record) for record in records))
+                database.executemany(_INSERT, (request_row(name, Summary.of(record)) for record in records))
             _put_dataset(database, row)
 
 
@@ -162,6 +164,6 @@ def _put_dataset(database: sqlite3.Connection, row: dict[str, object]) -> None:
     database.execute(f"REPLACE INTO datasets ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
 
 
-def _forget(database: sqlite3.Connection, name: str) -> None:
+def _delete_rows(database: sqlite3.Connection, name: str) -> None:
     database.execute("DELETE FROM main.requests WHERE dataset = ?", (name,))
     database.execute("DELETE FROM datasets WHERE name = ?", (name,))

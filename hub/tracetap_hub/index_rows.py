@@ -1,25 +1,16 @@
-"""What the index keeps of a record and of a card. It stands apart so that a query need not import it."""
+"""The index's rows. They are kept apart from `index` so that a query starts without these imports."""
 
 from pathlib import Path
 
-from tracetap_record import fields
-from tracetap_record.record import Record
+from tracetap_hub.summary import Summary
 from tracetap_store.card import read_card
 from tracetap_store.hub_folder import CARD_FILE
 
 
-def request_row(dataset: str, record: Record) -> tuple[object, ...]:
+def request_row(dataset: str, row: Summary) -> tuple[object, ...]:
     return (
-        dataset,
-        record.get("scenario"),
-        fields.prompt_tokens(record),
-        fields.completion_tokens(record),
-        fields.is_flagged(record),
-        record["timestamp"],
-        ",".join(record.get("flags") or ()) or None,
-        record["request_id"],
-        record.get("trace_id"),
-        record.get("session_id"),
+        *(dataset, row.scenario, row.prompt_tokens, row.completion_tokens, row.flagged, row.timestamp),
+        *(",".join(row.flags or ()) or None, row.request_id, row.trace_id, row.session_id),
     )
 
 

@@ -1,4 +1,4 @@
-"""Asking the index: by filters, or in SQL that can only read."""
+"""Querying the index, with filters or read-only SQL."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -30,13 +30,13 @@ _CONDITIONS = {
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _STEPS_BETWEEN_SIGNAL_CHECKS = 1_000_000
 
-type Answer = tuple[list[str], Iterator[tuple[Any, ...]]]
+type QueryResult = tuple[list[str], Iterator[tuple[Any, ...]]]
 
 
 def list_datasets(hub: HubFolder, prefix: str = "") -> list[dict[str, Any]]:
     if not hub.exists():
         return []
-    with answer(
+    with run_query(
         hub, "SELECT * FROM datasets WHERE instr(name, :p) = 1 ORDER BY name", {"p": prefix}
     ) as found:
         columns, rows = found
@@ -53,7 +53,7 @@ def filter_sql(filters: Mapping[str, object], where: str | None) -> tuple[str, d
 
 
 @contextmanager
-def answer(hub: HubFolder, sql: str, values: Mapping[str, object]) -> Iterator[Answer]:
+def run_query(hub: HubFolder, sql: str, values: Mapping[str, object]) -> Iterator[QueryResult]:
     """The columns' names and the rows."""
     with index.reading(hub) as database:
         database.set_authorizer(_only_reading)

@@ -24,13 +24,16 @@ def rough_tokens(record: Record) -> tuple[int, int]:
     """Input and output: counted where they were, else judged by the text's size."""
     prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
     return (
-        (input_bytes(record) or 0) // BYTES_PER_TOKEN if prompt is None else prompt,
-        (output_bytes(record) or 0) // BYTES_PER_TOKEN if output is None else output,
+        tokens_or_estimate(None, input_bytes(record)) if prompt is None else prompt,
+        tokens_or_estimate(None, output_bytes(record)) if output is None else output,
     )
 
 
-def stratum(record: Record) -> str:
-    prompt, output = rough_tokens(record)
+def tokens_or_estimate(tokens: int | None, size_bytes: int | None) -> int:
+    return (size_bytes or 0) // BYTES_PER_TOKEN if tokens is None else tokens
+
+
+def stratum(prompt: int, output: int) -> str:
     return f"in {_band(prompt, INPUT_EDGES_TOKENS)}, out {_band(output, OUTPUT_EDGES_TOKENS)}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from tracetap_record.columns import FIGURES, stored_fields
@@ -71,8 +72,14 @@ class Row(NamedTuple):
         return self.instance == other.instance and self.replica == other.replica
 
 
+def column_reader(name: str) -> Callable[[Record], Any]:
+    """The function that reads one column of the flat row from a record."""
+    if name in FIGURES:
+        return FIGURES[name].read
+    [field] = [field for field in stored_fields() if field.name == name]
+    return methodcaller("get", name) if field.path == name and field.kind != "time" else field.read
+
+
 @cache
 def _readers() -> list[Callable[[Record], Any]]:
-    readers = {field.name: field.read for field in stored_fields()}
-    readers |= {name: figure.read for name, figure in FIGURES.items()}
-    return [readers[name] for name in Row._fields]
+    return list(map(column_reader, Row._fields))

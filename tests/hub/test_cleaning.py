@@ -2,6 +2,8 @@ import json
 from collections import Counter
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.hubs import NAME, all_bytes, chat
 from tests.support.processes import tracetap
@@ -9,8 +11,9 @@ from tests.support.records import make_record
 from tests.support.segments import write_segment
 from tests.support.servers import llama_tokenizer
 from tests.support.tools import ROOT, missing
-from tracetap_hub.cleaning import runners
-from tracetap_record import fields
+from tracetap_hub.cleaning import local, sorting
+from tracetap_hub.cleaning.validity import is_clearly_valid
+from tracetap_record import fields, schema
 from tracetap_record.errors import TracetapError
 from tracetap_store.data import read
 
@@ -167,11 +170,48 @@ def test_bad_rows_stop_the_add_unless_they_are_to_be_listed(hub, tmp_path):
     assert hub.json("show", NAME)["cleaning"]["left out: bad row"] == 3
 
 
+def test_the_fast_check_passes_nothing_that_the_schema_refuses_or_converts():
+    text = (ROOT / "docs/examples/record-full-example.json").read_text()
+    record = json.loads(text)
+    assert is_clearly_valid(record)
+
+    def places(holder):
+        for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+            yield holder, key, value
+            if isinstance(value, dict | list):
+                yield from places(value)
+
+    for holder, key, value in places(record):
+        for wrong in (None, True, -1, 2, 5.0, 0.5, "x", "2026-02-30T09:41:07.512Z", [], [1], {}, {"a": []}):
+            holder[key] = wrong
+            if is_clearly_valid(record):
+                assert (schema.refusals(record), type(holder[key])) == ([], type(wrong)), (key, wrong)
+        holder[key] = value
+
+
+def test_the_parquet_export_has_the_figures_of_the_flat_row(hub, tmp_path):
+    import pyarrow.parquet
+
+    phases = {"queue_delay_ms": 1.0, "prefill_dur_ms": 2.0, "decode_dur_ms": 4.0, "kv_cache_hit_ratio": 0.5}
+    hub.add([make_record(0, prompt=100, timing=None, server_metrics=phases)])
+    hub.run("export", NAME, "--format", "parquet", "--out", tmp_path / "out")
+    [row] = pyarrow.parquet.read_table(tmp_path / "out").to_pylist()
+    assert (row["e2e_ms"], row["cached_tokens"]) == (7, 50)
+
+
 def test_workers_give_the_same_dataset(hub, monkeypatch):
     alone = hub.add(mixed_traffic())
     for name, value in {"BATCH_LINES": 7, "BATCHES_BEFORE_WORKERS": 1, "_worker_count": lambda: 2}.items():
-        monkeypatch.setattr(runners, name, value)
+        monkeypatch.setattr(local, name, value)
     assert hub.add(mixed_traffic(), "--replace") == alone
+
+
+@given(st.lists(st.binary(max_size=8).map(lambda data: data.replace(b"\n", b"") + b"\n"), max_size=40))
+def test_sorting_through_spill_files(lines):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sorting, "RUN_BYTES", 120)
+        patch.setattr(sorting, "MAX_OPEN_RUNS", 3)
+        assert list(sorting.sort_lines(lines)) == sorted(lines)
 
 
 @pytest.mark.full

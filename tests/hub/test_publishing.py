@@ -226,7 +226,7 @@ def test_refusals(hub, tmp_path):
     )
     hub.add(tmp_path / "lmsys.json", "--replace")
     refused("internal", "LMSYS-Chat-1M, forbids it")
-    with pytest.raises(TracetapError, match="--licence cannot lift them"):
+    with pytest.raises(TracetapError, match="--licence cannot change that"):
         hub.add(NAME, "--licence", "MIT", name="flows/a/b/c")
 
 

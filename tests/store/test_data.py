@@ -2,8 +2,6 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support.hubs import NAME
 from tests.support.records import make_record
@@ -11,7 +9,6 @@ from tests.support.s3 import s3_server
 from tests.support.segments import open_segment, write_segment
 from tests.support.tools import ROOT
 from tracetap_record.errors import TracetapError
-from tracetap_store import sorting
 from tracetap_store.data import describe, read
 from tracetap_store.jsonl import write_records
 from tracetap_store.manifest import Counts
@@ -72,14 +69,6 @@ def test_reading_needs_only_the_base_install(tmp_path):
         "assert not {'numpy', 'pyarrow', 'matplotlib', 'jinja2', 'dateutil'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0
-
-
-@given(st.lists(st.binary(max_size=8).map(lambda data: data.replace(b"\n", b"") + b"\n"), max_size=40))
-def test_sorting_through_spill_files(lines):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sorting, "RUN_BYTES", 120)
-        patch.setattr(sorting, "MAX_OPEN_RUNS", 3)
-        assert list(sorting.sort_lines(lines)) == sorted(lines)
 
 
 @pytest.mark.bad_records

@@ -176,7 +176,7 @@ def test_a_folder_a_bucket_and_a_hub_at_once(folder, tmp_path, monkeypatch):
     hub, name = tmp_path / "hub", "flows/prod/chat/2026-03-02"
     tracetap("hub", "add", folder, "--as", name, "--hub", hub)
     tracetap("hub", "export", name, "--format", "parquet", "--out", tmp_path / "copy", "--hub", hub)
-    assert "Name the hub itself" in refusal("erase", hub / "flows", "--user", "user-0", "--yes")
+    assert "Give the hub's own folder" in refusal("erase", hub / "flows", "--user", "user-0", "--yes")
     with s3_server(tmp_path) as s3:
         for variable, value in s3.env.items():
             monkeypatch.setenv(variable, value)

@@ -71,42 +71,46 @@ def query(
         str | None, typer.Argument(metavar="[SQL]", help="A SELECT on the tables requests and datasets.")
     ] = None,
     dataset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A dataset, or a start such as flows/prod.")
+        str | None,
+        typer.Option(metavar="NAME", help="A dataset's name, or its first parts, such as flows/prod."),
     ] = None,
-    scenario: Annotated[str | None, typer.Option(help="Such as chat or code.")] = None,
+    scenario: Annotated[str | None, typer.Option(help="Only this scenario, such as chat or code.")] = None,
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="One conversation, by its session_id.")
     ] = None,
     trace_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="One trace, by its id or 8 characters of it.")
+        str | None, typer.Option(metavar="ID", help="One trace, by its id or the first 8 characters.")
     ] = None,
-    flag: Annotated[str | None, typer.Option(help="Such as error or outlier_long.")] = None,
-    min_input: Annotated[
-        int | None, typer.Option(metavar="TOKENS", help="At least this long a prompt.")
+    flag: Annotated[
+        str | None, typer.Option(help="Only requests with this flag, such as error or outlier_long.")
     ] = None,
-    max_input: Annotated[
-        int | None, typer.Option(metavar="TOKENS", help="At most this long a prompt.")
+    min_input: Annotated[int | None, typer.Option(metavar="TOKENS", help="Minimum prompt length.")] = None,
+    max_input: Annotated[int | None, typer.Option(metavar="TOKENS", help="Maximum prompt length.")] = None,
+    min_output: Annotated[int | None, typer.Option(metavar="TOKENS", help="Minimum reply length.")] = None,
+    max_output: Annotated[int | None, typer.Option(metavar="TOKENS", help="Maximum reply length.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only requests that arrived at or after this time.")
     ] = None,
-    min_output: Annotated[
-        int | None, typer.Option(metavar="TOKENS", help="At least this long a reply.")
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only requests that arrived before this time.")
     ] = None,
-    max_output: Annotated[
-        int | None, typer.Option(metavar="TOKENS", help="At most this long a reply.")
-    ] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Arrived at or after this.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Arrived before this.")] = None,
     where: Annotated[
-        str | None, typer.Option("--sql-where", metavar="SQL", help="A further condition.")
+        str | None, typer.Option("--sql-where", metavar="SQL", help="An extra SQL condition on the requests.")
     ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, max=2**53, help=f"The most rows. A table stops at {TABLE_ROWS}."),
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=2**53,
+            help=f"Maximum rows. The default is {TABLE_ROWS}, or all with --json.",
+        ),
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
     """Find requests in the index, by filters or read-only SQL."""
-    from tracetap_hub.query import answer, filter_sql
+    from tracetap_hub.query import filter_sql, run_query
 
     filters = {
         "dataset": dataset,
@@ -124,7 +128,7 @@ def query(
     filtered, values = filter_sql({**filters, **bounds, "since": since, "until": until}, where)
     if sql and (values or where):
         raise TracetapError("Give SQL or filters, not both.")
-    with answer(HubFolder(hub), sql or filtered, values) as (columns, rows):
+    with run_query(HubFolder(hub), sql or filtered, values) as (columns, rows):
         if json:
             _print_json_list(dict(zip(columns, row, strict=True)) for row in islice(rows, limit))
             return
@@ -149,10 +153,12 @@ def _print_json_list(rows: Iterable[object]) -> None:
 def export(
     name: NameArgument,
     format: Annotated[
-        str, typer.Option(metavar="jsonl|parquet|aiperf|guidellm|vidur", help="What to write.")
+        str, typer.Option(metavar="jsonl|parquet|aiperf|guidellm|vidur", help="The format to write.")
     ],
-    out: Annotated[Path, typer.Option(metavar="PATH", help="A file; for Parquet, a folder.")],
-    with_flagged: Annotated[bool, typer.Option("--all", help="Errors, aborts and outliers too.")] = False,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The file to write, or a folder for Parquet.")],
+    with_flagged: Annotated[
+        bool, typer.Option("--all", help="Also export errors, aborts and outliers.")
+    ] = False,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
@@ -173,7 +179,12 @@ def export(
 @hub.command()
 def publish(
     name: NameArgument,
-    tier: Annotated[str, typer.Option(metavar="public|registered|internal", help="Who may read it.")],
+    tier: Annotated[
+        str,
+        typer.Option(
+            metavar="public|registered|internal", help="The tier, which decides who may read the dataset."
+        ),
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The tier's folder. It can hold many datasets.")],
     no_text: NoTextFlag = False,
     dry_run: Annotated[
@@ -229,7 +240,8 @@ def rm(
 @hub.command()
 def check(
     datasets: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME_OR_FOLDER]...", help="By default, the whole hub.")
+        list[str] | None,
+        typer.Argument(metavar="[NAME_OR_FOLDER]...", help="What to check. The default is the whole hub."),
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

@@ -33,20 +33,43 @@ def add(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace a different dataset of that name.")
     ] = False,
-    spark: Annotated[str | None, typer.Option(metavar="MASTER", help="Clean and sort on Spark.")] = None,
+    spark: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MASTER", help="Run on this Spark master. Its executors need this machine's paths."
+        ),
+    ] = None,
     format: Annotated[
         str | None,
-        _option("Reading", metavar="NAME", help="Such as azure or sharegpt. By default the content decides."),
+        _option(
+            "Reading",
+            metavar="NAME",
+            help="The input format, such as azure or sharegpt. Detected by default.",
+        ),
     ] = None,
     columns: Annotated[
-        list[str] | None, _option("Reading", "--map", metavar="FIELD=COLUMN[:UNIT]", help="Read any table.")
+        list[str] | None,
+        _option(
+            "Reading",
+            "--map",
+            metavar="FIELD=COLUMN[:UNIT]",
+            help="Read a record's field from this column of a table.",
+        ),
     ] = None,
     time_unit: Annotated[
-        str | None, _option("Reading", metavar="s|ms|us|ns", help="Of times that count from a start.")
+        str | None,
+        _option(
+            "Reading", metavar="s|ms|us|ns", help="Unit of timestamps that count from the start of the trace."
+        ),
     ] = None,
-    timezone: Annotated[str, _option("Reading", metavar="ZONE", help="Of times that name none.")] = "UTC",
+    timezone: Annotated[
+        str, _option("Reading", metavar="ZONE", help="Time zone for timestamps that have no offset.")
+    ] = "UTC",
     day_first: Annotated[
-        bool | None, _option("Reading", "--day-first/--month-first", help="How to read 01/02/2026.")
+        bool | None,
+        _option(
+            "Reading", "--day-first/--month-first", help="How to read an ambiguous date such as 01/02/2026."
+        ),
     ] = None,
     skip_bad_rows: Annotated[
         bool, _option("Reading", "--skip-bad-rows", help="List bad rows and go on without them.")
@@ -55,48 +78,79 @@ def add(
         bool, _option("Reading", "--allow-damaged", help="Add what can be read of damaged segments.")
     ] = False,
     seed: Annotated[
-        int, _option("Reading", metavar="N", help="For simulated arrivals and sample pools.")
+        int, _option("Reading", metavar="N", help="Random seed for simulated arrivals and for sampling.")
     ] = 0,
     rate: Annotated[
-        float, _option("Reading", metavar="X", min=1e-4, help="Simulated arrivals: conversations a second.")
+        float,
+        _option(
+            "Reading", metavar="X", min=1e-4, help="Conversations per second, for input that has no times."
+        ),
     ] = 1.0,
     config: ConfigFlag = None,
     tokenizer: Annotated[
-        str | None, _option("Cleaning", metavar="NAME_OR_FILE", help="Recount tokens with this one.")
+        str | None, _option("Cleaning", metavar="NAME_OR_FILE", help="Recount tokens with this tokenizer.")
     ] = None,
     join: Annotated[
-        list[Path] | None, _option("Cleaning", metavar="FILE", help="Engine logs or OTLP spans to join.")
+        list[Path] | None,
+        _option(
+            "Cleaning", metavar="FILE", help="Fill in server metrics from these engine logs or OTLP spans."
+        ),
     ] = None,
     join_map: Annotated[
         list[str] | None,
-        _option("Cleaning", metavar="FIELD=COLUMN[:UNIT]", help="The columns of those logs."),
+        _option(
+            "Cleaning",
+            metavar="FIELD=COLUMN[:UNIT]",
+            help="Read a field from this column of the --join logs.",
+        ),
     ] = None,
     no_text: NoTextFlag = False,
     no_filter: Annotated[
         bool,
         _option(
-            "Cleaning", "--no-filter", help="Keep noise and bots, and flag no outliers. Bars publishing."
+            "Cleaning",
+            "--no-filter",
+            help="Keep noise and bots, and flag no outliers. Prevents publishing.",
         ),
     ] = False,
     thresholds: Annotated[
         list[str] | None,
-        _option("Cleaning", "--threshold", metavar="NAME=N", help="Such as outlier_input_tokens=32000."),
+        _option(
+            "Cleaning",
+            "--threshold",
+            metavar="NAME=N",
+            help="Change a filter's threshold, such as outlier_input_tokens=32000.",
+        ),
     ] = None,
     per_stratum: Annotated[
-        int, _option("Cleaning", metavar="N", min=1, help="The most samples a stratum keeps.")
+        int,
+        _option(
+            "Cleaning", metavar="N", min=1, help="Maximum samples for each range of input and output length."
+        ),
     ] = 1000,
     licence: Annotated[
-        str | None, _option("Card", "--licence", "--license", metavar="ID", help="Such as CC-BY-4.0, or own.")
+        str | None,
+        _option(
+            "Card",
+            "--licence",
+            "--license",
+            metavar="ID",
+            help="The data's licence, such as CC-BY-4.0, or own.",
+        ),
     ] = None,
-    credit: Annotated[str | None, _option("Card", help="Whom to credit.")] = None,
-    usage_limits: Annotated[str | None, _option("Card", help="What readers may not do.")] = None,
-    model_version: Annotated[str | None, _option("Card", help="For requests that record none.")] = None,
+    credit: Annotated[str | None, _option("Card", help="Whom the card credits for the data.")] = None,
+    usage_limits: Annotated[
+        str | None, _option("Card", help="Limits on the data's use, for the card.")
+    ] = None,
+    model_version: Annotated[
+        str | None, _option("Card", help="Model version for requests that have none.")
+    ] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
     """Clean captures or a public trace into a dataset.
 
-    --where keeps each whole conversation in which a request meets it.
+    --where keeps each whole conversation in which at least one request matches.
     """
     from tracetap_capture.settings import load_section
     from tracetap_hub import card_page
@@ -141,9 +195,7 @@ def add(
     for warning in card_page.warnings(card):
         warn(warning)
     if not licence and any(source.origin == "imported" and source.is_open for source in card.sources):
-        remark(
-            f"Taken for a public trace under {card.licence}. If it is your own traffic, add --licence own."
-        )
+        remark(f"Assumed to be a public trace under {card.licence}. For your own traffic, add --licence own.")
     remark(f"{'Added' if is_new else 'Already there, unchanged:'} {hub / card.name}")
 
 

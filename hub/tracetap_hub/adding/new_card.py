@@ -1,4 +1,4 @@
-"""What a new dataset's card says beyond the figures that follow from its records."""
+"""The parts of a new dataset's card that are not computed from its records."""
 
 from collections import Counter
 from dataclasses import asdict, replace
@@ -26,7 +26,7 @@ _STEPS = (
 
 
 def first_draft(name: str, infos: list[DataInfo], earlier: list[Card], options: AddOptions) -> Card:
-    """What is known before the records have been seen."""
+    """The card as it is known before any record is read."""
     sources = list(dict.fromkeys(_declared(source, options) for info in infos for source in info.sources))
     inherited = " ".join(dict.fromkeys(card.usage_limits or "" for card in earlier))
     manifests = [manifest for info in infos for manifest in info.manifests]
@@ -52,7 +52,7 @@ def _declared(source: Source, options: AddOptions) -> Source:
     licence = spell_licence(options.licence) if options.licence else source.licence
     if source.licence in CLOSED_LICENCES and licence != source.licence:
         raise TracetapError(
-            f"The {source.licence} terms forbid passing the data on, and --licence cannot lift them."
+            f"The {source.licence} terms forbid passing the data on, and --licence cannot change that."
         )
     return source.model_copy(update={"licence": licence, "credit": options.credit or source.credit})
 
@@ -108,7 +108,7 @@ def with_outcome(card: Card, counts: Counter[str], tokenizer: str | None, option
 
 
 def with_missing(card: Card, missing: Missing, earlier: list[Card], damaged_segments: int) -> Card:
-    """A card is passed on, so it counts damaged files without naming them."""
+    """Cards are shared, so they count damaged files without naming them."""
     damage = [text for one in earlier if one.missing_requests for text in one.missing_requests.damage]
     if damaged_segments:
         damage.append(f"Damaged segments whose records are partly or wholly missing: {damaged_segments:,}.")

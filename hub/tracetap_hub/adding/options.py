@@ -1,4 +1,4 @@
-"""What a user can ask of `hub add`."""
+"""The options of `hub add`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,9 +1,11 @@
-"""The steps that need only one record. They are the same code in this process, in a worker and on Spark."""
+"""The cleaning steps that need only one record. Local workers and Spark's executors both run them."""
 
-import json
+import hashlib
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import orjson
 
@@ -11,25 +13,44 @@ from tracetap_capture.noise import NoiseRules
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scenario import infer_scenario
 from tracetap_capture.scrub import Scrubber
+from tracetap_capture.sessions import history_of, new_session_id
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_capture.settings.selection import SelectionSettings
 from tracetap_capture.tokenizer import load_tokenizer
-from tracetap_hub.cleaning.filters import Thresholds, fault_flags, flood_mark, outlier_flags
+from tracetap_hub.cleaning.filters import Thresholds, bot_key, fault_flags, outlier_flags
 from tracetap_hub.cleaning.join import EngineLogs
+from tracetap_hub.cleaning.notices import Notice
+from tracetap_hub.cleaning.validity import checked
+from tracetap_hub.summary import Summary
 from tracetap_record import fields, lengths
 from tracetap_record.keys import Keys
 from tracetap_record.record import Record
-from tracetap_record.schema import first_fault
 from tracetap_record.selection import PortableSelection
-from tracetap_store.importers.cells import MAX_COUNT, BadRow, NoRequest
-from tracetap_store.inputs import Line, parse_line, sort_key
+from tracetap_store.importers.cells import BadRow, NoRequest
+from tracetap_store.inputs import Line, Part, parse_line, sort_key
+from tracetap_store.integrity import DamageError
 
-# Lines that hold no record start with this, which sorts before every key.
-NOTICE = b"!"
+CHECKSUM_CHARS = 8
+# What `selection` needs of a record, so that it never reads the text.
+FACTS = {
+    "id": "STRING",  # the sort key, then a checksum that tells differing copies of a record apart
+    "steps": "STRING",  # a JSON list of the steps that changed the record or left it out
+    "has_line": "BOOLEAN",  # false if a step left it out, and then the columns below are null
+    "arrival_s": "DOUBLE",
+    "session_id": "STRING",
+    "opening": "BIGINT",  # These two are for inferring a session where the record has none.
+    "history": "STRING",
+    "bot_key": "STRING",
+    "wanted": "BOOLEAN",  # whether it matches --where
+    "stratum": "STRING",  # null for a flagged record, which no sample pool takes
+}
+
+type Cleaned = tuple[bytes, bytes]
+"""A JSON line of `FACTS`, and a line of id, `Summary` and record between tabs (empty if left out)."""
 
 
 class Damaged(BadRow):
-    """Stands for the part of a segment that could not be read."""
+    """Takes the place of the lines of a segment that could not be read."""
 
 
 class CleaningSettings(SelectionSettings, ScrubSettings):
@@ -37,31 +58,24 @@ class CleaningSettings(SelectionSettings, ScrubSettings):
 
 
 @dataclass(frozen=True, slots=True)
+class SamplePool:
+    per_stratum: int
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
-    """All that a `Cleaner` is made from. It travels to other processes."""
+    """The settings of one `hub add`. It is pickled for other processes."""
 
     keys: Keys
     settings: CleaningSettings
-    scenario: str  # for requests that show none
+    scenario: str  # for requests whose text suggests none
     thresholds: Thresholds | None  # None switches the noise rules and both filters off
-    skips_bad_rows: bool = False
-    wants_strata: bool = False
+    pool: SamplePool | None = None  # for a dataset of samples
+    renumbers: bool = False  # Imported records get a new `arrival_order`.
     selection: PortableSelection | None = None
-    allows_damage: bool = False
     model_version: str | None = None
     logs: Path | None = None
-
-
-class Facts(NamedTuple):
-    """What `selection` needs of a record, so that it need not parse it."""
-
-    done: list[str]  # the steps that did something to it
-    timestamp: str = ""
-    session_id: str | None = None
-    has_messages: bool = False
-    flood: str | None = None
-    is_wanted: bool = True
-    stratum: str | None = None  # None for a flagged record, which no pool takes
 
 
 class Cleaner:
@@ -77,25 +91,40 @@ class Cleaner:
         self._is_selected = job.selection and job.selection.filter(only_where=False).matches
         self.tokenizer_name = self._tokenizer.name if self._tokenizer else None
 
-    def clean(self, file: str, line: Line) -> bytes:
-        """One line of key, facts and record, between tabs. Noise has no record, and a bad row is a notice."""
+    def clean(self, file: str, line: Line) -> Cleaned | Notice:
         try:
-            return self._cleaned(_valid(parse_line(*line)))
+            return self._cleaned(checked(parse_line(*line)))
         except Damaged as damage:
-            return notice({"damage": str(damage)})
+            return Notice("damage", str(damage))
         except NoRequest:
-            return notice(None)
+            return Notice("no request")
         except (BadRow, orjson.JSONEncodeError) as fault:
-            return notice([file, f"{line[0]:020}", str(fault)])
+            return Notice("bad row", f"{file}, line {line[0]}: {fault}")
 
-    def _cleaned(self, record: Record) -> bytes:
+    def _cleaned(self, record: Record) -> Cleaned:
         key = sort_key(record)
         if self._is_selected and not self._is_selected(record):
-            return b"%b\t%b\t\n" % (key, orjson.dumps(tuple(Facts(["left out: not selected"]))))
+            return _left_out(key, "left out: not selected")
         if self._job.thresholds and (rule := self._noise.match(record)):
-            return b"%b\t%b\t\n" % (key, orjson.dumps(tuple(Facts([f"noise: {rule}"]))))
-        facts = self._facts(record, self._apply_steps(record))
-        return b"%b\t%b\t%b\n" % (key, orjson.dumps(tuple(facts)), orjson.dumps(record))
+            return _left_out(key, f"noise: {rule}")
+        steps = self._apply_steps(record)
+        facts: dict[str, Any] = {"has_line": True, "wanted": not self._is_wanted or self._is_wanted(record)}
+        if not record.get("session_id") and record.get("messages"):
+            steps.append("given a session")
+            facts |= self._session_facts(record)
+        record.pop("offset_ms", None)
+        summary, body = Summary.of(record), orjson.dumps(record)
+        record_id = b"%b%0*x" % (key, CHECKSUM_CHARS, zlib.crc32(body))
+        facts["id"], facts["steps"] = record_id.decode(), orjson.dumps(steps).decode()
+        facts["arrival_s"], facts["session_id"] = summary.arrival_s, summary.session_id or None
+        if self._job.thresholds:
+            facts["bot_key"] = bot_key(record, self._job.thresholds)
+        if self._job.pool and not summary.flagged:
+            facts["stratum"] = lengths.stratum(*summary.rough_tokens)
+        return (
+            orjson.dumps(facts, option=orjson.OPT_APPEND_NEWLINE),
+            b"%b\t%b\t%b\n" % (record_id, orjson.dumps(tuple(summary)), body),
+        )
 
     def _apply_steps(self, record: Record) -> list[str]:
         done = ["recounted"] if self._recount(record) else []
@@ -115,7 +144,7 @@ class Cleaner:
         return [*done, "scrubbed"] if record.get("scrubbed") != before else done
 
     def _recount(self, record: Record) -> bool:
-        """Imported text is still raw here, so this is also the moment for its prefix hashes."""
+        """Count tokens. Imported text also gets its prefix hashes here, before it is scrubbed."""
         counted_by = (record.get("recount") or {}).get("tokenizer")
         if record.get("origin") == "imported" and not (record.get("prefix") or record.get("scrubbed")):
             if lengths.has_text(record):
@@ -124,27 +153,31 @@ class Cleaner:
             record["recount"] = self._tokenizer.recount(record)
         return (record.get("recount") or {}).get("tokenizer") != counted_by
 
-    def _facts(self, record: Record, done: list[str]) -> Facts:
-        limits = self._job.thresholds
-        return Facts(
-            done,
-            record["timestamp"],
-            record.get("session_id"),
-            bool(record.get("messages")),
-            flood_mark(record, limits) if limits else None,
-            self._is_wanted(record) if self._is_wanted else True,
-            lengths.stratum(record) if self._job.wants_strata and not fields.is_flagged(record) else None,
-        )
+    def _session_facts(self, record: Record) -> dict[str, Any]:
+        new_ids = [new_session_id(self._job.keys, record, is_first) for is_first in (False, True)]
+        if history := history_of(record, _digest):
+            return {"opening": history.opening, "history": orjson.dumps([tuple(history), new_ids]).decode()}
+        record["session_id"] = new_ids[True]
+        return {}
 
 
-def notice(content: dict[str, str] | list[str] | str | None) -> bytes:
-    """None for a row without a request, file, line and fault for a bad one, or why a file was unreadable."""
-    return NOTICE + json.dumps(content).encode() + b"\n"  # A file's name need not be UTF-8, as orjson wants.
+def lines_of(part: Part) -> Iterator[Line]:
+    try:
+        yield from part.lines()
+    except DamageError as error:
+        yield 0, Damaged(str(error))
 
 
-def _valid(record: Record) -> Record:
-    if fault := first_fault(record):
-        raise BadRow(fault)
-    if max(lengths.rough_tokens(record)) > MAX_COUNT:
-        raise BadRow("its token counts should be below 2^31")
-    return record
+def _left_out(key: bytes, step: str) -> Cleaned:
+    facts = {
+        "id": key.decode() + "0" * CHECKSUM_CHARS,
+        "steps": orjson.dumps([step]).decode(),
+        "has_line": False,
+    }
+    return orjson.dumps(facts, option=orjson.OPT_APPEND_NEWLINE), b""
+
+
+def _digest(value: object) -> int:
+    """Like `hash`, but the same in every process."""
+    digest = hashlib.blake2b(orjson.dumps(value), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True) if value else 0

@@ -1,4 +1,4 @@
-"""The stated thresholds of the two filters, and the flags for requests that went wrong."""
+"""The bot and outlier filters, their thresholds, and the flags for failed requests."""
 
 import hashlib
 import re
@@ -21,7 +21,7 @@ class Thresholds:
     outlier_input_tokens: int = 128_000
     outlier_output_tokens: int = 16_384
     outlier_duration_s: int = 600
-    # A bot is one client that sends this many requests within an hour that are tiny and open alike.
+    # A bot is one client that sends this many requests within an hour that are tiny and start alike.
     bot_requests_an_hour: int = 50
     bot_input_tokens: int = 64
     bot_output_tokens: int = 16
@@ -60,8 +60,8 @@ def outlier_flags(record: Record, limits: Thresholds) -> list[str]:
     return [flag for flag, applies in tests.items() if applies]
 
 
-def flood_mark(record: Record, limits: Thresholds) -> str | None:
-    """The same for one client's tiny requests that look alike. None for a request that cannot be a bot's."""
+def bot_key(record: Record, limits: Thresholds) -> str | None:
+    """A key shared by one client's tiny, similar requests. None if the request cannot be a bot's."""
     prompt, output = lengths.rough_tokens(record)
     if prompt > limits.bot_input_tokens or output > limits.bot_output_tokens or record.get("replay_of"):
         return None
@@ -69,7 +69,7 @@ def flood_mark(record: Record, limits: Thresholds) -> str | None:
     who = [client.get("api_key_hash"), client.get("user_hash")]
     asked = [message for message in record.get("messages") or () if message["role"] == "user"]
     text = " ".join(fields.texts(asked[-1])) if asked else ""
-    # An engine without keys has only its text to go by. A public set's many users have no names at all.
+    # Without API keys, only the text identifies a client. In a public set, it could be from any user.
     if not any(who) and (not text or record.get("origin") in ("imported", "synthetic")):
         return None
     words = [word for word in _WORD.findall(text.lower()) if not _VARIABLE.match(word)]

@@ -1,4 +1,4 @@
-"""Engine logs and spans that were kept apart from the capture, looked up by trace and span id."""
+"""Joining separately stored engine logs and spans to records, by trace and span id."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def build_table(files: list[Path], options: ImportOptions, path: Path) -> None:
         for file in files:
             rows = ((*key, is_span, body) for key, is_span, body in _entries(file, options))
             if database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows).rowcount < 1:
-                raise TracetapError(f"{file} holds no engine's spans or timings to join.")
+                raise TracetapError(f"{file} has no engine spans or timings to join.")
         database.execute("CREATE INDEX by_parent ON entries (trace_id, parent_id)")
 
 
@@ -44,13 +44,13 @@ class EngineLogs:
         self._database = sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)
 
     def join(self, record: Record) -> bool:
-        """Fill in what the record lacks, and say whether anything was about it."""
+        """Fill in the record's missing server metrics. Return whether a span or log line matched it."""
         if not (key := span_key(record)) or has_several_sequences(record):
             return False
         spans = self._spans_under(key, MAX_DEPTH + 1)
         found = bool(spans) and timings_from_spans(record, spans)
         logged = self._bodies(key, is_span=False)
-        if len(logged) == 1:  # Lines that disagree, as after a retry, do not say which one this was.
+        if len(logged) == 1:  # With several different lines, as after a retry, the right one is unknown.
             apply_figures(record, Figures(**logged[0]), "log")
         return found or len(logged) == 1
 
@@ -85,7 +85,7 @@ def _protobuf_entries(path: Path) -> Iterator[Entry]:
         body = file.read(MAX_PROTOBUF_BYTES)
         if file.peek(1):
             raise TracetapError(
-                f"{path} is over {MAX_PROTOBUF_BYTES >> 20} MB. Keep such spans as JSON lines."
+                f"{path} is over {MAX_PROTOBUF_BYTES >> 20} MB. Save the spans as JSON lines instead."
             )
     try:
         yield from _span_entries(body, is_json=False)

@@ -1,4 +1,4 @@
-"""A dataset in other tools' formats. A new one is a function that writes it, and a line in FORMATS."""
+"""Exporting a dataset for other tools. To add a format, write a function and list it in FORMATS."""
 
 import os
 from collections import Counter
@@ -76,12 +76,12 @@ def export(
                 counts["written"] += 1
                 yield record
 
-    with hub.locked():  # An erasure that ran meanwhile would miss this copy.
+    with hub.locked():  # Without the lock, a concurrent erasure would miss this copy.
         card = read_card(folder)
         records = chosen(card)
         if (first := next(records, None)) is None:
-            cure = "Add it again with --tokenizer." if counts[UNCOUNTED] else "To export them, add --all."
-            raise TracetapError(f"Every request of {name} is {' or '.join(counts)}. {cure}")
+            hint = "Add it again with --tokenizer." if counts[UNCOUNTED] else "To export them, add --all."
+            raise TracetapError(f"Every request of {name} is {' or '.join(counts)}. {hint}")
         if os.access(hub.root, os.W_OK):
             note_copy(hub, out, form, card)
         usage = FORMATS[form].write(chain([first], records), out, card)

@@ -3,50 +3,43 @@
 import shutil
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from tracetap_record import fields
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.record import Record
+from tracetap_record.row import column_reader
 from tracetap_store.card import Card
 from tracetap_store.jsonl import replacing
 
 GROUP_ROWS, GROUP_BYTES = 50_000, 32 * 2**20
-MARKER_FILE = "_TRACETAP"  # Readers pass over names that start with an underscore.
+MARKER_FILE = "_TRACETAP"  # Parquet readers skip names that start with an underscore.
 _ERASE_BATCH_ROWS = 2000
 _MAX_FOLDER_CHARS = 64
 
 
-def _at(path: str) -> Callable[[Record], Any]:
-    return partial(fields.lookup, path=path)
-
-
 def _columns() -> dict[str, tuple[Any, Callable[[Record], Any]]]:
-    """Spark refuses nanoseconds, and turns unsigned integers into decimals."""
+    """Figures come from the flat row. The types avoid nanoseconds and unsigned integers, for Spark."""
     import pyarrow as pa
 
     text, whole, real = pa.string(), pa.int64(), pa.float64()
+    kinds = {
+        **dict.fromkeys(("trace_id", "session_id", "model", "model_version"), text),
+        **dict.fromkeys(("prompt_tokens", "completion_tokens", "cached_tokens"), whole),
+        "finish_reason": text,
+        "status": whole,
+        "ttft_ms": real,
+        "e2e_ms": real,
+        **dict.fromkeys(("queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "gpu_util"), real),
+        "flagged": pa.bool_(),
+    }
     return {
-        "request_id": (text, _at("request_id")),
+        "request_id": (text, column_reader("request_id")),
         "timestamp": (pa.timestamp("us", "UTC"), lambda record: datetime.fromisoformat(record["timestamp"])),
-        "offset_ms": (real, _at("offset_ms")),
-        **{name: (text, _at(name)) for name in ("trace_id", "session_id", "model", "model_version")},
-        "prompt_tokens": (whole, fields.prompt_tokens),
-        "completion_tokens": (whole, fields.completion_tokens),
-        "cached_tokens": (whole, _at("completion.usage.cached_tokens")),
-        "finish_reason": (text, fields.finish_reason),
-        "status": (whole, _at("status")),
-        "ttft_ms": (real, fields.ttft_ms),
-        "e2e_ms": (real, _at("timing.e2e_ms")),
-        **{
-            name: (real, _at(f"server_metrics.{name}"))
-            for name in ("queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "gpu_util")
-        },
-        "flagged": (pa.bool_(), fields.is_flagged),
+        "offset_ms": (real, column_reader("offset_ms")),
+        **{name: (kind, column_reader(name)) for name, kind in kinds.items()},
         "flags": (pa.list_(text), lambda record: record.get("flags") or []),
         "record": (text, lambda record: orjson.dumps(record).decode()),
         "date": (text, lambda record: record["timestamp"][:10]),
@@ -116,7 +109,7 @@ def erase(path: Path, matches: Callable[[Record], bool], apply: bool) -> int:
                 with replacing(path) as file:
                     pyarrow.parquet.write_table(source.read().filter(stays), file, compression="zstd")
     except (pa.ArrowException, KeyError, orjson.JSONDecodeError):
-        raise TracetapError(f"{path} is damaged, or no longer as it was exported.") from None
+        raise TracetapError(f"{path} is damaged, or was changed after it was exported.") from None
     return stays.count(False)
 
 

@@ -1,4 +1,4 @@
-"""The traces that AIPerf, GuideLLM and Vidur replay: from time 0, with every length at least 1."""
+"""Traces for AIPerf, GuideLLM and Vidur. Time starts at 0, and every length is at least 1."""
 
 import shlex
 from collections.abc import Iterator
@@ -84,7 +84,7 @@ def _lengths(record: Record) -> tuple[int, int]:
 
 
 def _hash_ids(record: Record, block_tokens: int, ids: Numbering) -> list[int]:
-    """One for every block that the prompt starts, and a given id always of the same length."""
+    """One id for each block of the prompt, even a partial one. Equal ids mean blocks of equal length."""
     prompt = _lengths(record)[0]
     hashes = (
         (record.get("prefix") or {}).get("hashes") if lengths.block_tokens(record) == block_tokens else None
@@ -97,7 +97,7 @@ def _hash_ids(record: Record, block_tokens: int, ids: Numbering) -> list[int]:
 
 
 def _as_text(record: Record) -> dict[str, Any]:
-    """AIPerf can send messages as they are, which serves where no one counted their tokens."""
+    """For a request without token counts: AIPerf can send its messages as they are."""
     messages = [
         {"role": message["role"], "content": content_text(message)}
         | {name: message.get(name) for name in ("tool_calls", "tool_call_id") if message.get(name)}

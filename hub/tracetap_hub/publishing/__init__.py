@@ -5,18 +5,19 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tracetap_analysis.statistics import Tally
 from tracetap_capture.scrub import RULES_VERSION, Scrubber
 from tracetap_hub import index
+from tracetap_hub.card_statistics import CardStatistics
 from tracetap_hub.cleaning.cleaner import CleaningSettings
 from tracetap_hub.copies import note_copy
-from tracetap_hub.dataset import completed, verified_records, write_card, write_dataset
+from tracetap_hub.dataset import verified_records, with_statistics, write_card, write_dataset
 from tracetap_hub.publishing import catalogue, tiers
 from tracetap_hub.publishing.free_text import FreeText
 from tracetap_hub.publishing.tiers import PUBLIC, REGISTERED, TIERS, Tier
+from tracetap_hub.summary import Summary, entry_of
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.keys import Keys, load_keys
-from tracetap_record.progress import Progress, no_progress
+from tracetap_record.progress import Progress, no_progress, tracked
 from tracetap_record.record import Record
 from tracetap_store.access import open_to_everyone
 from tracetap_store.card import Card, TimeRange, read_card
@@ -41,26 +42,27 @@ def publish(
         raise TracetapError(f"No tier '{tier_name}'. Choose from: {', '.join(TIERS)}.")
     folder = hub.find(name)
     card = read_card(folder).model_copy(update={"name": name.removesuffix("/")})
-    tiers.refuse_unfit(card, tier)
+    tiers.require_publishable(card, tier)
     hub.refuse_inside(out)
     catalogue.refuse_other_contents(out, tier)
     keys = load_keys(settings.secret)
     had_text = not card.statistics or card.statistics.with_text > 0
     keeps_text = had_text and tier is not PUBLIC and settings.content == "scrubbed"
     scrubber = _scrubber(keys, settings, keeps_text=keeps_text)
-    stated = tiers.published_card(card, tier, _scrubbing_notes(tier, had_text, keeps_text))
-    records, target = _counted(verified_records(folder, card), card, progress), HubFolder(out)
+    base_card = tiers.published_card(card, tier, _scrubbing_notes(tier, had_text, keeps_text))
+    records = tracked(verified_records(folder, card), progress, "Publishing", card.request_count)
+    target = HubFolder(out)
     free_text, new_parents = FreeText(), [parent for parent in out.parents if not parent.exists()]
     with target.draft() as draft:
         if tiers.is_aggregated(card, tier):
-            published = _write_statistics(draft, tiers.aggregated_records(records, card, scrubber), stated)
+            published = _write_statistics(draft, tiers.aggregated_records(records, card, scrubber), base_card)
         else:
             # The same input gives the same bytes, and no two publications share a key.
             own_keys = Keys(
                 keys.derive(f"publish/{tier.name}/{keeps_text}/{card.name}/{card.content_hash}").hex()
             )
             records = tiers.published_records(records, card, tier, scrubber, own_keys)
-            written = write_dataset(draft, free_text.gathering(records), stated)
+            written = write_dataset(draft, map(entry_of, free_text.gathering(records)), base_card)
             assert written
             published = written
         free_text.add(published.model_dump(), "card")
@@ -69,8 +71,8 @@ def publish(
         if not tiers.is_aggregated(card, tier) and os.access(hub.root, os.W_OK):
             note_copy(hub, out / card.name, "publication", card)
         with target.locked():
-            catalogue.claim(out, tier)
-            index.discard(target)  # Reading the folder as a hub made one, which may name erased records.
+            catalogue.mark_tier(out, tier)
+            index.discard(target)  # An index left by an earlier query may list erased records.
             target.commit(draft, card.name)
             catalogue.write(target)
     for parent in new_parents if tier is PUBLIC else ():
@@ -100,21 +102,15 @@ def _scrubbing_notes(tier: Tier, had_text: bool, keeps_text: bool) -> str:
     return text
 
 
-def _counted(records: Iterator[Record], card: Card, progress: Progress) -> Iterator[Record]:
-    for done, record in enumerate(records):
-        progress("Publishing", done, card.request_count)
-        yield record
-
-
 def _write_statistics(folder: Path, records: Iterator[Record], card: Card) -> Card:
-    """A card without records, and without the moment of any one request."""
-    tally = Tally(with_strata=False)
+    """Write a card without records, and without the exact time of any request."""
+    collected = CardStatistics(with_strata=False)
     for record in records:
-        tally.add(record)
-    card = completed(card, tally)
+        collected.add(Summary.of(record))
+    card = with_statistics(card, collected)
     assert card.time_range
     assert card.statistics
     card.time_range = TimeRange(start=card.time_range.start[:10], end=card.time_range.end[:10])
     card.content_hash = f"sha256:{hashlib.sha256(card.statistics.model_dump_json().encode()).hexdigest()}"
     card.notes = [*card.notes, "Statistics only: the requests themselves are not public."]
-    return write_card(folder, card, tally, with_load=False)
+    return write_card(folder, card, collected, with_load=False)

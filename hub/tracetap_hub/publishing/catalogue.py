@@ -26,7 +26,7 @@ class _Catalogue(BaseModel):
 
 
 def refuse_other_contents(out: Path, tier: Tier) -> None:
-    """A folder is gated as a whole, so it holds one tier and nothing else."""
+    """Access is granted to a whole folder, so it may hold only one tier and nothing else."""
     if is_publication(out):
         if (present := _tier_of(out)) != tier.name:
             raise TracetapError(f"{out} holds the {present} tier. Give each tier a folder of its own.")
@@ -36,8 +36,8 @@ def refuse_other_contents(out: Path, tier: Tier) -> None:
         )
 
 
-def claim(out: Path, tier: Tier) -> None:
-    """Call with the folder locked, before a dataset goes in."""
+def mark_tier(out: Path, tier: Tier) -> None:
+    """Call with the folder locked, before the first dataset is added to it."""
     refuse_other_contents(out, tier)
     if not is_publication(out):
         write_document(out / CATALOGUE_FILE, _Catalogue(tier=tier.name))
@@ -48,7 +48,7 @@ def is_publication(folder: Path) -> bool:
 
 
 def write(publication: HubFolder) -> None:
-    """Bring the page and the checksums in step with the datasets."""
+    """Rewrite the catalogue, terms, page and checksums to match the datasets."""
     tier = TIERS[_tier_of(publication.root)]
     out, names = publication.root, publication.names()
     contents = {name: sorted(path for path in (out / name).glob("[!.]*") if path.is_file()) for name in names}

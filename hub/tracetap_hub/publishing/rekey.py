@@ -1,9 +1,9 @@
 """New identifiers for a publication, such that nothing matches across users.
 
 A reader may be a customer who sent guesses of someone's e-mail address or password, and now looks for the
-same placeholder or hash in other conversations. So all that stands for hidden text is made anew for each
-conversation. Prefix hashes stay comparable only over the opening that is published word for word, such as
-a shared system prompt, where they can tell nothing that the text does not.
+same placeholder or hash in other conversations. So every placeholder and hash of hidden text is replaced
+in each conversation. Prefix hashes stay comparable only over the opening that is published word for word,
+such as a shared system prompt, where they reveal no more than the text.
 """
 
 import re
@@ -92,7 +92,7 @@ def _identifiers(record: Record) -> Iterator[tuple[Any, str]]:
 
 
 def _shared_blocks(record: Record, original: Record) -> int:
-    """How many blocks end before the first message of which anything is hidden. In doubt, none."""
+    """The number of blocks before the first message that has hidden content. Returns 0 when unsure."""
     prefix, tools = original.get("prefix") or {}, record.get("tools") or []
     messages, ends = record.get("messages") or [], prefix.get("message_ends") or []
     hides_tools = tools != (original.get("tools") or []) or any("size" in tool for tool in tools)

@@ -1,4 +1,4 @@
-"""The three tiers: which datasets each takes, and what it makes of their records and their card."""
+"""The three tiers: which datasets each accepts, and how it changes their records and card."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -22,7 +22,7 @@ MIN_LABEL_SHARE = 0.05
 @dataclass(frozen=True, slots=True)
 class Tier:
     name: str
-    licences: tuple[str, ...] | None  # None takes any that does not forbid passing the data on
+    licences: tuple[str, ...] | None  # None accepts any licence that allows sharing
     terms: str
 
 
@@ -42,7 +42,7 @@ INTERNAL = Tier("internal", None, "For the publisher's own staff only. Do not pa
 TIERS = {tier.name: tier for tier in (PUBLIC, REGISTERED, INTERNAL)}
 
 
-def refuse_unfit(card: Card, tier: Tier) -> None:
+def require_publishable(card: Card, tier: Tier) -> None:
     if not card.filtered:
         raise TracetapError(f"{card.name} is unfiltered. Add it again without --no-filter to publish it.")
     if missing := card.missing():
@@ -52,7 +52,7 @@ def refuse_unfit(card: Card, tier: Tier) -> None:
             raise TracetapError(f"{card.name} cannot be published: its licence, {licence}, forbids it.")
         if tier.licences and licence not in tier.licences:
             raise TracetapError(
-                f"The {tier.name} tier cannot take {card.name}: its licence is {licence}. "
+                f"The {tier.name} tier does not accept {card.name}: its licence is {licence}. "
                 "If you hold the rights, add it again with --licence."
             )
     if is_aggregated(card, tier) and (card.request_count or 0) < MIN_AGGREGATED_REQUESTS:
@@ -85,7 +85,7 @@ def published_records(
 
 
 def aggregated_records(records: Iterable[Record], card: Card, scrubber: Scrubber) -> Iterator[Record]:
-    """What statistics are made from. Clients choose a model's name, so a rare one is a user's text."""
+    """The records for statistics. Rare model names are hidden, since a user may have typed them."""
     floor = max(MIN_AGGREGATED_REQUESTS, MIN_LABEL_SHARE * (card.request_count or 0))
     versions = card.statistics.model_versions if card.statistics else {}
     for original in records:
@@ -99,7 +99,7 @@ def aggregated_records(records: Iterable[Record], card: Card, scrubber: Scrubber
 
 
 def published_card(card: Card, tier: Tier, scrubbing_notes: str) -> Card:
-    """What does not follow from the records. Like a record, it holds only what is listed."""
+    """The card's items that are not computed from records. Only the items listed here are published."""
     stated = {"scrubbing_notes": scrubbing_notes, "tier": tier.name}
     if tier is INTERNAL:
         return card.model_copy(update=stated | {"usage_limits": f"{tier.terms} {card.usage_limits}"})
@@ -125,6 +125,6 @@ def _is_open(card: Card) -> bool:
 
 
 def _was_captured(record: Record, card: Card) -> bool:
-    """A replay's results are captured too, but name the request that they played."""
+    """A replay's results are captured too, but they name the request that was replayed."""
     is_result = bool(record.get("replay_of")) and any(source.is_run for source in card.sources)
     return record.get("origin") not in ("imported", "synthetic") and not is_result

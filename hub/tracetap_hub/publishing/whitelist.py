@@ -1,4 +1,4 @@
-"""The fields that each tier lets out. Whatever is not named here stays private, at any depth."""
+"""The fields that each tier publishes. A field that is not listed here stays private, at any depth."""
 
 from typing import Any, cast
 
@@ -32,7 +32,7 @@ _ENGINE_FIGURES = _plain(
     "gpu_samples gpu_age_ms running waiting kv_cache_usage kv_transfer_ms frontend_wait_ms"
 )
 
-# What is left of any request without its text. No tier has `labels`, which name teams and customers.
+# The fields of a request without its text. No tier has `labels`, which name teams and customers.
 LOAD: Fields = {
     **_plain("schema_version request_id origin timestamp arrival_order offset_ms session_id"),
     **_plain("scenario model model_version endpoint stream status flags"),
@@ -64,7 +64,7 @@ REGISTERED: Fields = LOAD | {
     },
     "completion": _CHOICE | {"usage": _USAGE, "other_choices": _CHOICE},
 }
-# An open trace, or generated load, with what was measured when it was played.
+# An open trace or generated load, with the measurements from its replay.
 PUBLIC: Fields = LOAD | {
     "completion": {"finish_reason": None, "usage": _USAGE | _plain("cached_tokens cache_write_tokens")},
     "engine": _plain("name version role"),

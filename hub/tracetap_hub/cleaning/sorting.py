@@ -1,4 +1,7 @@
-"""Sorting more lines than fit in memory. The spill files have no name, so a kill leaves nothing behind."""
+"""Sorting more lines than fit in memory, through unlinked temporary files that a kill cannot leave behind.
+
+DuckDB is not used here because the lines hold whole conversations, which it sorts more slowly.
+"""
 
 import heapq
 import io
@@ -13,8 +16,8 @@ MAX_OPEN_RUNS = 128  # Each costs a file descriptor and about 1 MB while runs ar
 _LINE_OVERHEAD_BYTES = 48
 
 
-class Spool:
-    """Lines set aside on disk, to be read back once. Each ends with its only newline."""
+class _Run:
+    """Sorted lines in a compressed file, to be read once. Each ends with its only newline."""
 
     def __init__(self, lines: Iterable[bytes], folder: Path | None = None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed when it has been read)
@@ -30,8 +33,8 @@ class Spool:
 
 def sort_lines(lines: Iterable[bytes], folder: Path | None = None) -> Iterator[bytes]:
     """Sort in memory up to RUN_BYTES, and past that through spill files in `folder`."""
-    merged: list[Spool] = []
-    runs: list[Spool] = []
+    merged: list[_Run] = []
+    runs: list[_Run] = []
     run: list[bytes] = []
     size = 0
     for line in lines:
@@ -39,10 +42,10 @@ def sort_lines(lines: Iterable[bytes], folder: Path | None = None) -> Iterator[b
         size += len(line) + _LINE_OVERHEAD_BYTES
         if size >= RUN_BYTES:
             run.sort()
-            runs.append(Spool(run, folder))
+            runs.append(_Run(run, folder))
             run, size = [], 0
         if len(runs) == MAX_OPEN_RUNS:
-            merged.append(Spool(heapq.merge(*runs), folder))
+            merged.append(_Run(heapq.merge(*runs), folder))
             runs = []
     run.sort()
     return heapq.merge(*merged, *runs, run)

@@ -1,4 +1,4 @@
-"""A card's figures, gathered in one pass and in bounded memory."""
+"""A card's statistics and plots, computed in one pass and in bounded memory."""
 
 import math
 from bisect import bisect_right
@@ -6,8 +6,8 @@ from collections import Counter
 from itertools import accumulate
 
 from tracetap_analysis.figures import Figure, Series
-from tracetap_record import fields, lengths
-from tracetap_record.record import Record
+from tracetap_hub.summary import Summary
+from tracetap_record import lengths
 from tracetap_record.times import parse_timestamp
 from tracetap_store.card import Spread, Statistics, TimeRange
 
@@ -19,7 +19,13 @@ BINS_PER_DOUBLING = 2
 class _Lengths:
     def __init__(self) -> None:
         self.tokens: Counter[int] = Counter()
-        self.bytes: Counter[int] = Counter()  # of the requests whose tokens nothing counted
+        self.bytes: Counter[int] = Counter()  # of the requests that have no token count
+
+    def add(self, tokens: int | None, size_bytes: int | None) -> None:
+        if tokens is not None:
+            self.tokens[tokens] += 1
+        elif size_bytes:
+            self.bytes[size_bytes] += 1
 
     def counts(self, unit: str) -> Counter[int]:
         return self.tokens if unit == "tokens" else self.bytes
@@ -54,8 +60,8 @@ class _Lengths:
         return Series(name, centres, [100 * bins[place] / bins.total() for place in places])
 
 
-class Tally:
-    """Takes records in order of arrival."""
+class CardStatistics:
+    """Takes the records' summaries in order of arrival."""
 
     def __init__(self, *, with_strata: bool) -> None:
         self.requests = 0
@@ -69,26 +75,26 @@ class Tally:
         self._labels: dict[str, Counter[str]] = {name: Counter() for name in names}
         self._block_tokens: Counter[int] = Counter()
 
-    def add(self, record: Record) -> None:
+    def add(self, row: Summary) -> None:
         self.requests += 1
-        self._add_arrival(record)
-        self._add_lengths(record)
-        is_flagged = fields.is_flagged(record)
-        self._flagged += is_flagged
-        self._with_text += lengths.has_text(record)
-        self._with_metrics += bool(record.get("server_metrics"))
-        self._count("origins", record.get("origin"))
-        self._count("scenarios", record.get("scenario"))
-        if not (is_flagged and fields.is_failure(record)):  # A mistyped model's name is no version.
-            self._count("model_versions", record.get("model_version") or record.get("model"))
-        for flag in record.get("flags") or ():
+        self._add_arrival(row)
+        self._input.add(row.prompt_tokens, row.input_bytes)
+        self._output.add(row.completion_tokens, row.output_bytes)
+        self._flagged += row.flagged
+        self._with_text += row.has_text
+        self._with_metrics += row.has_server_metrics
+        self._count("origins", row.origin)
+        self._count("scenarios", row.scenario)
+        if not row.failed:  # A failed request may name a model that does not exist.
+            self._count("model_versions", row.model_version or row.model)
+        for flag in row.flags or ():
             self._count("flags", flag)
-        for kind, count in (record.get("scrubbed") or {}).items():
+        for kind, count in (row.scrubbed or {}).items():
             self._count("replacements", kind, count)
         if self._with_strata:
-            self._count("strata", lengths.stratum(record))
-        if size := lengths.block_tokens(record):
-            self._block_tokens[size] += 1
+            self._count("strata", lengths.stratum(*row.rough_tokens))
+        if row.block_tokens:
+            self._block_tokens[row.block_tokens] += 1
 
     @property
     def unit(self) -> str:
@@ -127,8 +133,8 @@ class Tally:
         series = Series("arrivals", times, [self._load[bucket] / self._bucket_s for bucket in buckets])
         return Figure("load", "lines", "Load", f"{unit} from the start", "requests a second", [series])
 
-    def _add_arrival(self, record: Record) -> None:
-        at_s, self._last = fields.arrival_s(record), record["timestamp"]
+    def _add_arrival(self, row: Summary) -> None:
+        at_s, self._last = row.arrival_s, row.timestamp
         if not self._first:
             self._first, self._start_s = self._last, at_s
         while (bucket := int((at_s - self._start_s) / self._bucket_s)) >= MAX_LOAD_POINTS:
@@ -136,16 +142,6 @@ class Tally:
             for place, count in finer.items():
                 self._load[place // 2] += count
         self._load[bucket] += 1
-
-    def _add_lengths(self, record: Record) -> None:
-        if (tokens := fields.prompt_tokens(record)) is not None:
-            self._input.tokens[tokens] += 1
-        elif size := lengths.input_bytes(record):
-            self._input.bytes[size] += 1
-        if (tokens := fields.completion_tokens(record)) is not None:
-            self._output.tokens[tokens] += 1
-        elif size := lengths.output_bytes(record):
-            self._output.bytes[size] += 1
 
     def _count(self, table: str, label: str | None, count: int = 1) -> None:
         if label:
