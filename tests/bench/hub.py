@@ -1,8 +1,11 @@
 """`hub add` on captured records of 4 KB, then queries on the result.
 
-./run.sh python -m tests.bench.hub [RECORDS ...]      default: 100000 1000000
+./run.sh python -m tests.bench.hub [--unscrubbed] [RECORDS ...]      default: 100000 1000000
+
+The segments have manifests, as a sidecar's do. With --unscrubbed they have none, so every record is scrubbed.
 """
 
+import hashlib
 import random
 import resource
 import subprocess
@@ -19,7 +22,9 @@ import zstandard
 from tests.support.processes import TRACETAP
 from tests.support.records import START_S
 from tests.support.tools import ROOT
+from tracetap_capture.scrub import RULES_VERSION
 from tracetap_record.times import format_timestamp
+from tracetap_store.manifest import Manifest
 
 SIDECARS, SEGMENT_RECORDS, REQUESTS_A_SECOND = 4, 20_000, 50
 NAME = "flows/bench/chat/2026-03-02"
@@ -31,7 +36,7 @@ QUERIES = {
 }
 
 
-def write_captures(folder, count):
+def write_captures(folder, count, sealed=True):
     """Each prompt and reply is new to the scrubber's cache. Returns the mean size of a record."""
     rng = random.Random(1)
     words = [word for word in Path(random.__file__).read_text().split() if word.isalpha()]
@@ -72,7 +77,16 @@ def write_captures(folder, count):
     for start in range(0, count, span):
         for sidecar in range(SIDECARS):
             data = b"".join(map(line, range(start + sidecar, min(start + span, count), SIDECARS)))
-            (folder / f"llm-{sidecar}-{start:09}.jsonl.zst").write_bytes(zstandard.compress(data, 1))
+            stem, packed = f"llm-{sidecar}-{start:09}", zstandard.compress(data, 1)
+            (folder / f"{stem}.jsonl.zst").write_bytes(packed)
+            if sealed:
+                manifest = Manifest(
+                    records=data.count(b"\n"),
+                    size_bytes=len(packed),
+                    sha256=hashlib.sha256(packed).hexdigest(),
+                    scrub_rules_version=RULES_VERSION,
+                )
+                (folder / f"{stem}.manifest.json").write_text(manifest.model_dump_json())
             size += len(data)
     return size / count
 
@@ -97,11 +111,11 @@ def _children_cpu_s():
 
 
 def main():
-    for count in map(int, sys.argv[1:] or (100_000, 1_000_000)):
+    for count in [int(word) for word in sys.argv[1:] if word.isdigit()] or (100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
             captures, hub = Path(folder, "captures"), Path(folder, "hub")
             captures.mkdir()
-            size = write_captures(captures, count)
+            size = write_captures(captures, count, sealed="--unscrubbed" not in sys.argv)
             wall_s, cpu_s, peak = measure("hub", "add", captures, "--as", NAME, "--hub", hub)
             print(f"{count:,} records of {size:,.0f} bytes")
             print(f"  add: {wall_s:.1f} s, {cpu_s:.1f} s of CPU, {peak / 2**20:,.0f} MB")

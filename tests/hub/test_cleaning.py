@@ -11,6 +11,7 @@ from tests.support.records import make_record
 from tests.support.segments import write_segment
 from tests.support.servers import llama_tokenizer
 from tests.support.tools import ROOT, missing
+from tracetap_capture.scrub import RULES_VERSION
 from tracetap_hub.cleaning import local, sorting
 from tracetap_hub.cleaning.validity import is_clearly_valid
 from tracetap_record import fields, schema
@@ -197,6 +198,20 @@ def test_the_parquet_export_has_the_figures_of_the_flat_row(hub, tmp_path):
     hub.run("export", NAME, "--format", "parquet", "--out", tmp_path / "out")
     [row] = pyarrow.parquet.read_table(tmp_path / "out").to_pylist()
     assert (row["e2e_ms"], row["cached_tokens"]) == (7, 50)
+
+
+@pytest.mark.parametrize("change", [None, "rules", "checksum", "terms", "no text", "labels", "replay"])
+def test_a_second_scrub_is_skipped_only_where_it_can_find_nothing(hub, tmp_path, change):
+    more = {"labels": {"labels": {"owner": "bo@example.com"}}, "replay": {"replay_of": "req_1"}}
+    record = chat(0, "Mail ann.lee@example.com", scenario="chat", **more.get(change, {}))
+    write_segment(tmp_path / "in", [record], scrub_rules_version=RULES_VERSION - (change == "rules"))
+    (tmp_path / "terms.yaml").write_text("scrub_terms: [zeppelin]")
+    if change == "checksum":
+        [manifest] = (tmp_path / "in").rglob("*.manifest.json")
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"sha256": "0" * 64}))
+    flags = {"terms": ["--config", tmp_path / "terms.yaml"], "no text": ["--no-text"]}
+    hub.add(tmp_path / "in", "--allow-damaged", *flags.get(change, []))
+    assert (b"@example.com" in all_bytes(hub.root)) == (change is None)
 
 
 def test_workers_give_the_same_dataset(hub, monkeypatch):

@@ -27,6 +27,7 @@ OWN_FIELDS = frozenset(
     | {"hashes", "reply_hashes", "chunks", "message_ends", "flags", "scrubbed", "source"}
 )
 _LOOKS_LIKE_ID = re.compile(r"[\w.:+/=-]*", re.ASCII)
+_NUMBERS = frozenset({int, float, bool})
 _COMMON_WORDS = frozenset({"system", "user", "assistant", "tool", "function", "text"})  # Roles and types.
 _CONVERSATION = ("messages", "completion", "error")  # In the order in which it was said.
 _PLACES: dict[str, Place] = dict.fromkeys(_CONVERSATION, "conversation")
@@ -49,11 +50,13 @@ def scrub_strings(record: Record, scrub: Scrub) -> None:
 
 
 def _scrub_object(fields: Any, shape: Shape, scrub: Scrub, place: Place) -> None:
+    get = fields.get
     for name, inner in shape.items():
-        value = fields.get(name)
-        if value is None or (name in OWN_FIELDS and _is_own(value)):
+        if (value := get(name)) is None or (kind := type(value)) in _NUMBERS:
             continue
-        if type(value) is str:
+        if name in OWN_FIELDS and (kind is not str or _LOOKS_LIKE_ID.fullmatch(value)):
+            continue
+        if kind is str:
             if value not in _COMMON_WORDS:
                 fields[name] = scrub((value,), place)[0]
         elif name == "content" and inner and isinstance(value, list):
@@ -63,10 +66,6 @@ def _scrub_object(fields: Any, shape: Shape, scrub: Scrub, place: Place) -> None
     if not fields.keys() <= shape.keys():
         unknown = {name: fields.pop(name) for name in list(fields) if name not in shape}
         fields.update(_scrubbed_as_json(unknown, scrub, place))
-
-
-def _is_own(value: Any) -> bool:
-    return not isinstance(value, str) or bool(_LOOKS_LIKE_ID.fullmatch(value))
 
 
 def _scrubbed_parts(parts: list[Any], shape: Shape, scrub: Scrub, place: Place) -> list[Any]:

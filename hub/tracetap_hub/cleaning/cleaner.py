@@ -3,16 +3,17 @@
 import hashlib
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from tracetap_capture.noise import NoiseRules
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scenario import infer_scenario
-from tracetap_capture.scrub import Scrubber
+from tracetap_capture.scrub import RULES_VERSION, Scrubber
 from tracetap_capture.sessions import history_of, new_session_id
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_capture.settings.selection import SelectionSettings
@@ -27,8 +28,8 @@ from tracetap_record.keys import Keys
 from tracetap_record.record import Record
 from tracetap_record.selection import PortableSelection
 from tracetap_store.importers.cells import BadRow, NoRequest
-from tracetap_store.inputs import Line, Part, parse_line, sort_key
-from tracetap_store.integrity import DamageError
+from tracetap_store.inputs import Line, Part, SegmentPart, parse_line, sort_key
+from tracetap_store.integrity import DamageError, matches_manifest
 
 CHECKSUM_CHARS = 8
 # What `selection` needs of a record, so that it never reads the text.
@@ -78,6 +79,24 @@ class Job:
     logs: Path | None = None
 
 
+class Origin(NamedTuple):
+    """Where a line comes from."""
+
+    name: str
+    is_scrubbed: bool  # by a sidecar with this release's rules, and unchanged since
+
+    @classmethod
+    def of(cls, part: Part) -> "Origin":
+        if (
+            isinstance(part, SegmentPart)
+            and part.manifest
+            and part.manifest.scrub_rules_version == RULES_VERSION
+        ):
+            with suppress(FileNotFoundError), part.open() as file:
+                return cls(part.name, matches_manifest(file, part.manifest))
+        return cls(part.name, False)
+
+
 class Cleaner:
     def __init__(self, job: Job) -> None:
         self._job, settings = job, job.settings
@@ -86,28 +105,35 @@ class Cleaner:
         self._hasher = PrefixHasher(job.keys, self._tokenizer)
         self._logs = EngineLogs(job.logs) if job.logs else None
         self._scrubber = Scrubber(job.keys, settings)
+        self._scrubs_more = any(
+            (
+                *(settings.scrub_patterns, settings.scrub_terms, settings.scrub_terms_file),
+                settings.content != "scrubbed",
+                *(settings.tokenizer, job.logs, job.model_version),  # These add text to a record.
+            )
+        )
         # --where keeps whole conversations, while the other flags select single requests.
         self._is_wanted = job.selection and job.selection.filter(only_where=True).matches
         self._is_selected = job.selection and job.selection.filter(only_where=False).matches
         self.tokenizer_name = self._tokenizer.name if self._tokenizer else None
 
-    def clean(self, file: str, line: Line) -> Cleaned | Notice:
+    def clean(self, origin: Origin, line: Line) -> Cleaned | Notice:
         try:
-            return self._cleaned(checked(parse_line(*line)))
+            return self._cleaned(checked(parse_line(*line)), origin.is_scrubbed)
         except Damaged as damage:
             return Notice("damage", str(damage))
         except NoRequest:
             return Notice("no request")
         except (BadRow, orjson.JSONEncodeError) as fault:
-            return Notice("bad row", f"{file}, line {line[0]}: {fault}")
+            return Notice("bad row", f"{origin.name}, line {line[0]}: {fault}")
 
-    def _cleaned(self, record: Record) -> Cleaned:
+    def _cleaned(self, record: Record, is_scrubbed: bool) -> Cleaned:
         key = sort_key(record)
         if self._is_selected and not self._is_selected(record):
             return _left_out(key, "left out: not selected")
         if self._job.thresholds and (rule := self._noise.match(record)):
             return _left_out(key, f"noise: {rule}")
-        steps = self._apply_steps(record)
+        steps = self._apply_steps(record, is_scrubbed)
         facts: dict[str, Any] = {"has_line": True, "wanted": not self._is_wanted or self._is_wanted(record)}
         if not record.get("session_id") and record.get("messages"):
             steps.append("given a session")
@@ -126,7 +152,7 @@ class Cleaner:
             b"%b\t%b\t%b\n" % (record_id, orjson.dumps(tuple(summary)), body),
         )
 
-    def _apply_steps(self, record: Record) -> list[str]:
+    def _apply_steps(self, record: Record, is_scrubbed: bool) -> list[str]:
         done = ["recounted"] if self._recount(record) else []
         if self._logs:
             done.append("joined" if self._logs.join(record) else "not joined")
@@ -139,9 +165,21 @@ class Cleaner:
         for flag in fault_flags(record) + (outlier_flags(record, limits) if limits else []):
             fields.add_flag(record, flag)
             done.append(f"flagged: {flag}")
+        if is_scrubbed and not self._needs_second_scrub(record, done):
+            return done
         before = record.get("scrubbed")
         self._scrubber.record(record)
         return [*done, "scrubbed"] if record.get("scrubbed") != before else done
+
+    def _needs_second_scrub(self, record: Record, steps: list[str]) -> bool:
+        """Scrubbing is the slowest step, and the same rules find nothing new in a sidecar's record."""
+        if self._scrubs_more or record.get("replay_of") or "given a scenario" in steps:
+            return True
+        if not record.get("labels"):
+            return False
+        unscrubbed: Any = {"labels": record["labels"]}  # The sidecar adds them after scrubbing.
+        self._scrubber.record(unscrubbed)
+        return bool(unscrubbed != {"labels": record["labels"]})
 
     def _recount(self, record: Record) -> bool:
         """Count tokens. Imported text also gets its prefix hashes here, before it is scrubbed."""

@@ -19,7 +19,7 @@ import orjson
 
 from tracetap_hub import index
 from tracetap_hub.cleaning import selection, timeline
-from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, Job, lines_of
+from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, Job, Origin, lines_of
 from tracetap_hub.cleaning.notices import Notice, StepCounts
 from tracetap_hub.cleaning.sorting import sort_lines
 from tracetap_hub.dataset import write_dataset
@@ -35,7 +35,7 @@ BATCHES_BEFORE_WORKERS = 20  # A small input is done before workers would have s
 MAX_WORKERS = 4  # Past this, the one process that sorts and writes is the limit.
 DUCKDB_MEMORY = "300MB"
 
-type Batch = tuple[str, list[Line]]
+type Batch = tuple[Origin, list[Line]]
 
 _worker: Cleaner
 
@@ -114,14 +114,14 @@ def _next_with_id(lines: Iterator[bytes], record_id: bytes) -> bytes:
 def _batches(parts: list[Part]) -> Iterator[Batch]:
     for part in parts:
         lines: list[Line] = []
-        size = 0
+        origin, size = Origin.of(part), 0
         for line in lines_of(part):
             lines.append(line)
             size += len(line[1]) if isinstance(line[1], bytes) else 0
             if len(lines) == BATCH_LINES or size >= BATCH_BYTES:
-                yield part.name, lines
+                yield origin, lines
                 lines, size = [], 0
-        yield part.name, lines
+        yield origin, lines
 
 
 def _clean(cleaner: Cleaner, batch: Batch) -> list[Cleaned | Notice]:

@@ -20,7 +20,7 @@ import zstandard
 
 from tracetap_hub import index
 from tracetap_hub.cleaning import selection, timeline
-from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, Job, lines_of
+from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, Job, Origin, lines_of
 from tracetap_hub.cleaning.notices import Notice, StepCounts
 from tracetap_hub.dataset import describe_dataset, storing
 from tracetap_hub.summary import Entry, Summary
@@ -150,7 +150,8 @@ def _clean(job: Job, draft: Path, driver_folder: Path, parts: Iterable[Part]) ->
         with chdir(driver_folder if driver_folder.is_dir() else "."):  # For relative paths.
             cleaner = Cleaner(job)
             for part in parts:
-                yield from (cleaner.clean(part.name, line) for line in lines_of(part))
+                origin = Origin.of(part)
+                yield from (cleaner.clean(origin, line) for line in lines_of(part))
     except (TracetapError, OSError) as error:
         yield Notice("fatal", str(error))
 
