@@ -21,6 +21,8 @@ RUN python3 -m venv /opt/tracetap \
     && pip install --quiet --constraint /src/constraints.txt "/src[${EXTRAS}]"
 COPY . /src
 RUN pip install --quiet --no-deps --force-reinstall /src && rm -r /src
+# Compile the scrubber's rules now, because the installation is read-only when it runs.
+RUN echo | TRACETAP_SECRET=none tracetap scrub > /dev/null
 
 USER 10001:10001
 WORKDIR /var/lib/tracetap
