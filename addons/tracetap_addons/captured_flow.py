@@ -6,9 +6,9 @@ from functools import partial
 
 from mitmproxy import http
 
-from tracetap_addons.asking import MAX_ASK_BYTES, edit_body
 from tracetap_addons.capture import Capture
-from tracetap_addons.hiding import Hider
+from tracetap_addons.reply_filter import ReplyFilter
+from tracetap_addons.request_edit import MAX_ASK_BYTES, edit_body
 from tracetap_capture.engines.asks import NO_ASKS, Asks
 from tracetap_capture.exchange import Ending
 
@@ -58,7 +58,7 @@ class CapturedFlow:
         self._asks = asks  # what the engine needs to be asked
         self._asked = NO_ASKS  # what was really added to this request
         self._on_bug = on_bug
-        self._hider: Hider | None = None
+        self._reply_filter: ReplyFilter | None = None
 
     def request_began(self, request: http.Request) -> None:
         """Buffer a small body whole, so that it can be edited, and is recorded even if the engine is down."""
@@ -102,11 +102,14 @@ class CapturedFlow:
         reply.stream = self._pass_reply
 
     def plain_events(self, is_ready: Callable[[], bool]) -> PlainEvents:
-        hider = self._hider
-        if not hider:
+        reply_filter = self._reply_filter
+        if not reply_filter:
             return PlainEvents(is_ready, b"\r\n", None, self._take_events)
         return PlainEvents(
-            lambda: hider.is_between_events and is_ready(), b"\n\n\r\n", hider.may_hide, self._take_events
+            lambda: reply_filter.is_between_events and is_ready(),
+            b"\n\n\r\n",
+            reply_filter.may_hide,
+            self._take_events,
         )
 
     def _start_hiding(self, request: http.Request, reply: http.Response, headers: dict[str, str]) -> None:
@@ -121,7 +124,7 @@ class CapturedFlow:
         if headers.get("content-encoding", "identity").lower() != "identity":
             self.usage_leaked = has_answers
             return
-        self._hider = Hider(self._asked)
+        self._reply_filter = ReplyFilter(self._asked)
         if "content-length" in headers:
             del reply.headers["content-length"]
             if request.is_http11:
@@ -155,20 +158,20 @@ class CapturedFlow:
 
     def _pass_reply(self, data: bytes) -> Forward:
         """Called with each piece of the body, and with b"" at its end."""
-        hider = self._hider
+        reply_filter = self._reply_filter
         if not data:
-            return self._end_reply(hider) if hider else []
+            return self._end_reply(reply_filter) if reply_filter else []
         try:
             self.capture.add_reply(data)
         except Exception as error:
             self._give_up("reply_data", error)
-        if not hider:
+        if not reply_filter:
             return data
-        held = hider.held
+        held = reply_filter.held
         try:
-            return hider.feed(data) or []
+            return reply_filter.feed(data) or []
         except Exception as error:
-            self._hider = None
+            self._reply_filter = None
             self._on_bug("hide_usage", error)
             return held + data
 
@@ -178,12 +181,12 @@ class CapturedFlow:
         except Exception as error:
             self._give_up("reply_data", error)
 
-    def _end_reply(self, hider: Hider) -> Forward:
+    def _end_reply(self, reply_filter: ReplyFilter) -> Forward:
         try:
-            return hider.finish() or []
+            return reply_filter.finish() or []
         except Exception as error:
             self._on_bug("hide_usage", error)
-            return hider.held or []
+            return reply_filter.held or []
 
     def _give_up(self, place: str, error: Exception) -> None:
         self._on_bug(place, error)

@@ -17,7 +17,7 @@ from tracetap_addons.traffic_metrics import TrafficMetrics
 from tracetap_capture.engines.asks import Asks
 from tracetap_capture.recorder.exposition import metrics_part
 from tracetap_capture.recorder.ledger import ProxyLedger
-from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_capture.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class RecorderLink:
         self.traffic = TrafficMetrics(lambda: self.settings)
         self._health.registry.register(self.traffic)
         self._admin = AdminServer(settings.admin, lambda: self.ready, self._metrics, self._hand_over)
-        self._losses = QuietLog(log)
+        self._losses = RateLimitedLog(log)
 
     @property
     def settings(self) -> Settings:

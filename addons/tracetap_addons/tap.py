@@ -11,16 +11,16 @@ from typing import Any, Concatenate
 
 from mitmproxy import http
 
-from tracetap_addons.asking import can_ask
 from tracetap_addons.capture import Capture
 from tracetap_addons.captured_flow import PLAIN_EVENTS, CapturedFlow, Forward, StartStreaming
 from tracetap_addons.link import RecorderLink
+from tracetap_addons.request_edit import can_ask
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
 from tracetap_addons.traffic_metrics import OpenRequest
 from tracetap_addons.uncaptured import UncapturedRoutes
 from tracetap_capture.engines.asks import NO_ASKS
 from tracetap_capture.exchange import Ending, Exchange
-from tracetap_capture.logs import complain
+from tracetap_capture.logs import log_repeated_error
 from tracetap_record.errors import describe_bug
 from tracetap_record.routes import is_captured
 
@@ -96,7 +96,7 @@ class Tap:
             captured.reply_began(flow.request, flow.response)
             if captured.usage_leaked:
                 self._engine_compresses = True
-                complain("The upstream compresses event streams: no longer asking it for usage.")
+                log_repeated_error("The upstream compresses event streams: no longer asking it for usage.")
         else:
             self._count_uncaptured(flow.request, flow.response.status_code)
         if watched := self._traffic.open.get(flow.id):
@@ -121,7 +121,7 @@ class Tap:
 
     def report_bug(self, place: str, error: Exception) -> None:
         self._link.count_bug(place)
-        complain(f"A bug in {place}. Traffic is not affected: {describe_bug(error)}")
+        log_repeated_error(f"A bug in {place}. Traffic is not affected: {describe_bug(error)}")
 
     def _count_uncaptured(self, request: http.Request, status: int) -> None:
         path = request.data.path.decode(errors="replace").partition("?")[0]

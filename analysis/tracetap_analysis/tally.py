@@ -38,7 +38,7 @@ MAX_SAMPLE = 100_000
 
 
 @dataclass(frozen=True, slots=True)
-class Spread:
+class Distribution:
     """The distribution of one value."""
 
     _summary: dict[str, Any]
@@ -64,7 +64,7 @@ class Tally:
     """What a set of requests adds up to."""
 
     slo: Slo
-    values: dict[str, Spread]
+    values: dict[str, Distribution]
     failures: Counter[str]
     finishes: Counter[str]
     requests: int
@@ -169,5 +169,5 @@ def _aggregates(slo: Slo) -> str:
 
 
 def _tally(slo: Slo, spreads: list[Any], failures: Any, finishes: Any, **totals: Any) -> Tally:
-    values = {name: Spread(unpack_distribution(one)) for name, one in zip(VALUES, spreads, strict=True)}
+    values = {name: Distribution(unpack_distribution(one)) for name, one in zip(VALUES, spreads, strict=True)}
     return Tally(slo, values, Counter(failures), Counter(finishes), **totals)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tracetap_capture.dialects import Request
-from tracetap_capture.dialects.loose import json_object, string
+from tracetap_capture.dialects import ParsedRequest
+from tracetap_capture.dialects.untrusted_json import json_object, string
 
 
 class SessionNames(NamedTuple):
@@ -32,7 +32,9 @@ _OLD_CLAUDE_CODE_USER = re.compile(
 )
 
 
-def session_names(headers: Mapping[str, str], request: Request, session_header: str) -> SessionNames | None:
+def session_names(
+    headers: Mapping[str, str], request: ParsedRequest, session_header: str
+) -> SessionNames | None:
     """None if the client names no session. The operator's `session_header` comes first."""
     sent = _sent_fields(headers, request)
     names = _claude_code_names(sent, request) or next(
@@ -51,14 +53,14 @@ def session_names(headers: Mapping[str, str], request: Request, session_header: 
     return names._replace(parent=parent or (names.root if "x-openai-subagent" in sent else None))
 
 
-def user_name(request: Request) -> str | None:
+def user_name(request: ParsedRequest) -> str | None:
     """The same for all of one person's sessions: their account, or else their machine."""
     ids = _claude_code_ids(request)
     installation = string(request.client_metadata.get("x-codex-installation-id"))
     return ids.get("account_uuid") or ids.get("device_id") or request.user or installation
 
 
-def is_compaction(headers: Mapping[str, str], request: Request) -> bool:
+def is_compaction(headers: Mapping[str, str], request: ParsedRequest) -> bool:
     """Whether the request asks for a summary that will replace the agent's history."""
     name = "x-codex-turn-metadata"  # It also holds the workspace's path and git remote: never store it.
     turn = headers.get(name) or request.client_metadata.get(name)
@@ -69,14 +71,14 @@ def is_compaction(headers: Mapping[str, str], request: Request) -> bool:
     )
 
 
-def _sent_fields(headers: Mapping[str, str], request: Request) -> dict[str, str]:
+def _sent_fields(headers: Mapping[str, str], request: ParsedRequest) -> dict[str, str]:
     """Codex repeats its headers in the body, where they survive a gateway that drops headers."""
     repeated = {name.replace("_", "-"): value for name, value in request.client_metadata.items()}
     fields = (*repeated.items(), *headers.items())
     return {name: text for name, value in fields if isinstance(value, str) and (text := value.strip())}
 
 
-def _claude_code_names(sent: Mapping[str, str], request: Request) -> SessionNames | None:
+def _claude_code_names(sent: Mapping[str, str], request: ParsedRequest) -> SessionNames | None:
     """A sub-agent has the session id of the main agent, and an agent id that is unique only within it."""
     root = sent.get("x-claude-code-session-id") or _claude_code_ids(request).get("session_id")
     agent, parent = sent.get("x-claude-code-agent-id"), sent.get("x-claude-code-parent-agent-id")
@@ -85,7 +87,7 @@ def _claude_code_names(sent: Mapping[str, str], request: Request) -> SessionName
     return SessionNames(f"{root}/{agent}", root if parent in (None, root) else f"{root}/{parent}", root)
 
 
-def _claude_code_ids(request: Request) -> dict[str, str]:
+def _claude_code_ids(request: ParsedRequest) -> dict[str, str]:
     """Claude Code packs the ids of the device, the account and the session into `metadata.user_id`."""
     user = request.user or ""
     if found := _OLD_CLAUDE_CODE_USER.fullmatch(user):

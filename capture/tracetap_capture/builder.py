@@ -7,20 +7,20 @@ from dataclasses import replace
 
 from tracetap_capture.agents import is_compaction, session_names, user_name
 from tracetap_capture.client import describe_client
-from tracetap_capture.dialects import Reply, Request, parse_reply, parse_request
+from tracetap_capture.dialects import ParsedRequest, Reply, parse_reply, parse_request
 from tracetap_capture.dialects.events import OutputTimes
-from tracetap_capture.dialects.loose import string
 from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID
-from tracetap_capture.echoes import without_echoes
+from tracetap_capture.dialects.untrusted_json import string
 from tracetap_capture.engines import EngineInfo, apply_reply
 from tracetap_capture.engines.table import adapter_for
+from tracetap_capture.error_messages import without_echoes
 from tracetap_capture.estimates import add_estimate
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.labels import Labeler
 from tracetap_capture.prefix import PrefixHasher
 from tracetap_capture.scenario import SCENARIOS, infer_scenario
 from tracetap_capture.scrub import Scrubber, drop_text
-from tracetap_capture.selection import LeftOut, Selection
+from tracetap_capture.selection import CaptureFilter, LeftOut
 from tracetap_capture.sessions import Session, SessionTracker
 from tracetap_capture.settings import Settings
 from tracetap_capture.tokenizer import load_tokenizer
@@ -62,7 +62,7 @@ class RecordBuilder:
 
     def reconfigure(self, settings: Settings) -> None:
         """Apply all of the new settings, or raise and keep all of the old ones."""
-        selection, scrubber = Selection(settings, self._keys), Scrubber(self._keys, settings)
+        selection, scrubber = CaptureFilter(settings, self._keys), Scrubber(self._keys, settings)
         if settings.tokenizer != self._tokenizer_setting:
             tokenizer = load_tokenizer(settings.tokenizer) if settings.tokenizer else None
             self._hasher, self._tokenizer_setting = PrefixHasher(self._keys, tokenizer), settings.tokenizer
@@ -132,7 +132,7 @@ class RecordBuilder:
         summary["labels"] = labels
         return summary
 
-    def _assemble(self, exchange: Exchange, request: Request, reply: Reply) -> Record:
+    def _assemble(self, exchange: Exchange, request: ParsedRequest, reply: Reply) -> Record:
         if reply.error and (message := reply.error.get("message")):
             reply.error["message"] = without_echoes(message, exchange, request, self._keys)
         record: Record = {
@@ -168,7 +168,9 @@ class RecordBuilder:
             record["otel_trace_id"] = exchange.otel_trace_id
         return record
 
-    def _set_session(self, record: Record, exchange: Exchange, request: Request, reply: Reply) -> Session:
+    def _set_session(
+        self, record: Record, exchange: Exchange, request: ParsedRequest, reply: Reply
+    ) -> Session:
         reply_id = reply.extras.get(REPLY_ID) if request.can_be_continued else None
         if reply_id:
             record["reply_id"] = self._keys.hash("reply", reply_id)

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from typing import Any
 
-from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_record.errors import describe_bug
 
 log = logging.getLogger("tracetap")
-_quiet_log = QuietLog(log)
+_limited_log = RateLimitedLog(log)
 
 
 def log_to_stderr() -> None:
@@ -24,15 +24,15 @@ def log_to_stderr() -> None:
 def log_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """The loop's own handler prints the arguments of the failed call, which may be a user's text."""
     error = context.get("exception")
-    complain(f"In the event loop: {describe_bug(error) if error else context['message']}")
+    log_repeated_error(f"In the event loop: {describe_bug(error) if error else context['message']}")
 
 
-def complain(message: str) -> None:
+def log_repeated_error(message: str) -> None:
     """Log an error that may repeat for every request, at a limited rate.
 
     Messages must be from a small set.
     """
-    _quiet_log.error(message, "%s", message)
+    _limited_log.error(message, "%s", message)
 
 
 def _without_exception_text(entry: logging.LogRecord) -> bool:

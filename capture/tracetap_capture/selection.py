@@ -23,7 +23,7 @@ class LeftOut:
     summary: Record | None = field(default=None, compare=False)
 
 
-class Selection:
+class CaptureFilter:
     def __init__(self, settings: SelectionSettings, keys: Keys) -> None:
         self._settings, self._keys = settings, keys
         self._noise = NoiseRules(settings)

@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from tracetap_capture.recorder.ledger import RecorderLedger
-from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_record.errors import TracetapError, describe_bug
 from tracetap_record.times import DAY_S
@@ -47,7 +47,7 @@ class Housekeeper:
         self._measured, self._is_writable, self._is_low = False, True, False
         self._pause_s, self._next_sweep = MIN_PAUSE_S, 0.0
         self._closing, self._scanned = threading.Event(), threading.Event()
-        self._failures = QuietLog(log)
+        self._failures = RateLimitedLog(log)
         self._threads = [
             threading.Thread(target=self._keep_tidy, name="housekeeping", daemon=True),
             threading.Thread(target=self._keep_recovering, name="recovery", daemon=True),

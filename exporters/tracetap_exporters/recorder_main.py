@@ -19,7 +19,7 @@ from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disabl
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
 from tracetap_capture.logs import log, log_to_stderr
-from tracetap_capture.recorder.channel import METRICS_REQUESTS, Beat, RecorderEnd, Refused, Start, Stop
+from tracetap_capture.recorder.channel import METRICS_REQUESTS, Heartbeat, RecorderEnd, Refused, Start, Stop
 from tracetap_capture.recorder.exposition import metrics_part
 from tracetap_capture.recorder.ledger import RecorderLedger
 from tracetap_capture.recorder.observer import EngineObserver
@@ -100,7 +100,7 @@ class RecorderApp:
         _yield_to_the_proxy()
         if not self._recorder.run():
             self._writer.mark_incomplete()
-        self._channel.send(Beat(busy_s=self._close_s))
+        self._channel.send(Heartbeat(busy_s=self._close_s))
         self._recorder.flush()
         self._housekeeper.close()
         self._exporters.close()

@@ -14,7 +14,7 @@ from itertools import takewhile
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.table import ExporterContext
@@ -51,7 +51,7 @@ class S3Uploader:
             "tracetap_s3_oldest_waiting_seconds", "The longest wait of a sealed segment.", registry=registry
         )
         oldest.set_function(lambda: max((time.time() - at_s for at_s in self._sealed_at_s()), default=0))
-        self._failures = QuietLog(log)
+        self._failures = RateLimitedLog(log)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
         self._thread.start()

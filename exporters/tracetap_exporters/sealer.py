@@ -6,7 +6,7 @@ import time
 from collections import deque
 
 from tracetap_capture.recorder.ledger import RecorderLedger, by_reason, settled
-from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_capture.recorder.totals import manifest_rows
 from tracetap_exporters.open_segment import OpenSegment
 from tracetap_store.manifest import Counts
@@ -25,7 +25,7 @@ class Sealer:
         self._wake, self._closing = threading.Event(), threading.Event()
         self.proxy_died = False  # If so, the count of the requests in flight was lost.
         self._saw_deletion = False
-        self._failures = QuietLog(log)
+        self._failures = RateLimitedLog(log)
         self._thread = threading.Thread(target=self._run, name="sealer", daemon=True)
         self._thread.start()
 

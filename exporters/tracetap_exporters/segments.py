@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from tracetap_capture.recorder.ledger import RecorderLedger
-from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_capture.settings.recorder import RecorderSettings
 from tracetap_exporters.housekeeping import Housekeeper
 from tracetap_exporters.open_segment import Line, OpenSegment
@@ -48,7 +48,7 @@ class SegmentWriter:
         self._last_finished_at = time.monotonic()
         self._sealer = Sealer(ledger)
         self._closing = threading.Event()
-        self._failures = QuietLog(log)
+        self._failures = RateLimitedLog(log)
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
         self._thread.start()
 

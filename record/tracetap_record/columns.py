@@ -79,7 +79,7 @@ class Field:
 
 
 @dataclass(frozen=True, slots=True)
-class Figure:
+class ComputedColumn:
     kind: Kind
     read: Callable[[Record], Any]
     sql: str  # It may use stored fields, and the figures above it.
@@ -91,58 +91,58 @@ class Figure:
 
 _FAULT_FLAGS = ", ".join(f"'{flag}'" for flag in sorted(fields.FAULT_FLAGS))
 FIGURES = {
-    "client": Figure("text", fields.client, "coalesce(api_key_hash, user_hash, sdk_version)"),
-    "prompt_tokens": Figure(
+    "client": ComputedColumn("text", fields.client, "coalesce(api_key_hash, user_hash, sdk_version)"),
+    "prompt_tokens": ComputedColumn(
         "number", fields.prompt_tokens, "coalesce(reported_prompt_tokens, recount_prompt_tokens)"
     ),
-    "completion_tokens": Figure(
+    "completion_tokens": ComputedColumn(
         "number", fields.completion_tokens, "coalesce(reported_completion_tokens, recount_completion_tokens)"
     ),
-    "cached_tokens": Figure(
+    "cached_tokens": ComputedColumn(
         "number",
         fields.cached_tokens,
         "coalesce(reported_cached_tokens,"
         " try_cast(floor(kv_cache_hit_ratio * prompt_tokens + 0.5) AS BIGINT))",
     ),
-    "ttft_ms": Figure("number", fields.ttft_ms, "coalesce(proxy_ttft_ms, engine_ttft_ms)"),
-    "e2e_ms": Figure(
+    "ttft_ms": ComputedColumn("number", fields.ttft_ms, "coalesce(proxy_ttft_ms, engine_ttft_ms)"),
+    "e2e_ms": ComputedColumn(
         "number",
         fields.e2e_ms,
         "coalesce(proxy_e2e_ms, engine_ttft_ms + decode_dur_ms,"
         " queue_delay_ms + prefill_dur_ms + decode_dur_ms)",
     ),
-    "tpot_ms": Figure(
+    "tpot_ms": ComputedColumn(
         "number",
         fields.tpot_ms,
         "CASE WHEN completion_tokens > 1"
         " THEN coalesce(proxy_e2e_ms - proxy_ttft_ms, decode_dur_ms) / (completion_tokens - 1) END",
     ),
-    "arrival_s": Figure("number", fields.arrival_s, "epoch_ms(timestamp) / 1000"),
-    "ended_s": Figure("number", fields.ended_s, "arrival_s + coalesce(e2e_ms, 0) / 1000"),
-    "failed": Figure(
+    "arrival_s": ComputedColumn("number", fields.arrival_s, "epoch_ms(timestamp) / 1000"),
+    "ended_s": ComputedColumn("number", fields.ended_s, "arrival_s + coalesce(e2e_ms, 0) / 1000"),
+    "failed": ComputedColumn(
         "boolean",
         fields.is_failure,
         "coalesce(finish_reason IN ('error', 'abort') OR has_error OR status >= 400, false)",
     ),
-    "failure": Figure(
+    "failure": ComputedColumn(
         "text",
         fields.failure,
         "CASE WHEN NOT failed THEN NULL"
         " WHEN status >= 400 AND coalesce(error_kind, 'http_error') = 'http_error' THEN 'http_' || status"
         " ELSE coalesce(error_kind, finish_reason, 'error') END",
     ),
-    "flagged": Figure(
+    "flagged": ComputedColumn(
         "boolean",
         fields.is_flagged,
         "failed OR coalesce(len(list_filter(flags,"
         f" lambda flag: flag IN ({_FAULT_FLAGS}) OR starts_with(flag, 'outlier'))) > 0, false)",
     ),
-    "abandoned": Figure(
+    "abandoned": ComputedColumn(
         "boolean",
         fields.is_abandoned,
         "finish_reason IS NOT DISTINCT FROM 'abort' AND ttft_ms IS NULL AND e2e_ms IS NOT NULL",
     ),
-    "prefill_half": Figure("boolean", fields.is_prefill_half, "role IS NOT DISTINCT FROM 'prefill'"),
+    "prefill_half": ComputedColumn("boolean", fields.is_prefill_half, "role IS NOT DISTINCT FROM 'prefill'"),
 }
 
 

@@ -13,25 +13,29 @@ class Api(NamedTuple):
     operation: Literal["chat", "text_completion", "embeddings", "rerank"]  # OpenTelemetry's words
     is_conversation: bool = False  # The engine puts the messages through a chat template.
     usage_on_request: bool = False  # A stream has token counts only if the request asks for them.
+    keeps_history: bool = False  # A request may name an earlier reply instead of sending the history again.
+    gets_advice: bool = False  # Engines can report their figures here, so a missing one is worth a log line.
 
     @property
     def generates(self) -> bool:
         return self.operation in ("chat", "text_completion")
 
 
-CHAT = Api("chat", ("/chat/completions",), "chat", is_conversation=True, usage_on_request=True)
+CHAT = Api(
+    "chat", ("/chat/completions",), "chat", is_conversation=True, usage_on_request=True, gets_advice=True
+)
 APIS = (
     CHAT,
-    Api("completions", ("/completions",), "text_completion", usage_on_request=True),
-    Api("responses", ("/responses",), "chat", is_conversation=True),
+    Api("completions", ("/completions",), "text_completion", usage_on_request=True, gets_advice=True),
+    Api("responses", ("/responses",), "chat", is_conversation=True, keeps_history=True),
     Api("messages", ("/messages",), "chat", is_conversation=True),
     Api("responses_compact", ("/responses/compact",), "chat", is_conversation=True),
     Api("embeddings", ("/embeddings", "/embedding", "/embed"), "embeddings"),
     Api("rerank", ("/rerank", "/reranking", "/score"), "rerank"),
     Api("llama_completion", ("/completion", "/infill"), "text_completion"),
     Api("generate", ("/generate",), "text_completion"),
-    Api("ollama", ("/api/chat",), "chat", is_conversation=True),
-    Api("ollama", ("/api/generate",), "text_completion", is_conversation=True),
+    Api("ollama", ("/api/chat",), "chat", is_conversation=True, gets_advice=True),
+    Api("ollama", ("/api/generate",), "text_completion", is_conversation=True, gets_advice=True),
 )
 
 _BY_NAME = {api.name: api for api in APIS}

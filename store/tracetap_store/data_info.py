@@ -12,7 +12,7 @@ from tracetap_store.importers.cells import BadRow
 from tracetap_store.inputs import FilePart, Part, SegmentPart, is_dataset, valid_record
 from tracetap_store.manifest import Manifest
 from tracetap_store.provenance import OWN, Source
-from tracetap_store.runs import Run, read_run
+from tracetap_store.runs import RunManifest, read_run
 from tracetap_store.sealing import sha256_once_sealed
 from tracetap_store.segment_format import OPEN
 
@@ -94,7 +94,7 @@ def _checksum(part: Part) -> tuple[str, Manifest | None]:
         return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest(), None
 
 
-def _sources(parts: list[Part], run: Run | None) -> list[Source]:
+def _sources(parts: list[Part], run: RunManifest | None) -> list[Source]:
     sources = list(dict.fromkeys(map(_source, parts)))
     if run and run.data_sources and any(source.origin != "synthetic" for source in sources):
         return [source.model_copy(update={"is_run": True}) for source in run.data_sources]

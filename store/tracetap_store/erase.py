@@ -18,10 +18,10 @@ from typing import IO, TYPE_CHECKING, cast
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
+from tracetap_store.integrity import is_damaged
 from tracetap_store.jsonl import MAX_LINE_BYTES, parse_record, past_limits, read_lines, replacing
 from tracetap_store.manifest import Manifest, parse_manifest
 from tracetap_store.sealing import seal_orphan
-from tracetap_store.segment import is_damaged
 from tracetap_store.segment_format import DAMAGED, MANIFEST, OPEN, SEALED
 from tracetap_store.store import FolderStore, Segment, Store, locked
 from tracetap_store.table_files import forget_tables, prune_tables

@@ -26,11 +26,19 @@ def matches_manifest(file: IO[bytes], manifest: Manifest | None) -> bool:
     return bool(matches)
 
 
+def is_damaged(file: IO[bytes], manifest: Manifest | None) -> bool:
+    """Whether a sealed segment is too damaged to rewrite. Rewinds the file."""
+    if not (manifest and manifest.sha256) or matches_manifest(file, manifest):
+        return False
+    # `erase` replaces a segment before its manifest. In between, zstd's own checksum decides.
+    return _may_be_altered(file, has_full_size=True)
+
+
 def checked_lines(file: IO[bytes], name: str, manifest: Manifest | None) -> Iterator[tuple[int, bytes]]:
     """The numbered lines that can be trusted. If the segment is damaged, DamageError follows them."""
     problem, count = None, 0
     is_unchanged = name.endswith(OPEN) or matches_manifest(file, manifest)
-    if not is_unchanged and _may_be_altered(file, manifest):
+    if not is_unchanged and _may_be_altered(file, has_full_size=_has_full_size(file, manifest)):
         problem = f"{name} fails its checksum, so any of its records may be altered."
     else:
         try:
@@ -47,9 +55,12 @@ def checked_lines(file: IO[bytes], name: str, manifest: Manifest | None) -> Iter
         raise DamageError(f"{problem} Records read: {count:,}.")
 
 
-def _may_be_altered(file: IO[bytes], manifest: Manifest | None) -> bool:
+def _has_full_size(file: IO[bytes], manifest: Manifest | None) -> bool:
+    return manifest is not None and file.seek(0, os.SEEK_END) == manifest.size_bytes
+
+
+def _may_be_altered(file: IO[bytes], *, has_full_size: bool) -> bool:
     """Whether the lines that can be read may be wrong: true after a flipped bit, but not after truncation."""
-    has_full_size = manifest is not None and file.seek(0, os.SEEK_END) == manifest.size_bytes
     try:
         file.seek(0)
         text = decoded(file, ".zst", may_be_open=not has_full_size)

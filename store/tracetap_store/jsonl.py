@@ -26,7 +26,7 @@ MAX_LINE_VALUES = 2_000_000
 _STRING = re.compile(rb'"[^"]*"')
 
 
-class Inflater(io.RawIOBase):
+class ZstdReader(io.RawIOBase):
     """Decompresses zstd and detects a truncated frame, which the library's own reader ignores."""
 
     def __init__(self, source: IO[bytes], *, may_be_open: bool) -> None:
@@ -59,7 +59,7 @@ def decoded(source: IO[bytes], name: str, *, may_be_open: bool) -> IO[bytes]:
     if name.endswith(".open") and is_open_format(source):
         return io.BufferedReader(OpenFormatStream(source), 2**20)
     if name.lower().endswith((".zst", ".open")):
-        return io.BufferedReader(Inflater(source, may_be_open=may_be_open), 2**20)
+        return io.BufferedReader(ZstdReader(source, may_be_open=may_be_open), 2**20)
     return source
 
 

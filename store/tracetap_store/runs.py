@@ -13,7 +13,7 @@ RUN_VERSION = 1
 RUN_FILE = "run.json"
 
 
-class Run(BaseModel, defer_build=True):
+class RunManifest(BaseModel, defer_build=True):
     """It holds no clock time, so that a seeded run gives the same bytes. Unknown fields are ignored."""
 
     version: int = RUN_VERSION
@@ -35,12 +35,12 @@ def run_path(results: Path) -> Path:
     return results / RUN_FILE if results.is_dir() else results.with_name(f"{results.name}.{RUN_FILE}")
 
 
-def write_run(results: Path, run: Run) -> None:
+def write_run(results: Path, run: RunManifest) -> None:
     write_document(run_path(results), run)
 
 
-def read_run(results: str | Path) -> Run | None:
+def read_run(results: str | Path) -> RunManifest | None:
     """The manifest that belongs to a run's results, or the one at this path. None if no run made them."""
     path = Path(results).absolute()
     path = path if path.name.endswith(RUN_FILE) else run_path(path)
-    return read_document(path, Run, RUN_VERSION) if path.is_file() else None
+    return read_document(path, RunManifest, RUN_VERSION) if path.is_file() else None

@@ -233,7 +233,7 @@ BUGGY = """
 from tracetap.main import main
 from tracetap_addons import capture
 from tracetap_addons import captured_flow
-from tracetap_addons import hiding
+from tracetap_addons import reply_filter
 
 def plant(owner, name, word):
     real = getattr(owner, name)
@@ -247,7 +247,7 @@ plant(captured_flow, "_header_dict", "bug-in-head")
 plant(captured_flow, "edit_body", "bug-in-ask")
 plant(capture.Capture, "set_request", "bug-in-upload")
 plant(capture.Capture, "add_reply", "bug-in-reply")
-plant(hiding.Hider, "feed", "bug-in-hider")
+plant(reply_filter.ReplyFilter, "feed", "bug-in-hider")
 main()
 """
 
@@ -267,7 +267,7 @@ def test_a_bug_of_ours_is_counted_and_harms_no_traffic(engine, tmp_path, monkeyp
             proxy.metric("tracetap_bugs_total") == proxy.metric("tracetap_requests_seen_total") == len(words)
         )
         assert proxy.metric("tracetap_requests_lost_total", reason="bug") == len(words) - 1
-        assert len(proxy.stop()) == 1  # A bug in the hider costs no capture.
+        assert len(proxy.stop()) == 1  # A bug in the reply filter costs no capture.
     assert proxy.log.read_text().count("ValueError at") == len(words)
     assert "private text" not in proxy.log.read_text()
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.support.cutting import pieces_of
 from tests.support.tools import ROOT
 from tests.support.wire_engine import DONE, USAGE, event
-from tracetap_addons.asking import edit_body
-from tracetap_addons.hiding import JSON_TAIL_BYTES, MAX_HIDDEN_EVENT_BYTES, Hider
+from tracetap_addons.reply_filter import JSON_TAIL_BYTES, MAX_HIDDEN_EVENT_BYTES, ReplyFilter
+from tracetap_addons.request_edit import edit_body
 from tracetap_capture.engines.asks import NO_ASKS, Asks
 from tracetap_capture.engines.table import ADAPTERS
 
@@ -96,8 +96,8 @@ KEPT = [
 
 
 def hide(pieces, asked=ONLY_USAGE):
-    hider = Hider(asked)
-    return b"".join(map(hider.feed, pieces)) + hider.finish()
+    reply_filter = ReplyFilter(asked)
+    return b"".join(map(reply_filter.feed, pieces)) + reply_filter.finish()
 
 
 @given(st.lists(st.sampled_from([*KEPT, USAGE])), st.sampled_from([b"\n", b"\r\n", b"\r"]), st.data())
@@ -108,10 +108,10 @@ def test_only_the_usage_event_goes_wherever_the_cuts_fall(events, newline, data)
 
 
 def test_a_huge_event_is_not_held_back():
-    hider, huge = Hider(ONLY_USAGE), event("a" * 2 * MAX_HIDDEN_EVENT_BYTES)
-    early = hider.feed(huge[:-1])
+    reply_filter, huge = ReplyFilter(ONLY_USAGE), event("a" * 2 * MAX_HIDDEN_EVENT_BYTES)
+    early = reply_filter.feed(huge[:-1])
     assert len(early) > len(huge) - 10
-    assert early + hider.feed(b"\n" + USAGE + DONE) == huge + DONE
+    assert early + reply_filter.feed(b"\n" + USAGE + DONE) == huge + DONE
 
 
 def test_vllms_recorded_stream_loses_its_usage_event_alone():

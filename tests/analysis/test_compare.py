@@ -9,7 +9,7 @@ from tracetap_analysis.compare.intervals import estimate, mean
 from tracetap_analysis.slo import Slo
 from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.jsonl import write_records
-from tracetap_store.runs import Run, write_run
+from tracetap_store.runs import RunManifest, write_run
 
 SETTINGS = {"prefix_cache": True, "block_size": 16, "kv_tokens": 50_000}
 
@@ -41,9 +41,9 @@ def compared(tmp_path, changes, run_settings=None, engine=None, swap=False, is_p
     for path, records in zip(paths, (original, again), strict=True):
         write_records(path, records)
     if engine is not None:
-        write_run(paths[0], Run(command="replay", data="x", engine={"settings": SETTINGS}))
+        write_run(paths[0], RunManifest(command="replay", data="x", engine={"settings": SETTINGS}))
     settings = {"settings": SETTINGS | (engine or {})}
-    write_run(paths[1], Run(command="replay", data="x", settings=run_settings or {}, engine=settings))
+    write_run(paths[1], RunManifest(command="replay", data="x", settings=run_settings or {}, engine=settings))
     return compare(*map(str, paths[::-1] if swap else paths), DEFAULT_HUB, Slo()).json()
 
 

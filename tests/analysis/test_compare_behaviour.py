@@ -12,7 +12,7 @@ from tracetap_analysis.compare.replies import is_looping, reply_facts
 from tracetap_analysis.slo import Slo
 from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.jsonl import write_records
-from tracetap_store.runs import Run, write_run
+from tracetap_store.runs import RunManifest, write_run
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("weather", "map")]
@@ -44,7 +44,7 @@ def written(folder, before, after, settings=AS_RECORDED):
         record |= {"replay_of": record["request_id"], "request_id": record["request_id"] + "-again"}
     write_records(folder / "a.jsonl", before)
     write_records(folder / "b.jsonl", after)
-    write_run(folder / "b.jsonl", Run(command="replay", data="a.jsonl", settings=settings))
+    write_run(folder / "b.jsonl", RunManifest(command="replay", data="a.jsonl", settings=settings))
     return str(folder / "a.jsonl"), str(folder / "b.jsonl")
 
 

@@ -8,7 +8,7 @@ from tracetap_analysis.slo import Slo
 from tracetap_analysis.stats import distribution
 from tracetap_analysis.tally import tally
 from tracetap_record.errors import TracetapError
-from tracetap_store.runs import Run, read_run, write_run
+from tracetap_store.runs import RunManifest, read_run, write_run
 
 
 @pytest.mark.parametrize("text", ["ttft=500,tpot=50", " TPOT = 50ms; TTFT=0.5s", "ttft_ms:500,tpot:50"])
@@ -62,7 +62,7 @@ def test_a_request_that_was_given_up_counts_as_its_wait():
 
 def test_a_manifest_ignores_unknown_fields_and_refuses_what_it_cannot_read(tmp_path):
     assert read_run(tmp_path) is None
-    write_run(tmp_path, run := Run(command="replay", data="x", seed=3))
+    write_run(tmp_path, run := RunManifest(command="replay", data="x", seed=3))
     path = tmp_path / "run.json"
     path.write_text("\ufeff" + path.read_text().replace("{", '{"later": 1,', 1))
     assert read_run(tmp_path) == read_run(path) == run

@@ -23,7 +23,7 @@ from tests.bench.agents import Engine, source_code
 from tests.support.exchanges import assistant, builder, exchange, user
 from tests.support.processes import wait_for
 from tests.support.servers import sidecar
-from tracetap_addons.asking import edit_body
+from tracetap_addons.request_edit import edit_body
 from tracetap_capture.engines.asks import Asks
 
 SESSIONS = 20

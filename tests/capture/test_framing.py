@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracetap_capture.dialects.framing import Inflater, LineFramer, SseFramer
-from tracetap_capture.dialects.loose import TooLargeError, UnreadableError, parse_object
+from tracetap_capture.dialects.untrusted_json import TooLargeError, UnreadableError, parse_object
 
 COMPRESSORS = {
     "gzip": gzip.compress,

@@ -37,7 +37,7 @@ RECORDS = [make_record(order) for order in range(4)]
 class Writing:
     def __init__(self, folder, settings):
         settings, self._ledger = RecorderSettings(out=folder, **settings), ProxyLedger()
-        self.ledger = RecorderLedger(self._ledger.hear)
+        self.ledger = RecorderLedger(self._ledger.receive)
         self.registry = CollectorRegistry()
         self.housekeeper = Housekeeper(settings, self.registry, self.ledger)
         self.writer = SegmentWriter(settings, self.ledger, self.housekeeper, 0)

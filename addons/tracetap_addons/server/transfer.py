@@ -17,6 +17,7 @@ from mitmproxy.flow import Error
 
 from tracetap_addons.captured_flow import CLIENT_STALL, PLAIN_EVENTS, PlainEvents
 from tracetap_addons.server.bodies import LAST_CHUNK, Body, ChunkedBody, UnframedBody, chunk
+from tracetap_addons.server.fast_path import EventFastPath
 from tracetap_addons.server.heads import (
     CONTINUE,
     Framing,
@@ -27,7 +28,6 @@ from tracetap_addons.server.heads import (
     request_head,
 )
 from tracetap_addons.server.peer import Peer
-from tracetap_addons.server.shortcut import Shortcut
 from tracetap_addons.server.upstream import EngineConnection
 from tracetap_addons.tap import CUT_BY
 from tracetap_addons.trace_ids import TRACE_HEADER
@@ -64,7 +64,7 @@ class Transfer:
         self._reply_head = HeadReader()
         self._reply_body: Body | None = None
         self._callback: StreamCallback | None = None
-        self._shortcut: Shortcut | None = None
+        self._fast_path: EventFastPath | None = None
         self._sends_chunks = self._ends_by_closing = self._engine_keeps_alive = False
         self._stalled_since_s: float | None = None
         self._is_answered = False  # Only the rest of the upload, which is thrown away, may be left.
@@ -207,8 +207,8 @@ class Transfer:
     def _relay(self, data: bytes, head: bytes = b"") -> None:
         body = self._reply_body
         assert body
-        if self._shortcut:
-            self._shortcut.flush()
+        if self._fast_path:
+            self._fast_path.flush()
         payload = body.feed(data)
         if callback := self._callback:
             payload = (payload and _joined(callback(payload))) + (
@@ -228,8 +228,8 @@ class Transfer:
     def _choose_path(self, engine: Peer, body: ChunkedBody) -> None:
         events: PlainEvents | None = self.flow.metadata.get(PLAIN_EVENTS)
         if events and body.is_between_chunks and events.are_allowed():
-            self._shortcut = self._shortcut or Shortcut(engine, self._client, events, self._relay)
-            engine.on_data = self._shortcut.on_data
+            self._fast_path = self._fast_path or EventFastPath(engine, self._client, events, self._relay)
+            engine.on_data = self._fast_path.on_data
         else:
             engine.on_data = self._relay
 
@@ -312,9 +312,9 @@ class Transfer:
             engine = None
         if self._connecting:
             self._connecting.cancel()
-        if self._shortcut:
-            self._shortcut.flush()
-            self._shortcut = None
+        if self._fast_path:
+            self._fast_path.flush()
+            self._fast_path = None
         if not self._is_answered:
             self._is_answered, self._unsent, flow.request.raw_content = True, [], None
             self._note_stall()

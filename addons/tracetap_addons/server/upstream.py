@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from mitmproxy.connection import Server
 
 from tracetap_addons.server.peer import Peer
-from tracetap_capture.logs import complain
+from tracetap_capture.logs import log_repeated_error
 from tracetap_capture.settings.proxy import ProxySettings
 
 # llama.cpp closes its connection just after each stream, though its head promised to keep it.
@@ -75,9 +75,9 @@ async def connect(settings: ProxySettings, tls: ssl.SSLContext | None) -> Engine
             if tls:
                 await engine.start_tls(tls, hostname=host, linger_s=settings.upstream_connect_seconds)
     except ssl.SSLError as error:
-        complain(f"The TLS handshake with {settings.upstream} failed: {error}. See --upstream-ca.")
+        log_repeated_error(f"The TLS handshake with {settings.upstream} failed: {error}. See --upstream-ca.")
     except OSError as error:
-        complain(f"Cannot connect to {settings.upstream}: {describe_os_error(error)}.")
+        log_repeated_error(f"Cannot connect to {settings.upstream}: {describe_os_error(error)}.")
     else:
         return engine
     finally:

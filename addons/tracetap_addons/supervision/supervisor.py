@@ -12,7 +12,7 @@ from tracetap_addons.supervision.outbox import Outbox
 from tracetap_addons.supervision.process import RecorderProcess
 from tracetap_addons.supervision.watchdog import TICK_S, Watchdog
 from tracetap_capture.engines.asks import NO_ASKS
-from tracetap_capture.recorder.channel import Beat, Configured, Refused, Start, Stop
+from tracetap_capture.recorder.channel import Configured, Heartbeat, Refused, Start, Stop
 from tracetap_capture.recorder.ledger import ProxyLedger
 from tracetap_capture.settings import Settings
 from tracetap_record.errors import TracetapError
@@ -125,7 +125,7 @@ class Supervisor:
         ]
         while report := await process.report():
             match report:
-                case Beat():
+                case Heartbeat():
                     self.asks = report.asks
                     watchdog.heard(report.busy_s)
                 case Configured():
@@ -141,7 +141,7 @@ class Supervisor:
                 case Refused():
                     self._refusal = report.reason
                 case _:
-                    self._ledger.hear(report)
+                    self._ledger.receive(report)
         self.is_up = False
         for task in tasks:
             task.cancel()

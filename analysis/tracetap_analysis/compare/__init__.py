@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tracetap_analysis.compare.diagnoses import diagnose
-from tracetap_analysis.compare.intervals import Estimate, mean, rank
+from tracetap_analysis.compare.intervals import IntervalEstimate, mean, rank
 from tracetap_analysis.compare.limits import Limits
 from tracetap_analysis.compare.sides import MIN_CACHED_SHARE, SPLITS, Side
 from tracetap_analysis.compare.verdict import Judgement, match_requests
@@ -39,8 +39,8 @@ _CAPTIONS = {
 class _Row:
     key: str
     label: str
-    a: Estimate
-    b: Estimate
+    a: IntervalEstimate
+    b: IntervalEstimate
     scale: int = 1
 
     def cells(self) -> list[str | None]:

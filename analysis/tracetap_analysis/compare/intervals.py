@@ -19,7 +19,7 @@ type Statistic = Callable[..., np.ndarray]  # of each row of its arrays
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class IntervalEstimate:
     value: float | None = None
     low: float | None = None
     high: float | None = None
@@ -32,11 +32,11 @@ class Estimate:
     def json(self) -> dict[str, float | None]:
         return {"value": self.value, "low": self.low, "high": self.high}
 
-    def scaled(self, factor: float) -> "Estimate":
+    def scaled(self, factor: float) -> "IntervalEstimate":
         value, low, high = (
             None if one is None else one * factor for one in (self.value, self.low, self.high)
         )
-        return Estimate(value, low, high)
+        return IntervalEstimate(value, low, high)
 
     def spell(self, scale: int = 1) -> str:
         """The value as text, with its interval in brackets."""
@@ -52,11 +52,11 @@ class Estimate:
             return number(self.value)
         return f"{number(self.value)} ({number(self.low)} to {number(self.high)})"
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: "IntervalEstimate") -> "IntervalEstimate":
         if self.value is None or other.value is None:
-            return Estimate()
+            return IntervalEstimate()
         if self.resampled is None or other.resampled is None:
-            return Estimate(self.value - other.value)
+            return IntervalEstimate(self.value - other.value)
         return _bounded(self.value - other.value, self.resampled - other.resampled)
 
 
@@ -72,14 +72,14 @@ def share(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
     return np.asarray(parts.sum(axis=-1) / np.maximum(wholes.sum(axis=-1), 1))
 
 
-def estimate(statistic: Statistic, *columns: Sequence[float], seed: int = 0) -> Estimate:
+def estimate(statistic: Statistic, *columns: Sequence[float], seed: int = 0) -> IntervalEstimate:
     """The columns hold one value for each request, in order of arrival."""
     arrays = [np.asarray(column, dtype=float) for column in columns]
     if not len(arrays[0]):
-        return Estimate()
+        return IntervalEstimate()
     value = float(statistic(*arrays))
     if len(arrays[0]) < MIN_VALUES:
-        return Estimate(value)
+        return IntervalEstimate(value)
     dice = np.random.default_rng(seed)
     if len(arrays[0]) > MAX_VALUES:
         kept = np.sort(dice.choice(len(arrays[0]), MAX_VALUES, replace=False))
@@ -92,6 +92,6 @@ def estimate(statistic: Statistic, *columns: Sequence[float], seed: int = 0) -> 
     return _bounded(value, statistic(*(array[places] for array in arrays)) - statistic(*arrays) + value)
 
 
-def _bounded(value: float, resampled: np.ndarray) -> Estimate:
+def _bounded(value: float, resampled: np.ndarray) -> IntervalEstimate:
     low, high = np.percentile(resampled, _BOUNDS).tolist()
-    return Estimate(value, min(low, value), max(high, value), resampled)
+    return IntervalEstimate(value, min(low, value), max(high, value), resampled)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracetap_analysis.compare.behaviour import Pair, Verdict
-from tracetap_analysis.compare.intervals import Estimate, estimate, rank
+from tracetap_analysis.compare.intervals import IntervalEstimate, estimate, rank
 from tracetap_analysis.compare.sides import Side
 
 # Each latency's label, and the rise in milliseconds that is too small to matter whatever its share.
@@ -18,7 +18,7 @@ MIN_REQUESTS_FOR_TAIL = 40
 class Slowdown:
     key: str
     label: str
-    change: Estimate  # as a share of the reference's latency
+    change: IntervalEstimate  # as a share of the reference's latency
     verdict: Verdict
 
 
@@ -42,9 +42,9 @@ def slowdowns(reference: Side, run: Side, pairs: Sequence[Pair], limit: float) -
             )
 
 
-def _paired(changes: np.ndarray) -> Estimate:
+def _paired(changes: np.ndarray) -> IntervalEstimate:
     """Comparing each request with itself keeps the differences between requests out of the interval."""
     found = estimate(rank(50), changes.tolist())
     if found.low is None and len(changes) > 1:  # Too few to resample: take their whole range.
-        return Estimate(found.value, float(changes.min()), float(changes.max()))
+        return IntervalEstimate(found.value, float(changes.min()), float(changes.max()))
     return found

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from tracetap_analysis.compare.intervals import Estimate, Statistic, estimate, share
+from tracetap_analysis.compare.intervals import IntervalEstimate, Statistic, estimate, share
 from tracetap_analysis.compare.replies import ReplyFacts, reply_facts
 from tracetap_analysis.slo import Slo
 from tracetap_analysis.tally import COLUMNS, VALUES, known, sample, tally_of
@@ -15,7 +15,7 @@ from tracetap_record.progress import Progress, tracked
 from tracetap_record.record import Record
 from tracetap_record.row import Row
 from tracetap_store.reader import Requests
-from tracetap_store.runs import Run
+from tracetap_store.runs import RunManifest
 
 # A chat template alone gives nearly every request a few cached tokens, so "cached" asks for more.
 MIN_CACHED_SHARE = 0.1
@@ -29,7 +29,9 @@ _SPLIT = (
 
 
 class Side:
-    def __init__(self, label: str, requests: Requests, run: Run | None, slo: Slo, progress: Progress) -> None:
+    def __init__(
+        self, label: str, requests: Requests, run: RunManifest | None, slo: Slo, progress: Progress
+    ) -> None:
         self.label, self.requests, self.info, self.run = label, requests, requests.info, run
         columns = f"{', '.join(COLUMNS)}, {_SPLIT} AS split"
         requests.query(f"CREATE TABLE compared AS SELECT {columns} FROM requests")
@@ -96,11 +98,11 @@ class Side:
     def values(self, key: str, split: str = "all") -> list[float]:
         return known((one for one in self._sample if split in ("all", one["split"])), key)
 
-    def estimate(self, key: str, statistic: Statistic, split: str = "all") -> Estimate:
+    def estimate(self, key: str, statistic: Statistic, split: str = "all") -> IntervalEstimate:
         return estimate(statistic, self.values(key, split), seed=self._seed)
 
     @cached_property
-    def hit_ratio(self) -> Estimate:
+    def hit_ratio(self) -> IntervalEstimate:
         reported = [one for one in self._sample if one["split"]]
         return estimate(share, known(reported, "cached"), known(reported, "prompt_tokens"), seed=self._seed)
 

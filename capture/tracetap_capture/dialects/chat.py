@@ -2,7 +2,10 @@
 
 from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader, is_thinking, joined_text
-from tracetap_capture.dialects.loose import (
+from tracetap_capture.dialects.reply import BatchReader, PartialToolCall
+from tracetap_capture.dialects.request import ParsedRequest, read_common, role
+from tracetap_capture.dialects.tools import tool_call
+from tracetap_capture.dialects.untrusted_json import (
     Object,
     first_of,
     items,
@@ -11,9 +14,6 @@ from tracetap_capture.dialects.loose import (
     objects,
     string,
 )
-from tracetap_capture.dialects.reply import BatchReader, Call
-from tracetap_capture.dialects.request import Request, read_common, role
-from tracetap_capture.dialects.tools import tool_call
 from tracetap_capture.dialects.usage import read_usage, updated
 from tracetap_capture.engines.table import REPLY_FIELDS
 from tracetap_record.record import Message, ToolCall
@@ -21,7 +21,7 @@ from tracetap_record.record import Message, ToolCall
 _MAX_NAME_CHARS = 1024
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     return read_common(body, [read_message(message, content) for message in objects(body.get("messages"))])
 
 
@@ -73,7 +73,7 @@ class ChatReader(BatchReader):
     def __init__(self) -> None:
         super().__init__()
         # By the index of the choice, the index of the call, and its id. Without an id: the latest call.
-        self._calls: dict[tuple[int, int | None, str | None], Call] = {}
+        self._calls: dict[tuple[int, int | None, str | None], PartialToolCall] = {}
 
     def read_event(self, event: Object) -> bool:
         if self._read_plain_token(event):
@@ -144,7 +144,9 @@ class ChatReader(BatchReader):
         self._calls[index, position, call.id] = self._calls[index, position, None] = call
 
 
-def _starts_another_call(call: Call, call_id: str | None, name: str | None, arguments: str | None) -> bool:
+def _starts_another_call(
+    call: PartialToolCall, call_id: str | None, name: str | None, arguments: str | None
+) -> bool:
     """Some engines give every call the same index. A fragment without a name never starts a call."""
     if not name:
         return False

@@ -3,11 +3,11 @@
 from tracetap_capture.dialects import llama_completion
 from tracetap_capture.dialects.chat import ChatReader
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, string
-from tracetap_capture.dialects.request import Request, read_prompts
+from tracetap_capture.dialects.request import ParsedRequest, read_prompts
+from tracetap_capture.dialects.untrusted_json import Object, string
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     request = read_prompts(body, body.get("prompt"), content)
     if request.messages is not None and (suffix := string(body.get("suffix"))):
         request.messages.append({"role": "user", "name": "suffix", "content": suffix})

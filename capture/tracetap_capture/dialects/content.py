@@ -8,7 +8,14 @@ from typing import Any
 import imagesize  # type: ignore[import-untyped]
 import orjson
 
-from tracetap_capture.dialects.loose import MAX_ITEMS, TooLargeError, first_of, items, mapping, string
+from tracetap_capture.dialects.untrusted_json import (
+    MAX_ITEMS,
+    TooLargeError,
+    first_of,
+    items,
+    mapping,
+    string,
+)
 from tracetap_record.keys import Keys
 from tracetap_record.record import Part
 

@@ -3,13 +3,13 @@
 from tracetap_capture.counts import count
 from tracetap_capture.dialects import chat
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, first_of, mapping
 from tracetap_capture.dialects.reply import BatchReader
-from tracetap_capture.dialects.request import Request, read_prompts
+from tracetap_capture.dialects.request import ParsedRequest, read_prompts
+from tracetap_capture.dialects.untrusted_json import Object, first_of, mapping
 from tracetap_capture.dialects.usage import read_usage
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     if body.get("messages"):  # vLLM also embeds a conversation.
         return chat.read_request(body, content)
     return read_prompts(body, first_of(body, "input", "prompt", "content", "inputs", "texts"), content)

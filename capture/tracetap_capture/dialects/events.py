@@ -11,8 +11,8 @@ from operator import sub
 
 import orjson
 
-from tracetap_capture.dialects.loose import UnreadableError, parse_object
-from tracetap_capture.dialects.reply import Reader
+from tracetap_capture.dialects.reply import ReplyReader
+from tracetap_capture.dialects.untrusted_json import UnreadableError, parse_object
 
 # A non-empty string in one of the fields whose values every dialect joins end to end.
 _TEXT_FIELD = re.compile(
@@ -51,7 +51,7 @@ class OutputTimes:
 class EventReader:
     """Call `flush` after the last `read`, before looking at the reader or the times."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ReplyReader) -> None:
         self.times = OutputTimes()
         self.unreadable = 0
         self.last_was_unreadable = False

@@ -12,7 +12,7 @@ import brotli
 import orjson
 import zstandard
 
-from tracetap_capture.dialects.loose import TooLargeError, UnreadableError, parse_object
+from tracetap_capture.dialects.untrusted_json import TooLargeError, UnreadableError, parse_object
 
 type Framing = Literal["sse", "ndjson", "whole"]
 

@@ -3,12 +3,12 @@
 from tracetap_capture.counts import count
 from tracetap_capture.dialects.completions import CompletionsReader
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, first_of, items, mapping, objects, string
-from tracetap_capture.dialects.request import Request, read_prompts
+from tracetap_capture.dialects.request import ParsedRequest, read_prompts
+from tracetap_capture.dialects.untrusted_json import Object, first_of, items, mapping, objects, string
 from tracetap_capture.dialects.usage import read_usage
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     prompt = first_of(body, "text", "input_ids", "token_ids", "inputs", "prompt")
     if isinstance(prompt, str) and body.get("image_data"):
         images = ({"type": "image", "data": data} for data in items(body["image_data"]))

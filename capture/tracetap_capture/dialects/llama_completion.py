@@ -2,13 +2,13 @@
 
 from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, items, mapping, objects, string
 from tracetap_capture.dialects.reply import BatchReader
-from tracetap_capture.dialects.request import Request, read_prompts
+from tracetap_capture.dialects.request import ParsedRequest, read_prompts
+from tracetap_capture.dialects.untrusted_json import Object, items, mapping, objects, string
 from tracetap_record.record import Message
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     prompt = body.get("prompt")
     if isinstance(prompt, dict):
         images = ({"type": "image", "data": data} for data in items(prompt.get("multimodal_data")))

@@ -5,10 +5,10 @@ from typing import Any
 
 from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, mapping, objects, string
-from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID, Call, Reader
-from tracetap_capture.dialects.request import Request, read_common, role
+from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID, PartialToolCall, ReplyReader
+from tracetap_capture.dialects.request import ParsedRequest, read_common, role
 from tracetap_capture.dialects.tools import tool_call
+from tracetap_capture.dialects.untrusted_json import Object, mapping, objects, string
 from tracetap_capture.dialects.usage import read_usage, updated
 from tracetap_record.record import Message
 
@@ -18,7 +18,7 @@ _PROMPT_COUNTS = ("prompt_tokens", "cached_tokens", "cache_write_tokens")
 _SUMMARY_CHARS = 1000  # Enough of a compaction's summary to recognise it when it comes back.
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     messages: list[Message] = []
     if body.get("system"):
         messages.append({"role": "system", "content": content.simplest(body["system"])})
@@ -58,10 +58,10 @@ def _messages(sent: Object, blocks: list[Object], content: ContentReader) -> Ite
     yield message
 
 
-class MessagesReader(Reader):
+class MessagesReader(ReplyReader):
     def __init__(self) -> None:
         super().__init__()
-        self._calls: dict[int | None, Call] = {}  # by the index of their block
+        self._calls: dict[int | None, PartialToolCall] = {}  # by the index of their block
         self._counts: dict[str, int] = {}
 
     def read_event(self, event: Object) -> bool:

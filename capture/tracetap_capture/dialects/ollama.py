@@ -2,15 +2,15 @@
 
 from tracetap_capture.dialects.chat import read_message
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, items, json_text, mapping, objects
-from tracetap_capture.dialects.reply import REPLY_ID, Reader
-from tracetap_capture.dialects.request import Request, read_common
+from tracetap_capture.dialects.reply import REPLY_ID, ReplyReader
+from tracetap_capture.dialects.request import ParsedRequest, read_common
 from tracetap_capture.dialects.sampling import read_sampling
+from tracetap_capture.dialects.untrusted_json import Object, items, json_text, mapping, objects
 from tracetap_capture.dialects.usage import updated
 from tracetap_record.record import Message
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     sent = objects(body.get("messages"))
     if body.get("system"):
         sent.insert(0, {"role": "system", "content": body["system"]})
@@ -39,7 +39,7 @@ def _message(sent: Object, content: ContentReader) -> Message:
     return read_message(sent, content)
 
 
-class OllamaReader(Reader):
+class OllamaReader(ReplyReader):
     def read_event(self, event: Object) -> bool:
         answer, message = self.answers[0], mapping(event.get("message")) or event
         carried = answer.add_text(message.get("content", event.get("response")), message.get("thinking"))

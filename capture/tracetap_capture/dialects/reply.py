@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracetap_capture.counts import count
-from tracetap_capture.dialects.loose import (
+from tracetap_capture.dialects.tools import tool_call
+from tracetap_capture.dialects.untrusted_json import (
     MAX_ITEMS,
     Object,
     TooLargeError,
@@ -17,7 +18,6 @@ from tracetap_capture.dialects.loose import (
     parse_object,
     string,
 )
-from tracetap_capture.dialects.tools import tool_call
 from tracetap_capture.dialects.usage import updated
 from tracetap_capture.engines.table import REPLY_FIELDS
 from tracetap_record.record import Choice, FinishReason, ToolCall
@@ -42,7 +42,7 @@ _FINISH_REASONS: dict[str, FinishReason] = {
 # Top-level fields that engines add to a reply. The engine adapters read them; none is stored as it is.
 _EXTRAS = REPLY_FIELDS | {"usage", "system_fingerprint", "model", "id"}
 _MAX_MERGED_KEYS = 64
-# Two more keys of `Reader.extras`, which dialects set so that a later request can be tied to this one.
+# Two more keys of `ReplyReader.extras`, which dialects set so that a later request can be tied to this one.
 REPLY_ID = "reply_id"  # What that request will name in order to continue from this reply.
 COMPACTED = "compacted"  # What it will send in place of the history that this reply condensed.
 
@@ -65,7 +65,7 @@ class Fragments(list[str]):
 
 
 @dataclass(slots=True, repr=False)
-class Call:
+class PartialToolCall:
     id: str | None = None
     name: str | None = None
     arguments: Fragments = field(default_factory=Fragments)
@@ -87,7 +87,7 @@ class Call:
 class Answer:
     content: Fragments = field(default_factory=Fragments)
     reasoning: Fragments = field(default_factory=Fragments)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[PartialToolCall] = field(default_factory=list)
     native_reason: str | None = None
 
     def add_text(self, content: Any = None, reasoning: Any = None) -> bool:
@@ -127,7 +127,7 @@ class Answers(dict[int, Answer]):
         return self.setdefault(index, Answer())
 
 
-class Reader(ABC):
+class ReplyReader(ABC):
     """Collects one reply, from its whole body or from its events.
 
     Text must be kept in `Fragments` that `_texts` reaches, so that it can be measured and dropped.
@@ -163,11 +163,11 @@ class Reader(ABC):
         for index, result in enumerate(objects(body if isinstance(body, list) else [body])):
             self.read_whole({"index": index} | result)
 
-    def start_call(self, answer: Answer) -> Call:
+    def start_call(self, answer: Answer) -> PartialToolCall:
         self._call_count += 1
         if self._call_count > MAX_ITEMS:
             raise TooLargeError("too many tool calls")
-        answer.calls.append(call := Call())
+        answer.calls.append(call := PartialToolCall())
         return call
 
     def compact(self) -> int:
@@ -194,7 +194,7 @@ class Reader(ABC):
             self.error = error_message(body)
 
 
-class BatchReader(Reader):
+class BatchReader(ReplyReader):
     """For APIs that report token counts for each prompt or choice, and not for the whole request."""
 
     may_be_list = True

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from tracetap_capture.dialects.events import EventReader, OutputTimes
 from tracetap_capture.dialects.framing import Framing, Inflater, LineFramer, SseFramer, detect_framing
-from tracetap_capture.dialects.loose import Object, TooLargeError, UnreadableError, parse_object
-from tracetap_capture.dialects.reply import Reader, error_message
+from tracetap_capture.dialects.reply import ReplyReader, error_message
+from tracetap_capture.dialects.untrusted_json import Object, TooLargeError, UnreadableError, parse_object
 from tracetap_capture.exchange import Ending
 from tracetap_record.record import Completion, Failure
 
@@ -30,7 +30,9 @@ class Reply:
 class ReplyParser:
     """`limit_bytes` bounds a whole body, one event, and the text of a stream."""
 
-    def __init__(self, reader: Reader, status: int | None, headers: dict[str, str], limit_bytes: int) -> None:
+    def __init__(
+        self, reader: ReplyReader, status: int | None, headers: dict[str, str], limit_bytes: int
+    ) -> None:
         self._reader, self._events = reader, EventReader(reader)
         self._failed = (status or 0) >= 400
         self._content_type, self._encoding = headers.get("content-type", ""), headers.get("content-encoding")
@@ -199,7 +201,7 @@ def _refusal(body: bytes) -> str:
         return body.decode(errors="replace")
 
 
-def _conclude(reply: Reply, reader: Reader, ending: Ending) -> None:
+def _conclude(reply: Reply, reader: ReplyReader, ending: Ending) -> None:
     """Decide how the request ended. What happened on the connection takes precedence over the events."""
     first, *others = choices = [reader.answers[index].choice() for index in sorted(reader.answers) or [0]]
     unfinished = [choice for choice in choices if choice["finish_reason"] is None]

@@ -5,9 +5,9 @@ from itertools import groupby, islice
 from typing import Any
 
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object, items, json_text, mapping, string
 from tracetap_capture.dialects.sampling import read_sampling
 from tracetap_capture.dialects.tools import read_tools
+from tracetap_capture.dialects.untrusted_json import Object, items, json_text, mapping, string
 from tracetap_capture.engines.table import REQUEST_FIELDS
 from tracetap_record.record import Batch, Message, Part, Sampling
 from tracetap_record.transcript import content_text
@@ -18,7 +18,7 @@ _MAX_CLIENT_FIELDS = 100
 
 
 @dataclass(slots=True, repr=False)
-class Request:
+class ParsedRequest:
     messages: list[Message] | None = None
     tools: list[dict[str, Any]] | None = None
     sampling: Sampling | None = None
@@ -41,10 +41,10 @@ class Request:
     compacted: str | None = None  # What a compaction returned, now sent in place of the earlier turns.
 
 
-def read_common(body: Object, messages: list[Message]) -> Request:
+def read_common(body: Object, messages: list[Message]) -> ParsedRequest:
     """A request with the fields that all APIs have in common."""
     metadata = mapping(body.get("metadata"))
-    return Request(
+    return ParsedRequest(
         messages=messages,
         tools=read_tools(body.get("tools") or body.get("functions")) or None,
         sampling=read_sampling(body),
@@ -58,7 +58,7 @@ def read_common(body: Object, messages: list[Message]) -> Request:
     )
 
 
-def read_prompts(body: Object, sent: Any, content: ContentReader) -> Request:
+def read_prompts(body: Object, sent: Any, content: ContentReader) -> ParsedRequest:
     """A request with one prompt or a list of them. Each, as text or as token ids, becomes a user message."""
     prompts = split_prompts(sent)
     messages: list[Message] = [{"role": "user", "content": _prompt(prompt, content)} for prompt in prompts]

@@ -4,10 +4,10 @@ from typing import Any
 
 from tracetap_capture.counts import count
 from tracetap_capture.dialects.content import ContentReader, joined_text
-from tracetap_capture.dialects.loose import Object, first_of, json_text, mapping, objects, string
-from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID, Answer, Call, Reader
-from tracetap_capture.dialects.request import Request, read_common, role
+from tracetap_capture.dialects.reply import COMPACTED, REPLY_ID, Answer, PartialToolCall, ReplyReader
+from tracetap_capture.dialects.request import ParsedRequest, read_common, role
 from tracetap_capture.dialects.tools import read_tools, tool_call
+from tracetap_capture.dialects.untrusted_json import Object, first_of, json_text, mapping, objects, string
 from tracetap_capture.dialects.usage import read_usage, updated
 from tracetap_record.record import Message, ToolCall
 
@@ -37,7 +37,7 @@ _TEXT_EVENTS = {
 _ARGUMENT_EVENTS = ("response.function_call_arguments.", "response.custom_tool_call_input.")
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     messages: list[Message] = []
     if instructions := string(body.get("instructions")):
         messages.append({"role": "system", "content": instructions})
@@ -121,15 +121,15 @@ def _read_call(item: Object) -> ToolCall:
     return tool_call(call_id, item.get("name") or tool_type, arguments, tool_type, item.get("namespace"))
 
 
-class ResponsesReader(Reader):
+class ResponsesReader(ReplyReader):
     """A stream may carry its output as deltas, whole texts, whole items, a whole response, or several."""
 
     def __init__(self) -> None:
         super().__init__()
         self._sources: dict[str, str] = {}  # For each kind of text, the one of those forms that is read.
-        self._open_calls: dict[str | int, Call] = {}  # by item id, call id and output index
-        self._done_calls: dict[str | None, Call] = {}  # by call id
-        self._receiving: Call | None = None  # The latest call, until its arguments are complete.
+        self._open_calls: dict[str | int, PartialToolCall] = {}  # by item id, call id and output index
+        self._done_calls: dict[str | None, PartialToolCall] = {}  # by call id
+        self._receiving: PartialToolCall | None = None  # The latest call, until its arguments are complete.
         self._has_output = False
 
     def read_event(self, event: Object) -> bool:
@@ -185,11 +185,11 @@ class ResponsesReader(Reader):
             return False
         return self.answers[0].add_text(**{kind: text})
 
-    def _find_call(self, *keys: Any) -> Call | None:
+    def _find_call(self, *keys: Any) -> PartialToolCall | None:
         known = (key for key in keys if isinstance(key, str | int) and key in self._open_calls)
         return next((self._open_calls[key] for key in known), None)
 
-    def _open_call(self, *keys: Any) -> Call:
+    def _open_call(self, *keys: Any) -> PartialToolCall:
         call = self._receiving = self.start_call(self.answers[0])
         self._open_calls |= {key: call for key in keys if isinstance(key, str | int) and key != ""}
         return call
@@ -237,7 +237,7 @@ class ResponsesReader(Reader):
         self.has_other_output |= bool(kind)
         return kind in _COMPACTIONS
 
-    def _fill(self, call: Call, item: Object) -> None:
+    def _fill(self, call: PartialToolCall, item: Object) -> None:
         whole = _read_call(item)
         function = whole["function"] or {}
         call.id, call.name = whole["id"] or call.id, function.get("name") or call.name

@@ -2,11 +2,11 @@
 
 from tracetap_capture.dialects import responses
 from tracetap_capture.dialects.content import ContentReader
-from tracetap_capture.dialects.loose import Object
-from tracetap_capture.dialects.request import Request
+from tracetap_capture.dialects.request import ParsedRequest
+from tracetap_capture.dialects.untrusted_json import Object
 
 
-def read_request(body: Object, content: ContentReader) -> Request:
+def read_request(body: Object, content: ContentReader) -> ParsedRequest:
     request = responses.read_request(body, content)
     request.is_compaction = True
     return request

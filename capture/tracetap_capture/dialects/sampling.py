@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from tracetap_capture.dialects.loose import (
+from tracetap_capture.dialects.untrusted_json import (
     Object,
     boolean,
     first_of,

@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from tracetap_capture.dialects.loose import Object, boolean, items, json_text, mapping, objects, string
+from tracetap_capture.dialects.untrusted_json import (
+    Object,
+    boolean,
+    items,
+    json_text,
+    mapping,
+    objects,
+    string,
+)
 from tracetap_record.record import ToolCall
 
 

@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from tracetap_capture.counts import count
-from tracetap_capture.dialects.loose import Object, mapping
+from tracetap_capture.dialects.untrusted_json import Object, mapping
 from tracetap_record.record import Usage
 
 _ALWAYS_PRESENT = ("prompt_tokens", "completion_tokens", "cached_tokens", "total_tokens")

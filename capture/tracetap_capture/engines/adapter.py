@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from tracetap_capture.engines.abilities import Abilities
 from tracetap_capture.engines.asks import Asks
-from tracetap_capture.engines.series import PHASES, Series
+from tracetap_capture.engines.series import PHASES, MetricSeries
 from tracetap_capture.engines.spans import Span
 from tracetap_capture.exchange import Exchange
 
@@ -134,7 +134,7 @@ class Adapter:
     reply_fields: tuple[str, ...] = ()  # top-level fields of a reply that only this engine sends
     timings: tuple[str, ...] = TIMINGS  # those that it can report with the right flags
     sends_spans = False
-    series: Series | None = None  # None if it has no metrics page that is safe to poll.
+    series: MetricSeries | None = None  # None if it has no metrics page that is safe to poll.
     abilities = Abilities()
     # How to make the engine report a record field, or its `timings`, `spans` or `load`.
     fix_hints: ClassVar[Mapping[str, str]] = {}

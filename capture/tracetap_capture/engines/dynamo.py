@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from tracetap_capture.engines.abilities import WIDER_SAMPLING, Abilities, count_by_usage
 from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get, elapsed_ms
 from tracetap_capture.engines.asks import Asks, ExtraFields
-from tracetap_capture.engines.series import Sample, Series, gauge_settings
+from tracetap_capture.engines.series import MetricSeries, Sample, gauge_settings
 from tracetap_record.values import dig, millis
 
 _SETTINGS = {
@@ -38,7 +38,7 @@ class Dynamo(Adapter):
         sampling=WIDER_SAMPLING,
         counters=(count_by_usage,),
     )
-    series = Series(
+    series = MetricSeries(
         {
             "running": ["dynamo_frontend_active_requests", "dynamo_frontend_inflight_requests"],
             # Not `queued_requests`, which also counts requests that are in prefill.

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from tracetap_capture.counts import count
 from tracetap_capture.engines.abilities import WIDER_SAMPLING, Abilities, Post, count_by_usage
 from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get
-from tracetap_capture.engines.series import Series
+from tracetap_capture.engines.series import MetricSeries
 from tracetap_record.record import Message
 from tracetap_record.values import dig, known, label, millis
 
@@ -42,7 +42,7 @@ class LlamaCpp(Adapter):
         },
         counters=(_count_by_template, count_by_usage),
     )
-    series = Series(
+    series = MetricSeries(
         {
             "running": ["llamacpp:requests_processing"],
             "waiting": ["llamacpp:requests_deferred"],

@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Series:
+class MetricSeries:
     """An engine's metrics page, which must be cheap for the engine to serve every second."""
 
     # The series for each quantity. If several are listed, the first one on the page is read. Quantities are
@@ -104,7 +104,7 @@ def parse_samples(text: str, names: Iterable[str]) -> dict[str, list[Sample]]:
     return dict(found)
 
 
-def read_metrics(text: str, series: Series) -> Reading | None:
+def read_metrics(text: str, series: MetricSeries) -> Reading | None:
     """None if the page has none of the engine's series. Raises ValueError as `parse_samples` does."""
     choices = _choices(series)
     names = {name for options in choices.values() for name, _ in options}.union(*series.cache_counters)
@@ -128,7 +128,7 @@ def read_metrics(text: str, series: Series) -> Reading | None:
     return Reading(dict(models), series.settings(config), run, series.source)
 
 
-def _choices(series: Series) -> dict[str, list[tuple[str, str]]]:
+def _choices(series: MetricSeries) -> dict[str, list[tuple[str, str]]]:
     """For each value to read, the series that may hold it, as (name, stage)."""
     choices = {}
     for quantity, options in series.names.items():

@@ -25,7 +25,7 @@ from tracetap_capture.engines.adapter import (
     elapsed_ms,
 )
 from tracetap_capture.engines.asks import Asks
-from tracetap_capture.engines.series import Sample, Series, gauge_settings
+from tracetap_capture.engines.series import MetricSeries, Sample, gauge_settings
 from tracetap_capture.engines.spans import Span
 from tracetap_record.values import dig, known, label, millis
 
@@ -58,7 +58,7 @@ class Sglang(Adapter):
         field_names={"grammar": "ebnf", "regex": "regex"},
         counters=(count_by_tokenize, count_by_usage),
     )
-    series = Series(
+    series = MetricSeries(
         {
             "running": ["sglang:num_running_reqs"],
             "waiting": ["sglang:num_queue_reqs"],

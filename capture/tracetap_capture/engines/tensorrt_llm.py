@@ -18,7 +18,7 @@ from tracetap_capture.engines.adapter import (
     elapsed_ms,
 )
 from tracetap_capture.engines.asks import Asks, MetricsHeader
-from tracetap_capture.engines.series import Sample, Series, gauge_settings
+from tracetap_capture.engines.series import MetricSeries, Sample, gauge_settings
 from tracetap_capture.engines.spans import Span
 from tracetap_record.values import dig, label, millis
 
@@ -65,7 +65,7 @@ class TensorRtLlm(Adapter):
         sampling=WIDER_SAMPLING,
         counters=(count_by_usage,),
     )
-    series = Series(
+    series = MetricSeries(
         {
             "running": ["trtllm_num_requests_running"],
             "waiting": ["trtllm_num_requests_waiting"],

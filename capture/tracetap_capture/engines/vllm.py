@@ -13,7 +13,7 @@ from tracetap_capture.engines.abilities import (
 )
 from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get, Split
 from tracetap_capture.engines.asks import Asks
-from tracetap_capture.engines.series import Sample, Series
+from tracetap_capture.engines.series import MetricSeries, Sample
 from tracetap_capture.engines.spans import Span
 from tracetap_record.values import dig, known, label, millis
 
@@ -52,7 +52,7 @@ class Vllm(Adapter):
         sampling=WIDER_SAMPLING,
         counters=(count_by_tokenize, count_by_usage),
     )
-    series = Series(
+    series = MetricSeries(
         {
             "running": ["vllm:num_requests_running"],
             "waiting": ["vllm:num_requests_waiting"],

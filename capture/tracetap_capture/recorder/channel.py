@@ -99,7 +99,7 @@ class Configured:
 
 
 @dataclass(frozen=True)
-class Beat:
+class Heartbeat:
     """The recorder's heartbeat. The next one may come `busy_s` later than usual."""
 
     asks: Asks = NO_ASKS
@@ -107,7 +107,7 @@ class Beat:
 
 
 type Order = Start | Exchange | LongExchange | ReplyPiece | ReplyLost | Counted | Stop
-type Report = Refused | Configured | Beat | Entry | Stop
+type Report = Refused | Configured | Heartbeat | Entry | Stop
 
 
 class _Writes(list[bytes]):

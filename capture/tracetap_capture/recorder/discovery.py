@@ -77,7 +77,9 @@ class EngineFinder:
         self._target = (url, api_key, name, ca_file)
         self._declared = None if name == "auto" else ADAPTERS[name].info()
         self._probed: EngineInfo | None = None
-        self._heard: dict[str, tuple[float, EngineInfo]] = {}  # by name: when a reply last identified it
+        self._seen_in_replies: dict[
+            str, tuple[float, EngineInfo]
+        ] = {}  # by name: when a reply last identified it
         self.may_be_known = False
         self._is_down = False
         self._retry_s = FIRST_RETRY_S
@@ -91,14 +93,14 @@ class EngineFinder:
 
     @property
     def engine(self) -> EngineInfo | None:
-        heard = self._one_heard()
+        heard = self._one_seen_in_replies()
         asked = self._probed or self._declared
         if asked and heard and heard.name == asked.name:
             version, settings = asked.version or heard.version, heard.settings | asked.settings
             return replace(asked, version=version, settings=settings)
         return asked or heard
 
-    def hear(self, record: Record, assumed: str | None) -> None:
+    def learn_from(self, record: Record, assumed: str | None) -> None:
         """Learn the engine from a record.
 
         A record that only repeats the `assumed` engine's name is ignored.
@@ -108,23 +110,23 @@ class EngineFinder:
         if not shown and name and name != assumed:
             shown = adapter_for(name).info()
         if shown and shown.name:
-            is_news = shown != self._heard.get(shown.name, (0, None))[1]
-            self._heard = self._heard | {shown.name: (time.monotonic(), shown)}
+            is_news = shown != self._seen_in_replies.get(shown.name, (0, None))[1]
+            self._seen_in_replies = self._seen_in_replies | {shown.name: (time.monotonic(), shown)}
             if is_news:
                 self.job.hurry()
         elif lookup(record, "error.kind") in ("engine_unreachable", "engine_broke") and not self._is_down:
             self._is_down = True
             self.job.hurry()
 
-    def _one_heard(self) -> EngineInfo | None:
-        latest = sorted(self._heard.values(), key=lambda entry: entry[0], reverse=True)
+    def _one_seen_in_replies(self) -> EngineInfo | None:
+        latest = sorted(self._seen_in_replies.values(), key=lambda entry: entry[0], reverse=True)
         is_mixed = len(latest) > 1 and time.monotonic() - latest[1][0] < MIXED_ENGINES_S
         return latest[0][1] if latest and not is_mixed else None
 
     def _take(self, probed: EngineInfo | None) -> None:
         earlier, self._probed, self._is_down = self._probed, probed, False
         if earlier and (not probed or probed.name != earlier.name):
-            self._heard = {}
+            self._seen_in_replies = {}
         if probed and (not earlier or (probed.name, probed.version) != (earlier.name, earlier.version)):
             log.info("The engine is %s, version %s.", probed.name, probed.version or "unknown")
 
@@ -134,7 +136,7 @@ class EngineFinder:
             self.may_be_known = found.may_be_known
             self._take(probed := found.engine)
         except ConnectionRefusedError:
-            self._is_down, self._retry_s, self._heard = True, FIRST_RETRY_S, {}
+            self._is_down, self._retry_s, self._seen_in_replies = True, FIRST_RETRY_S, {}
             return FIRST_RETRY_S
         except OSError:  # It may only be busy, so keep what is known.
             probed = None

@@ -95,7 +95,7 @@ class ProxyLedger:
     def handed_over(self) -> None:
         self._with_recorder += 1
 
-    def hear(self, report: Entry) -> None:
+    def receive(self, report: Entry) -> None:
         if isinstance(report, Writing):
             self.write_in_doubt = report
         elif isinstance(report, Sealed):
@@ -115,7 +115,7 @@ class ProxyLedger:
         """
         write, self.write_in_doubt = self.write_in_doubt, None
         if write and write.size_bytes == size_bytes:
-            self.hear(Counted(Counter({("written", ""): write.records})))
+            self.receive(Counted(Counter({("written", ""): write.records})))
         lost, self._with_recorder = self._with_recorder, 0
         if lost:
             self.count("lost", "recorder_down", lost)

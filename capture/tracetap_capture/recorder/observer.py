@@ -25,14 +25,13 @@ from tracetap_capture.settings import Settings
 from tracetap_capture.settings.engine import ENGINE_FACTS, EngineSettings
 from tracetap_record.fields import is_flagged, usage
 from tracetap_record.record import Record
+from tracetap_record.routes import find_api
 from tracetap_record.values import known
 
 log = logging.getLogger(__name__)
 
 WINDOW_WAIT_S = INTERVAL_S + 0.5
 MAX_WINDOW_WAITING_BYTES = 32 * 2**20
-# Other routes lack some fields whatever the engine's flags are, so they would give wrong advice.
-_ADVICE_ROUTES = ("/completions", "/api/chat", "/api/generate")
 
 
 class EngineObserver:
@@ -113,7 +112,7 @@ class EngineObserver:
 
     def offer(self, record: Record) -> None:
         engine = self.engine
-        self._finder.hear(record, engine.name if engine else None)
+        self._finder.learn_from(record, engine.name if engine else None)
         if not (self._receiver and self._join.hold(record)):
             self._queue(record)
 
@@ -197,9 +196,9 @@ class EngineObserver:
         name = (record.get("engine") or {}).get("name") or "the engine"
         if self._advised is None or name in self._advised or not self.has_tried_all:
             return
-        is_usual_route = (record.get("endpoint") or "").endswith(_ADVICE_ROUTES)
+        api = find_api(record.get("endpoint") or "")
         is_unasked = record.get("stream") and not usage(record) and adapter_for(name).asks.usage
-        if not is_usual_route or is_unasked or is_flagged(record) or has_several_sequences(record):
+        if not (api and api.gets_advice) or is_unasked or is_flagged(record) or has_several_sequences(record):
             return
         self._advised.add(name)
         fields = defaultdict(list)

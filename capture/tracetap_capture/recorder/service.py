@@ -13,8 +13,8 @@ from tracetap_capture.engines import EngineInfo
 from tracetap_capture.engines.table import adapter_for
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.channel import (
-    Beat,
     Configured,
+    Heartbeat,
     LongExchange,
     Order,
     RecorderEnd,
@@ -26,7 +26,7 @@ from tracetap_capture.recorder.exporter import Exporter
 from tracetap_capture.recorder.ledger import Counted, RecorderLedger
 from tracetap_capture.recorder.observer import EngineObserver
 from tracetap_capture.recorder.open_replies import OpenReplies
-from tracetap_capture.recorder.quiet_log import QuietLog
+from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_capture.recorder.reload import ConfigWatcher, rejection_message
 from tracetap_capture.recorder.totals import UsageTotals
 from tracetap_capture.scrub import drop_text
@@ -69,7 +69,7 @@ class Recorder:
         self._next_beat, self._is_warm = 0.0, False
         self._no_text_before = 0.0  # A request that arrived under `content: none` never gets its text stored.
         self._open_replies = OpenReplies()
-        self._quiet_log = QuietLog(log)
+        self._limited_log = RateLimitedLog(log)
 
     def run(self) -> bool:
         """Record until the proxy ends. Return whether it stopped in good order, with every count sent."""
@@ -154,7 +154,7 @@ class Recorder:
         self._is_warm = True
         if "text_dropped" in (built.get("flags") or ()):
             self._ledger.count("text_dropped")
-            self._quiet_log.error("text", "Storing records without their text. See tracetap_buffer_bytes.")
+            self._limited_log.error("text", "Storing records without their text. See tracetap_buffer_bytes.")
         if exchange.arrived_at < self._no_text_before:
             drop_text(built)
         self._joining[built["request_id"]] = self._settings.content != "none"
@@ -221,7 +221,7 @@ class Recorder:
 
     def _beat(self, busy_s: float = 0.0) -> None:
         self._ledger.report()
-        self._channel.send(Beat(adapter_for(self._engine).asks, busy_s))
+        self._channel.send(Heartbeat(adapter_for(self._engine).asks, busy_s))
         # Send a heartbeat right after the slow step, to restore the normal timeout.
         self._next_beat = 0.0 if busy_s else time.monotonic() + BEAT_S
 
@@ -234,4 +234,4 @@ class Recorder:
 
     def _note_bug(self, place: str, error: Exception) -> None:
         self._ledger.count("bug", place)
-        self._quiet_log.error(place, "A bug in the %s: %s.", place, describe_bug(error))
+        self._limited_log.error(place, "A bug in the %s: %s.", place, describe_bug(error))

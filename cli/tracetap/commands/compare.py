@@ -27,8 +27,8 @@ def _limit(text: str) -> Any:
 
 @with_selection
 def compare(
-    a: Annotated[str, typer.Argument(metavar="DATA", help="A: the reference, such as the capture.")],
-    b: Annotated[str, typer.Argument(metavar="DATA", help="B: the run to judge, such as its replay.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="The reference, such as the capture.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The run to judge, such as its replay.")],
     selection: Selection,
     check: Annotated[
         bool, typer.Option("--check", help="Exit with 1 on a regression, or with 3 if B cannot be judged.")

@@ -10,7 +10,9 @@ from tracetap_record.errors import TracetapError, require_extra
 
 
 def suite(
-    name: Annotated[str, typer.Argument(metavar="chat|code|long|all", show_default=False)],
+    name: Annotated[
+        str, typer.Argument(metavar="chat|code|long|all", show_default=False, help="The workload to run.")
+    ],
     target: Annotated[
         str | None, typer.Option(metavar="URL", help="A server to run on. Default: the simulator.")
     ] = None,

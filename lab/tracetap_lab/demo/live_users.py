@@ -31,7 +31,7 @@ _TICKET_TOOL = {
 
 
 @dataclass(slots=True)
-class Conversation:
+class DemoConversation:
     system: str
     turns: list[str]
     options: dict[str, Any] = field(default_factory=dict)
@@ -41,34 +41,36 @@ def _email(draw: random.Random) -> str:
     return f"{draw.choice(['reader', 'bookworm', 'night.owl'])}{draw.randrange(10, 99)}@example.com"
 
 
-def _late_parcel(draw: random.Random) -> Conversation:
+def _late_parcel(draw: random.Random) -> DemoConversation:
     turns = [
         f"My parcel is late. Please write to me at {_email(draw)}.",
         f"Or call +1 202 555 01{draw.randrange(10, 99)} after six.",
         "If it is lost, refund my card 4111 1111 1111 1111.",
     ]
-    return Conversation(SUPPORT_PROMPT, turns)
+    return DemoConversation(SUPPORT_PROMPT, turns)
 
 
-def _broken_script(draw: random.Random) -> Conversation:
+def _broken_script(draw: random.Random) -> DemoConversation:
     key = "sk-proj-" + "".join(draw.choices(string.ascii_letters + string.digits, k=48))
     code = f'```python\nclient = OpenAI(api_key="{key}")\nprint(client.models.list)\n```'
-    return Conversation(_CODER, [f"Fix this script:\n{code}", "Now add a unit test for it."])
+    return DemoConversation(_CODER, [f"Fix this script:\n{code}", "Now add a unit test for it."])
 
 
-def _invoice(draw: random.Random) -> Conversation:
-    return Conversation(SUPPORT_PROMPT, [f"Send the invoice to {_email(draw)}."], {"tools": [_TICKET_TOOL]})
+def _invoice(draw: random.Random) -> DemoConversation:
+    return DemoConversation(
+        SUPPORT_PROMPT, [f"Send the invoice to {_email(draw)}."], {"tools": [_TICKET_TOOL]}
+    )
 
 
-def _other_languages(draw: random.Random) -> Conversation:
+def _other_languages(draw: random.Random) -> DemoConversation:
     turns = [
         f"我的书还没到，手机号是1380013800{draw.randrange(10)}，请帮我查一下。",
         f"Можно по-русски? Моя почта {_email(draw)}.",
     ]
-    return Conversation(SUPPORT_PROMPT, turns)
+    return DemoConversation(SUPPORT_PROMPT, turns)
 
 
-_KINDS: tuple[Callable[[random.Random], Conversation], ...] = (
+_KINDS: tuple[Callable[[random.Random], DemoConversation], ...] = (
     _late_parcel,
     _broken_script,
     _invoice,
@@ -76,9 +78,9 @@ _KINDS: tuple[Callable[[random.Random], Conversation], ...] = (
 )
 
 
-def conversations(requests: int) -> list[Conversation]:
+def conversations(requests: int) -> list[DemoConversation]:
     """Conversations with exactly that many turns in all."""
-    draw, planned = random.Random(0), list[Conversation]()
+    draw, planned = random.Random(0), list[DemoConversation]()
     while requests > 0:
         conversation = _KINDS[len(planned) % len(_KINDS)](draw)
         del conversation.turns[requests:]
@@ -87,7 +89,7 @@ def conversations(requests: int) -> list[Conversation]:
     return planned
 
 
-def talk(client: httpx.Client, conversation: Conversation) -> None:
+def talk(client: httpx.Client, conversation: DemoConversation) -> None:
     """Send each turn with the replies so far, as a chat application does."""
     messages = [{"role": "system", "content": conversation.system}]
     for turn in conversation.turns:

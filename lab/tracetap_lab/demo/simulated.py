@@ -17,7 +17,7 @@ from tracetap_capture.prefix import BLOCK_BYTES, PrefixHasher
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings import ScrubSettings
 from tracetap_lab.demo.live_users import MODEL
-from tracetap_lab.demo.teams import BURSTING_TEAM, BYTES_PER_TOKEN, Call, invent_calls
+from tracetap_lab.demo.teams import BURSTING_TEAM, BYTES_PER_TOKEN, InventedCall, invent_calls
 from tracetap_lab.profile import load_profile
 from tracetap_lab.scheduler.core import Scheduler
 from tracetap_lab.scheduler.job import Job
@@ -89,7 +89,7 @@ def simulate_with_load(workload: Workload, cluster: Cluster) -> Iterator[Record]
         yield record
 
 
-def _drafts(calls: Sequence[Call], keys: Keys, progress: Progress) -> Iterator[Record]:
+def _drafts(calls: Sequence[InventedCall], keys: Keys, progress: Progress) -> Iterator[Record]:
     """What a sidecar would record of each call, apart from its timings and token counts."""
     hasher, scrubber, draw = PrefixHasher(keys), Scrubber(keys, ScrubSettings()), random.Random(0)
     for number, call in enumerate(tracked(calls, progress, "Inventing traffic", len(calls))):
@@ -123,7 +123,7 @@ def _drafts(calls: Sequence[Call], keys: Keys, progress: Progress) -> Iterator[R
         yield record
 
 
-def _timed(calls: Sequence[Call], drafts: Sequence[Record], start_s: float) -> Iterator[Record]:
+def _timed(calls: Sequence[InventedCall], drafts: Sequence[Record], start_s: float) -> Iterator[Record]:
     """Run the calls through the simulator, and add what it says to their records."""
     places = {call: place for place, call in enumerate(calls)}
     waits = {
@@ -145,7 +145,7 @@ def _timed(calls: Sequence[Call], drafts: Sequence[Record], start_s: float) -> I
         yield record
 
 
-def _request(call: Call, draft: Record) -> Request:
+def _request(call: InventedCall, draft: Record) -> Request:
     prefix = draft["prefix"] or {}
     reply_bytes = len((turn_text(call.reply) + (call.reply.get("reasoning") or "")).encode())
     return Request(

@@ -51,7 +51,7 @@ _TOOLS: list[dict[str, Any]] = [
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class InventedCall:
     """One request, with the reply that it will get."""
 
     team: str
@@ -61,7 +61,7 @@ class Call:
     reply: Message
     start_s: float
     """When its conversation began, in seconds from the capture's start."""
-    after: list["Call"] = field(default_factory=list)
+    after: list["InventedCall"] = field(default_factory=list)
     """It is sent `client_s` after the last of these has been answered. Without any, at `start_s`."""
     client_s: float = 0.0
     user: str | None = None
@@ -69,7 +69,7 @@ class Call:
     tools: list[dict[str, Any]] | None = None
 
 
-def invent_calls(duration_s: float, burst_s: tuple[float, float], seed: int) -> list[Call]:
+def invent_calls(duration_s: float, burst_s: tuple[float, float], seed: int) -> list[InventedCall]:
     """Every call comes after the calls that it waits for."""
     teams = _Teams(random.Random(seed))
     calls = [
@@ -91,21 +91,21 @@ class _Teams:
         ]
         self._agent_prompt = _AGENT_PROMPT + self._prose(900)
 
-    def support(self, duration_s: float) -> Iterator[Call]:
+    def support(self, duration_s: float) -> Iterator[InventedCall]:
         system: Message = {"role": "system", "content": f"{SUPPORT_PROMPT} {self._prose(400)}"}
         scripts = conversations(40)
         for start_s in self._arrivals(0, duration_s - 60, 0.2):
-            messages, earlier = [system], list[Call]()
+            messages, earlier = [system], list[InventedCall]()
             session, user = self._id("chat"), f"customer-{self._draw.randrange(300)}"
             for turn in self._draw.choice([one for one in scripts if one.system == SUPPORT_PROMPT]).turns:
                 messages = [*messages, {"role": "user", "content": turn}]
                 reply = self._answer(40, 160)
-                call = Call("support", "chat", session, messages, reply, start_s, earlier, user=user)
+                call = InventedCall("support", "chat", session, messages, reply, start_s, earlier, user=user)
                 call.client_s = self._draw.uniform(5, 25)
                 yield call
                 messages, earlier = [*messages, reply], [call]
 
-    def search(self, duration_s: float) -> Iterator[Call]:
+    def search(self, duration_s: float) -> Iterator[InventedCall]:
         rules = "Answer from the passages only. " + self._prose(500)
         for start_s in self._arrivals(0, duration_s, 0.3):
             question = f"{self._prose(self._draw.randint(150, 500))}\nWhat changed for this {self._noun()}?"
@@ -113,24 +113,26 @@ class _Teams:
                 {"role": "system", "content": f"Seconds since the index was built: {start_s:.2f}. {rules}"},
                 {"role": "user", "content": question},
             ]
-            yield Call("search", "summarization", self._id("query"), messages, self._answer(30, 120), start_s)
+            yield InventedCall(
+                "search", "summarization", self._id("query"), messages, self._answer(30, 120), start_s
+            )
 
-    def research(self, from_s: float, until_s: float, per_s: float) -> Iterator[Call]:
+    def research(self, from_s: float, until_s: float, per_s: float) -> Iterator[InventedCall]:
         for start_s in self._arrivals(from_s, until_s, per_s):
             essay = self._prose(self._draw.randint(1000, 2000))
             messages: list[Message] = [{"role": "user", "content": f"Grade {self._id('essay')}.\n{essay}"}]
             reply = self._answer(200, 300)
             reply["reasoning"] = self._prose(self._draw.randint(400, 900))
-            yield Call(BURSTING_TEAM, "chat", self._id("eval"), messages, reply, start_s)
+            yield InventedCall(BURSTING_TEAM, "chat", self._id("eval"), messages, reply, start_s)
 
-    def coding(self, duration_s: float) -> Iterator[Call]:
+    def coding(self, duration_s: float) -> Iterator[InventedCall]:
         for start_s in self._arrivals(0, duration_s - 150, 1 / 120):
             user = f"developer-{self._draw.randrange(6)}"
             yield from self._agent(start_s, user, self._draw.choice(_TASKS).format(self._noun()), None)
 
-    def _agent(self, start_s: float, user: str, task: str, parent: Call | None) -> list[Call]:
+    def _agent(self, start_s: float, user: str, task: str, parent: InventedCall | None) -> list[InventedCall]:
         """An agent's calls, with those of its sub-agents. The last one is its final report."""
-        draw, session, calls = self._draw, self._id("agent"), list[Call]()
+        draw, session, calls = self._draw, self._id("agent"), list[InventedCall]()
         turns = draw.randint(3, 5) if parent else draw.randint(8, 16)
         messages: list[Message] = [
             {"role": "system", "content": self._agent_prompt},
@@ -149,7 +151,9 @@ class _Teams:
             elif turn < turns:
                 tool = draw.choice(("read_file", "read_file", "edit_file", "run_tests"))
                 reply["tool_calls"] = [self._tool_call(tool, path=f"shop/{self._noun()}.py")]
-            call = Call("coding", "tool_call", session, messages, reply, start_s, earlier, client_s, user)
+            call = InventedCall(
+                "coding", "tool_call", session, messages, reply, start_s, earlier, client_s, user
+            )
             call.parent_session, call.tools = parent.session if parent else None, _TOOLS
             children = [self._agent(start_s, user, one, call) for one in subtasks]
             calls += [call, *(one for child in children for one in child)]

@@ -20,7 +20,7 @@ from tracetap_lab.engine.requests import (
     MAX_SEQUENCES,
     ApiError,
     Chat,
-    Completion,
+    CompletionBody,
     Embedding,
     Generation,
     RequestBody,
@@ -35,7 +35,7 @@ from tracetap_lab.scheduler.policies import POLICIES
 EMBEDDING_SIZE = 32
 
 
-class Api:
+class EngineRoutes:
     def __init__(self, options: EngineOptions, runner: RealTimeScheduler, spans: Spans | None) -> None:
         self._options, self._runner, self._spans = options, runner, spans
         self._metrics = Metrics(options, runner)
@@ -61,7 +61,7 @@ class Api:
         return await self._generate(request, body, [(prompt, body.messages[-1].text)], shapes.ChatShape)
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
-        body = await self._parse(request, Completion)
+        body = await self._parse(request, CompletionBody)
         prompts = [(tokens, "".join(tokens)) for tokens in prompt_tokens(body.prompt)]
         return await self._generate(request, body, prompts, shapes.CompletionShape)
 

@@ -36,7 +36,7 @@ class ContentPart(BaseModel):
     text: str | None = None
 
 
-class Message(BaseModel):
+class ChatMessage(BaseModel):
     role: str
     content: str | list[ContentPart] | None = None
     tool_calls: list[Tool] | None = None
@@ -76,13 +76,13 @@ class Generation(RequestBody):
 
 
 class Chat(Generation):
-    messages: list[Message] = Field(min_length=1)
+    messages: list[ChatMessage] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     tools: list[Tool] | None = None
     tool_choice: str | Tool | None = None
 
 
-class Completion(Generation):
+class CompletionBody(Generation):
     prompt: Prompts
     max_tokens: int | None = Field(16, ge=1)
 
@@ -94,5 +94,5 @@ class Embedding(RequestBody):
 
 class Tokenize(RequestBody):
     prompt: str = ""
-    messages: list[Message] | None = None
+    messages: list[ChatMessage] | None = None
     tools: list[Tool] | None = None

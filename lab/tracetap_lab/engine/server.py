@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tracetap_capture.settings.section import split_address
-from tracetap_lab.engine.api import Api, json_reply
+from tracetap_lab.engine.api import EngineRoutes, json_reply
 from tracetap_lab.engine.options import EngineOptions
 from tracetap_lab.engine.requests import ApiError
 from tracetap_lab.engine.runner import RealTimeScheduler
@@ -41,7 +41,7 @@ async def serving(listen: str, options: EngineOptions) -> AsyncIterator[str]:
     runner = RealTimeScheduler(options)
     spans = Spans(options.otlp_endpoint) if options.otlp_endpoint else None
     app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_as_json])
-    app.add_routes(Api(options, runner, spans).routes())
+    app.add_routes(EngineRoutes(options, runner, spans).routes())
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=GRACE_S)
     await server.setup()
     steps = asyncio.create_task(runner.run())

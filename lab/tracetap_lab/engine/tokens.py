@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import batched
 
 from tracetap_lab.engine.options import BLOCK_TOKENS
-from tracetap_lab.engine.requests import MAX_SEQUENCES, ApiError, Message, Prompts, Tool
+from tracetap_lab.engine.requests import MAX_SEQUENCES, ApiError, ChatMessage, Prompts, Tool
 
 VOCABULARY = 128_000
 MAX_TEXT_CHARS = 2**22
@@ -29,7 +29,7 @@ def token_id(token: str) -> int:
     return zlib.crc32(token.encode()) % VOCABULARY
 
 
-def chat_tokens(messages: Sequence[Message], tools: Sequence[Tool] | None) -> list[str]:
+def chat_tokens(messages: Sequence[ChatMessage], tools: Sequence[Tool] | None) -> list[str]:
     tokens = []
     for tool in tools or ():
         tokens += tokenize(tool.model_dump_json(exclude_none=True))

@@ -35,13 +35,13 @@ def short_name(study: Study) -> str:
 
 
 def plan_figures(plan: Plan, axis: Axis) -> Iterator[Figure]:
-    plots = _Plots(plan, axis)
+    plots = _PlanPlots(plan, axis)
     yield plots.best_size()
     yield plots.goodput_gain()
     yield from (plots.ttft(number, study) for number, study in enumerate(plan.studies, 1))
 
 
-class _Plots:
+class _PlanPlots:
     def __init__(self, plan: Plan, axis: Axis) -> None:
         self._plan, self._base, self._place = plan, baseline(plan.sizes), axis[1]
         self._figure = partial(

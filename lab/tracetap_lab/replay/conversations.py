@@ -27,7 +27,7 @@ type ReplyKey = tuple[int, int]  # a reply's position in later histories, and a 
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Turn:
+class ReplayedTurn:
     # The original.
     prompt_tokens: int
     message_count: int
@@ -37,7 +37,7 @@ class Turn:
     reply_key: ReplyKey | None
     had_reasoning: bool
     # A generated prompt as it was sent: the turn that it continued, then its own words.
-    parent: "Turn | None" = None
+    parent: "ReplayedTurn | None" = None
     words: bytes | None = None
     opens_with_system: bool = False
     sent_tokens: int = 0
@@ -46,11 +46,11 @@ class Turn:
     reply_tokens: int = 0
 
     @staticmethod
-    def of(request: RecordedRequest) -> "Turn":
+    def of(request: RecordedRequest) -> "ReplayedTurn":
         record, hashes = request.record, request.hashes
         messages, reply = record.get("messages") or (), record.get("completion") or {}
         reply_hashes = (record.get("prefix") or {}).get("reply_hashes") or ()
-        return Turn(
+        return ReplayedTurn(
             request.prompt_tokens,
             len(messages),
             len(hashes),
@@ -73,14 +73,14 @@ class Turn:
 
 
 @dataclass(slots=True, repr=False)
-class Conversation:
+class ReplayedConversation:
     number: int
     size_bytes: int = 0  # roughly
-    recent: deque[Turn] = field(default_factory=lambda: deque(maxlen=RECENT_TURNS))
+    recent: deque[ReplayedTurn] = field(default_factory=lambda: deque(maxlen=RECENT_TURNS))
     # This run's replies, each with whether it or its original had reasoning.
     replies: dict[ReplyKey, tuple[Choice, bool]] = field(default_factory=dict)
 
-    def note_reply(self, turn: Turn, reply: Completion, most_tokens: int) -> None:
+    def note_reply(self, turn: ReplayedTurn, reply: Completion, most_tokens: int) -> None:
         if turn.words is not None and not reply.get("reasoning"):
             tokens = (reply.get("usage") or {}).get("completion_tokens") or most_tokens
             turn.reply, turn.reply_tokens = turn_text(reply) or None, min(tokens, most_tokens)
@@ -93,7 +93,7 @@ class Conversation:
             kept = Choice(content=reply.get("content"), reasoning=reply.get("reasoning"), tool_calls=calls)
             self.replies[turn.reply_key] = kept, turn.had_reasoning or bool(reply.get("reasoning"))
 
-    def turn_continued_by(self, request: RecordedRequest) -> Turn | None:
+    def turn_continued_by(self, request: RecordedRequest) -> ReplayedTurn | None:
         return next(
             (turn for turn in reversed(self.recent) if turn.reply and turn.is_continued_by(request)), None
         )
@@ -127,11 +127,15 @@ class Conversation:
 
 class Conversations:
     def __init__(self) -> None:
-        self._by_session: LRUCache[str, Conversation] = LRUCache(MEMORY_BYTES, lambda one: one.size_bytes)
+        self._by_session: LRUCache[str, ReplayedConversation] = LRUCache(
+            MEMORY_BYTES, lambda one: one.size_bytes
+        )
         self._numbers = count()
 
-    def of(self, request: RecordedRequest) -> Conversation:
-        conversation = self._by_session.get(request.session or "") or Conversation(next(self._numbers))
+    def of(self, request: RecordedRequest) -> ReplayedConversation:
+        conversation = self._by_session.get(request.session or "") or ReplayedConversation(
+            next(self._numbers)
+        )
         if request.session:
             conversation.size_bytes = min(
                 MEMORY_BYTES, 2000 + request.prompt_tokens * 2 + request.output_tokens * 4
@@ -140,7 +144,7 @@ class Conversations:
         return conversation
 
 
-def generated_messages(turn: Turn, template: Template) -> list[Message]:
+def generated_messages(turn: ReplayedTurn, template: Template) -> list[Message]:
     """`turn.words` starts as the whole prompt. A turn with a parent keeps only the words that are new."""
     parent, words = turn.parent, turn.words or b""
     if parent:

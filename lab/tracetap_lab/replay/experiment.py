@@ -21,7 +21,7 @@ from tracetap_record.times import format_timestamp
 from tracetap_store.data import DataInfo
 from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.reader import EVERYTHING, Requests, Sources, open_requests
-from tracetap_store.runs import Run, write_run
+from tracetap_store.runs import RunManifest, write_run
 
 RUNS_FOLDER = Path("runs")
 
@@ -66,7 +66,7 @@ class ReplayData:
 
     @staticmethod
     def to_repeat(
-        run: Run, sources: Sequence[str], hub: Path, selection: Selection, progress: Progress
+        run: RunManifest, sources: Sequence[str], hub: Path, selection: Selection, progress: Progress
     ) -> "ReplayData":
         """The requests that an earlier run sent. `sources` may name a new place for them."""
         selected = run.outcome.get("selected") or {}
@@ -128,7 +128,7 @@ class Experiment:
             self.folder = stem.with_name(f"{stem.name}-{attempt}")
         self.folder.mkdir(parents=True, exist_ok=True)
         engine, model = self.targets[0].engine, ", ".join(target_set.model_names)
-        self._run = Run(
+        self._run = RunManifest(
             command=self.command,
             data=", ".join(self.load.sources),
             data_hash=self.load.info.content_hash,

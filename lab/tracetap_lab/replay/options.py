@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from tracetap_analysis.slo import Slo
 from tracetap_record.errors import TracetapError
-from tracetap_store.runs import Run, read_run
+from tracetap_store.runs import RunManifest, read_run
 
 MAX_IN_FLIGHT = 20_000  # further ones wait, which shows as send lag
 
@@ -34,7 +34,7 @@ class Options(BaseModel):
         return str(Slo.parse(text))
 
     @classmethod
-    def parse(cls, given: dict[str, Any], repeated: Run | None = None) -> Self:
+    def parse(cls, given: dict[str, Any], repeated: RunManifest | None = None) -> Self:
         """Flags win over the repeated run's settings. A flag that is None was not given."""
         flags = {name: value for name, value in given.items() if value is not None}
         stored = dict(repeated.settings) if repeated else {}
@@ -100,7 +100,7 @@ class StressOptions(Options):
         return value
 
 
-def run_to_repeat(results: Path, command: str) -> Run:
+def run_to_repeat(results: Path, command: str) -> RunManifest:
     run = read_run(results)
     if not run:
         raise TracetapError(f"No run.json in {results}. Give --repeat the folder that a run wrote.")

@@ -13,7 +13,12 @@ from tracetap_capture.engines.abilities import WIDER_SAMPLING, Abilities
 from tracetap_capture.engines.table import abilities_of
 from tracetap_lab.replay.apis import CHAT, COMPLETIONS, Writer, fallback_writer, writer_for
 from tracetap_lab.replay.apis.draft import Draft
-from tracetap_lab.replay.conversations import Conversation, Conversations, Turn, generated_messages
+from tracetap_lab.replay.conversations import (
+    Conversations,
+    ReplayedConversation,
+    ReplayedTurn,
+    generated_messages,
+)
 from tracetap_lab.replay.models import RequestedModel, choose_model, requested_model
 from tracetap_lab.replay.options import Options, ReplayOptions
 from tracetap_lab.replay.requests import RecordedRequest, prompt_sizes
@@ -70,8 +75,8 @@ class TargetSet:
 @dataclass(slots=True, eq=False, repr=False)
 class PlannedRequest:
     request: RecordedRequest
-    conversation: Conversation
-    turn: Turn
+    conversation: ReplayedConversation
+    turn: ReplayedTurn
     target: Target
     writer: Writer
     body: bytes
@@ -116,7 +121,7 @@ class Planner:
         keep_stops: bool = False,
     ) -> PlannedRequest:
         """Requests with different salts share no prefix. With `keep_stops`, the reply ends by itself."""
-        record, conversation, turn = request.record, self._conversations.of(request), Turn.of(request)
+        record, conversation, turn = request.record, self._conversations.of(request), ReplayedTurn.of(request)
         place = conversation.number % len(self._target_set.targets)
         target, models = self._target_set.targets[place], self._target_set.models[place]
         is_generated = not request.has_text or self._scaler.is_needed
@@ -181,8 +186,8 @@ class Planner:
         self,
         draft: Draft,
         request: RecordedRequest,
-        turn: Turn,
-        conversation: Conversation | None,
+        turn: ReplayedTurn,
+        conversation: ReplayedConversation | None,
         writer: Writer,
     ) -> None:
         template = self._target_set.template if writer.api.is_conversation else _NO_TEMPLATE

@@ -112,7 +112,7 @@ class _Chains:
     def with_history(self, record: Record) -> Record:
         """The record itself, or a copy with the earlier turns in front of its messages."""
         is_partial = "partial_history" in (record.get("flags") or ())
-        if not (is_partial or record.get("reply_id") or fields.api(record) == "responses"):
+        if not (is_partial or record.get("reply_id") or fields.api_traits(record).keeps_history):
             return record
         size_bytes, session = 4000 + (input_bytes(record) or 0), record.get("session_id")
         # Without reply ids, the request is taken to continue the latest one of its session.

@@ -17,7 +17,7 @@ from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
 from tracetap_store.data import DataInfo
 from tracetap_store.jsonl import write_records
-from tracetap_store.runs import Run, write_run
+from tracetap_store.runs import RunManifest, write_run
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Simulation:
         cluster, profile = self.cluster, self.cluster.profile
         write_records(path, self.records())
         limits = {"slots", "token_budget", "kv_tokens", "prefix_cache", "tensor_parallel"}
-        run = Run(
+        run = RunManifest(
             command="simulate",
             data=self.workload.name,
             data_hash=source.content_hash,

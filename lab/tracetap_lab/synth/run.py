@@ -13,7 +13,7 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 from tracetap_store.data import DataInfo
 from tracetap_store.jsonl import write_records
-from tracetap_store.runs import Run, write_run
+from tracetap_store.runs import RunManifest, write_run
 
 
 def synthesise(
@@ -37,7 +37,7 @@ def synthesise(
     )
     write_records(out, synthetic_records(requests, name))
     settings = {"duration_s": duration_s, "rate_per_s": rate_per_s}
-    run = Run(
+    run = RunManifest(
         command="synth",
         data=source.name,
         data_hash=info.content_hash,

@@ -24,7 +24,7 @@ from tracetap_store.importers import (
     wildchat,
 )
 from tracetap_store.importers.cells import BadRow, Row
-from tracetap_store.importers.context import Context, Format, ImportOptions
+from tracetap_store.importers.context import Context, ImportFormat, ImportOptions
 from tracetap_store.importers.rows import read_rows
 
 HEAD_ROWS = 100
@@ -34,7 +34,7 @@ def _own_record(row: Row, _: Context) -> Iterator[Record]:
     yield row.as_record()
 
 
-RECORDS = Format(
+RECORDS = ImportFormat(
     "records",
     (
         "request_id,arrival_order",
@@ -44,7 +44,7 @@ RECORDS = Format(
     ),
     _own_record,
 )
-TABLE = Format("table", ("prompt_tokens,completion_tokens",), columns.mapped)
+TABLE = ImportFormat("table", ("prompt_tokens,completion_tokens",), columns.mapped)
 # In the order in which they are tried: a format comes before one whose columns it also has.
 FORMATS = {
     form.name: form
@@ -67,7 +67,7 @@ FORMATS = {
 }
 
 
-def recognise(path: Path, options: ImportOptions) -> Format:
+def recognise(path: Path, options: ImportOptions) -> ImportFormat:
     """The format that was named, else the one whose columns the file's first row has."""
     if named := _named(options):
         return named
@@ -85,7 +85,9 @@ def recognise(path: Path, options: ImportOptions) -> Format:
     )
 
 
-def import_file(path: Path, form: Format, options: ImportOptions) -> Iterator[tuple[int, Record | BadRow]]:
+def import_file(
+    path: Path, form: ImportFormat, options: ImportOptions
+) -> Iterator[tuple[int, Record | BadRow]]:
     """Each record, or what is wrong with its row, beside the line's number."""
     rows = read_rows(path, lambda keys: columns.fits(keys, options) if form is TABLE else form.fits(keys))
     head = list(islice(rows, HEAD_ROWS))
@@ -106,7 +108,7 @@ def import_file(path: Path, form: Format, options: ImportOptions) -> Iterator[tu
             yield row.line, record
 
 
-def _named(options: ImportOptions) -> Format | None:
+def _named(options: ImportOptions) -> ImportFormat | None:
     name = (options.format or "").lower().removeprefix("qwen-")
     if name in ("", "csv", "jsonl"):
         return TABLE if options.columns else None
@@ -117,11 +119,11 @@ def _named(options: ImportOptions) -> Format | None:
     return FORMATS[name]
 
 
-def _fitting(keys: set[str]) -> Format | None:
+def _fitting(keys: set[str]) -> ImportFormat | None:
     return next((form for form in FORMATS.values() if form.fits(keys)), None)
 
 
-def _namespace(form: Format, options: ImportOptions, head: list[Row]) -> str:
+def _namespace(form: ImportFormat, options: ImportOptions, head: list[Row]) -> str:
     """A name that keeps one file's ids apart from another's. It does not depend on how the file was saved."""
     digest, context = hashlib.blake2b(digest_size=6), Context(options, head, "")
     for row in head:

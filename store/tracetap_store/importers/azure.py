@@ -6,7 +6,7 @@ from tracetap_record.record import Record
 from tracetap_store.importers.cells import Row
 from tracetap_store.importers.context import (
     Context,
-    Format,
+    ImportFormat,
     arrival,
     counted,
 )
@@ -19,7 +19,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     )
 
 
-FORMAT = Format(
+FORMAT = ImportFormat(
     "azure",
     ("TIMESTAMP,ContextTokens,GeneratedTokens",),
     _convert,

@@ -8,7 +8,7 @@ from tracetap_store.importers.cells import Row
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
     Context,
-    Format,
+    ImportFormat,
     arrival,
     counted,
 )
@@ -36,7 +36,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     )
 
 
-FORMAT = Format(
+FORMAT = ImportFormat(
     "bailian",
     ("chat_id,parent_chat_id,input_length",),
     _convert,

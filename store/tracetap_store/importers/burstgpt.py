@@ -8,7 +8,7 @@ from tracetap_store.importers.cells import Row
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
     Context,
-    Format,
+    ImportFormat,
     arrival,
     counted,
     to_ms,
@@ -32,7 +32,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     yield record
 
 
-FORMAT = Format(
+FORMAT = ImportFormat(
     "burstgpt",
     ("Timestamp,Request tokens,Response tokens",),
     _convert,

@@ -1,4 +1,4 @@
-"""What every importer works with: the user's options, the state of one pass over a file, and `Format`."""
+"""What importers share: the user's options, the state of one pass over a file, and `ImportFormat`."""
 
 import hashlib
 import random
@@ -83,7 +83,7 @@ class Context:
 
 
 @dataclass(frozen=True, slots=True)
-class Format:
+class ImportFormat:
     name: str
     signatures: tuple[str, ...]  # A file that has all the columns of any one of these is in this format,
     convert: Callable[[Row, Context], Iterator[Record]]

@@ -6,7 +6,7 @@ from tracetap_record.record import Record
 from tracetap_store.importers.cells import Row
 from tracetap_store.importers.context import (
     Context,
-    Format,
+    ImportFormat,
 )
 from tracetap_store.importers.conversations import answered_turns, with_simulated_arrivals
 
@@ -15,7 +15,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     yield from with_simulated_arrivals(answered_turns(row), context, model=row.label("model"))
 
 
-FORMAT = Format(
+FORMAT = ImportFormat(
     "lmsys",
     ("conversation,conversation_id,model",),
     _convert,

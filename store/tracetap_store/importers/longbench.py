@@ -8,7 +8,7 @@ from tracetap_store.importers.context import (
     RELATIVE_TIME,
     SIMULATED_ARRIVAL,
     Context,
-    Format,
+    ImportFormat,
     arrival,
 )
 from tracetap_store.importers.conversations import new_session
@@ -49,7 +49,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     )
 
 
-FORMAT = Format(
+FORMAT = ImportFormat(
     "longbench",
     ("context,input,answers", "context,question,choice_A"),
     _convert,

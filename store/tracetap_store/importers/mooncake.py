@@ -15,7 +15,7 @@ from tracetap_store.importers.context import (
     SECONDS_PER_UNIT,
     SIMULATED_ARRIVAL,
     Context,
-    Format,
+    ImportFormat,
     arrival,
     counted,
 )
@@ -167,10 +167,10 @@ def _add_history(record: Record, row: Row, session: _Session, context: Context, 
 
 
 # Our own exports say where each row came from, so that they are not mistaken for the public trace.
-EXPORTED = Format(
+EXPORTED = ImportFormat(
     "exported", ("timestamp,input_length,output_length,origin", "timestamp,messages,origin"), _convert
 )
-MOONCAKE = Format(
+MOONCAKE = ImportFormat(
     "mooncake",
     ("timestamp,input_length,output_length,hash_ids",),
     _convert,
@@ -178,7 +178,7 @@ MOONCAKE = Format(
     "Mooncake (kvcache-ai/Mooncake); Qin et al., FAST 2025",
     unless="session_id,delay",
 )
-AIPERF = Format(
+AIPERF = ImportFormat(
     "aiperf",
     tuple(
         f"{prompt},{other}"

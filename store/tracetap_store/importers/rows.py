@@ -19,7 +19,7 @@ import zstandard
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.plurals import plural
 from tracetap_store.importers.cells import BadRow, Row, column_key, decimal_mark
-from tracetap_store.jsonl import MAX_LINE_BYTES, Inflater, read_lines
+from tracetap_store.jsonl import MAX_LINE_BYTES, ZstdReader, read_lines
 
 MAX_TITLE_LINES = 50
 PARQUET_BATCH_ROWS = 256
@@ -61,7 +61,7 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
         if magic.startswith(b"\x1f\x8b"):
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=raw))
         elif magic.startswith(zstandard.FRAME_HEADER) or magic[1:4] == b"\x2a\x4d\x18":  # a skippable frame
-            stream = cast(IO[bytes], Inflater(raw, may_be_open=path.suffix == ".open"))
+            stream = cast(IO[bytes], ZstdReader(raw, may_be_open=path.suffix == ".open"))
         try:
             yield io.BufferedReader(cast(io.RawIOBase, stream), _PEEK_BYTES)
         except (zstandard.ZstdError, gzip.BadGzipFile, zlib.error, EOFError) as error:

@@ -6,7 +6,7 @@ from tracetap_record.record import Record
 from tracetap_store.importers.cells import Row
 from tracetap_store.importers.context import (
     Context,
-    Format,
+    ImportFormat,
 )
 from tracetap_store.importers.conversations import answered_turns, with_simulated_arrivals
 from tracetap_store.importers.messages import read_tools
@@ -16,4 +16,6 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     yield from with_simulated_arrivals(answered_turns(row), context, tools=read_tools(row))
 
 
-FORMAT = Format("sharegpt", ("conversations", "conversation", "messages"), _convert, unless="prompt_tokens")
+FORMAT = ImportFormat(
+    "sharegpt", ("conversations", "conversation", "messages"), _convert, unless="prompt_tokens"
+)

@@ -7,7 +7,7 @@ from tracetap_store.importers.cells import Row
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
     Context,
-    Format,
+    ImportFormat,
     arrival,
     counted,
 )
@@ -21,4 +21,4 @@ def _convert(row: Row, _: Context) -> Iterator[Record]:
     )
 
 
-FORMAT = Format("vidur", ("arrived_at,num_prefill_tokens,num_decode_tokens",), _convert)
+FORMAT = ImportFormat("vidur", ("arrived_at,num_prefill_tokens,num_decode_tokens",), _convert)

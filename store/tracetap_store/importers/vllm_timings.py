@@ -7,7 +7,7 @@ from tracetap_record.record import Record
 from tracetap_store.importers.cells import BadRow, Row
 from tracetap_store.importers.context import (
     Context,
-    Format,
+    ImportFormat,
     arrival,
     counted,
     to_ms,
@@ -44,4 +44,4 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     )
 
 
-FORMAT = Format("vllm-timings", ("input_toks,output_toks,queued_ts,first_token_ts",), _convert)
+FORMAT = ImportFormat("vllm-timings", ("input_toks,output_toks,queued_ts,first_token_ts",), _convert)

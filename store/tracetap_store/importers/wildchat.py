@@ -8,7 +8,7 @@ from tracetap_store.importers.cells import Row
 from tracetap_store.importers.context import (
     SIMULATED_ARRIVAL,
     Context,
-    Format,
+    ImportFormat,
     arrival,
     counted,
 )
@@ -44,7 +44,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
         )
 
 
-FORMAT = Format(
+FORMAT = ImportFormat(
     "wildchat",
     ("conversation,conversation_hash", "conversation,timestamp,detoxify_moderation"),
     _convert,

@@ -100,7 +100,7 @@ def test_a_reply_and_the_end_of_its_connection_may_come_together(route, framed, 
 
 @pytest.mark.parametrize("ending", [[STOP, USAGE, DONE], []], ids=["whole", "engine dies"])
 def test_events_that_come_one_to_a_read_keep_their_order_and_their_times(engine, proxy, client, ending):
-    """Most of these take the shortcut. Those that are split, or might be usage, leave it for a moment."""
+    """Most of these take the fast path. Those that are split, or might be usage, leave it for a moment."""
     words = [f" w{number}" for number in range(150)]
     chunks = [chunk(event(word)) for word in words]
     chunks[70:71] = [chunk(event(words[70])[:20]), chunk(event(words[70])[20:])]

@@ -74,7 +74,7 @@ def test_a_packed_piece_of_a_stream_takes_a_fraction_of_its_memory():
 @given(st.lists(st.sampled_from(["lose", "send", "tell", "write", "skip", "report", "seal", "crash"])))
 def test_every_request_meets_one_fate_and_one_manifest_whatever_crashes(steps):
     proxy, in_manifests, with_recorder = ProxyLedger(), Counter(), 0
-    recorder = RecorderLedger(proxy.hear)
+    recorder = RecorderLedger(proxy.receive)
     for step in [*steps, "crash", "tell", "seal"]:
         proxy.seen += step in ("lose", "send")
         if step == "lose":
@@ -94,5 +94,5 @@ def test_every_request_meets_one_fate_and_one_manifest_whatever_crashes(steps):
             recorder.sealed(recorder.unsealed())
         elif step == "crash":
             proxy.recorder_ended()
-            recorder, with_recorder = RecorderLedger(proxy.hear), 0
+            recorder, with_recorder = RecorderLedger(proxy.receive), 0
     assert proxy.seen == settled(proxy.totals) == settled(in_manifests) + proxy.totals["written", ""]

@@ -14,7 +14,7 @@ BATCH_EVENTS = 64
 _SIZE_LINES = {size + len(line) + 2: line for size in range(1, 2048) if (line := b"%x\r\n" % size)}
 
 
-class Shortcut:
+class EventFastPath:
     """Use it only while the engine's reply is between two chunks."""
 
     __slots__ = ("_chunks", "_client", "_engine", "_events", "_otherwise", "_times_s")

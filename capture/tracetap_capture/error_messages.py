@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from tracetap_capture.agents import user_name
 from tracetap_capture.client import api_keys
-from tracetap_capture.dialects import Request
+from tracetap_capture.dialects import ParsedRequest
 from tracetap_capture.exchange import Exchange
 from tracetap_record.keys import Keys
 
@@ -21,7 +21,7 @@ _MAX_VALUES = 2000  # Each costs a search of the message. With more, the whole m
 _CUT_VALUE = re.compile(r"""[^'"\n]{1,60}(?=\.\.\.)|(?<=\.\.\.)[^'"\n]{1,60}""")
 
 
-def without_echoes(message: str, exchange: Exchange, request: Request, keys: Keys) -> str:
+def without_echoes(message: str, exchange: Exchange, request: ParsedRequest, keys: Keys) -> str:
     def placeholder(value: str) -> str:
         return f"<SECRET_{keys.hash('echo', value)[:8]}>"
 
@@ -47,7 +47,7 @@ def without_echoes(message: str, exchange: Exchange, request: Request, keys: Key
     return re.sub("|".join(patterns), lambda found: placeholder(found[0]), message) if patterns else message
 
 
-def _request_values(exchange: Exchange, request: Request) -> list[str]:
+def _request_values(exchange: Exchange, request: ParsedRequest) -> list[str]:
     headers = exchange.request_headers
     pairs = parse_qsl(exchange.query) + parse_qsl(headers.get("cookie"), separator=";")
     pairs += [(name, value) for name, value in headers.items() if name not in _PLAIN_HEADERS]

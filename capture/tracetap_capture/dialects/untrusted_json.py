@@ -24,7 +24,7 @@ _LONE_SURROGATE = re.compile(
 type Object = dict[str, Any]
 
 
-class Limits(NamedTuple):
+class JsonLimits(NamedTuple):
     """Parsed, a JSON value can take 20 times its text, so the size of a body alone does not bound memory."""
 
     containers: int  # Objects and lists.
@@ -32,9 +32,9 @@ class Limits(NamedTuple):
 
 
 # An agent's history of a million tokens has about 30,000 containers. Each token id of a prompt is a value.
-REQUEST_LIMITS = Limits(containers=150_000, values=2_200_000)
+REQUEST_LIMITS = JsonLimits(containers=150_000, values=2_200_000)
 # Log probabilities take dozens of containers for each token. Each number of an embedding is a value.
-REPLY_LIMITS = Limits(containers=2_000_000, values=4_000_000)
+REPLY_LIMITS = JsonLimits(containers=2_000_000, values=4_000_000)
 
 
 class UnreadableError(Exception):
@@ -45,13 +45,13 @@ class TooLargeError(UnreadableError):
     pass
 
 
-def parse_object(data: bytes, limits: Limits = REPLY_LIMITS) -> Object:
+def parse_object(data: bytes, limits: JsonLimits = REPLY_LIMITS) -> Object:
     if not isinstance(value := parse_json(data, limits), dict):
         raise UnreadableError("not a JSON object")
     return value
 
 
-def parse_json(data: bytes, limits: Limits = REPLY_LIMITS) -> Any:
+def parse_json(data: bytes, limits: JsonLimits = REPLY_LIMITS) -> Any:
     if len(data) > _SAFE_TO_PARSE_BYTES:
         _check_size(data, limits)
     try:
@@ -77,7 +77,7 @@ def count_values(value: Any) -> int:
     raise UnreadableError("nested too deeply")
 
 
-def _check_size(data: bytes, limits: Limits) -> None:
+def _check_size(data: bytes, limits: JsonLimits) -> None:
     """Refuse a body with too many values, without parsing it. Brackets and commas in strings do not count."""
     if data.count(b"{") + data.count(b"[") <= limits.containers and data.count(b",") <= limits.values:
         return

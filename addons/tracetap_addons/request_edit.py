@@ -1,13 +1,13 @@
 """Editing a request's body so that the engine reports its token counts and timings.
 
 This is the only place where the proxy changes a request's body. Anything unusual is left alone: skipping the
-edit only leaves a null in a record, but a wrong edit breaks a user's request. `hiding` removes the answers
-again.
+edit only leaves a null in a record, but a wrong edit breaks a user's request. `reply_filter` removes the
+added figures from the reply.
 """
 
 import orjson
 
-from tracetap_addons.members import Member, find_members
+from tracetap_addons.json_members import Member, find_members
 from tracetap_capture.engines.asks import Asks, ExtraFields
 from tracetap_record.routes import find_api
 

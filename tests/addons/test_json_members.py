@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracetap_addons.members import MAX_PARSED_MARKS, VERIFY_UP_TO_BYTES, find_members
+from tracetap_addons.json_members import MAX_PARSED_MARKS, VERIFY_UP_TO_BYTES, find_members
 
 KEYS = ("stream", "stream_options")
 WORDS = st.sampled_from([*KEYS, '"stream', '"stream":true', "\\", "}", "é"])

@@ -6,7 +6,7 @@ import time
 REPEAT_S = 30.0
 
 
-class QuietLog:
+class RateLimitedLog:
     """Logs each topic at most once an interval."""
 
     def __init__(self, log: logging.Logger) -> None:

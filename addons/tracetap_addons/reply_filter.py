@@ -6,7 +6,7 @@ from functools import partial
 
 import orjson
 
-from tracetap_addons.members import parse_or_empty
+from tracetap_addons.json_members import parse_or_empty
 from tracetap_capture.engines.asks import Asks, ExtraFields
 
 MAX_HIDDEN_EVENT_BYTES = 128 * 2**10  # TensorRT-LLM's event of timings can reach 80 KiB.
@@ -16,7 +16,7 @@ _NO_CHOICES = re.compile(rb'"choices"\s*:\s*\[\s*\]')  # Generated text cannot m
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 
 
-class Hider:
+class ReplyFilter:
     """Filters a reply that may arrive cut at any byte.
 
     An event is forwarded as soon as it is complete, which is when a client could first act on it.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import orjson
 from ahocorasick_rs import BytesAhoCorasick
 
-from tracetap_capture.dialects.loose import Object, UnreadableError, parse_object
+from tracetap_capture.dialects.untrusted_json import Object, UnreadableError, parse_object
 
 VERIFY_UP_TO_BYTES = 32 * 2**10  # For a body this small, the result is checked against a whole parse.
 MAX_VALUE_BYTES = 4096
