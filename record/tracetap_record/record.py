@@ -26,10 +26,10 @@ type FinishReason = Literal["stop", "length", "tool_calls", "content_filter", "e
 
 
 class Client(TypedDict, total=False):
-    """Who asked. Never an address or a raw header."""
+    """Who sent the request."""
 
     region: str | None
-    """From the header that the operator named, else as declared."""
+    """From the setting `region_header`, or else `region`."""
     sdk_version: str | None
     """Such as `openai-python-1.35.0`, from a table of known SDKs."""
     api_key_hash: str | None
@@ -44,7 +44,6 @@ class Engine(TypedDict, total=False):
     name: str | None
     """`vllm`, `sglang`, `llama.cpp`, `ollama`..."""
     version: str | None
-    """As the engine reports it."""
     replica: str | None
     """Which of several engines answered."""
     fingerprint: str | None
@@ -59,9 +58,9 @@ class Failure(TypedDict, total=False):
     """Why a request failed."""
 
     kind: str | None
-    """Such as `http_error`, `stream_error`, `engine_unreachable` or `engine_broke`. An open set."""
+    """`http_error`, `stream_error`, `engine_unreachable`, `engine_broke`, or others."""
     message: str | None
-    """The engine's words, scrubbed."""
+    """The engine's error message, scrubbed."""
 
 
 class Sampling(TypedDict, total=False):
@@ -91,7 +90,6 @@ class Sampling(TypedDict, total=False):
     response_schema: dict[str, Any] | None
     """The JSON Schema that the reply must fit, scrubbed."""
     response_strict: bool | None
-    """The schema's `strict` switch."""
     grammar: str | None
     """The grammar that the reply must fit, scrubbed."""
     grammar_type: str | None
@@ -156,7 +154,7 @@ class Usage(TypedDict, total=False):
     """Token counts as the engine reported them."""
 
     prompt_tokens: Count | None
-    """Cached ones included."""
+    """Includes cached tokens, even where the API counts them separately."""
     completion_tokens: Count | None
     cached_tokens: Count | None
     total_tokens: Count | None
@@ -171,7 +169,7 @@ class Choice(TypedDict, total=False):
 
     finish_reason: FinishReason | None
     native_finish_reason: str | None
-    """In the API's own word, such as `end_turn`."""
+    """The API's own term, such as `end_turn`."""
     content: str | None
     reasoning: str | None
     tool_calls: list[ToolCall] | None
@@ -182,7 +180,7 @@ class Choice(TypedDict, total=False):
 
 
 class Completion(Choice, total=False):
-    """The first answer, and the counts for all of them."""
+    """The first answer, with every field of `Choice`, and the token counts of all answers."""
 
     usage: Usage | None
     other_choices: list[Choice] | None
@@ -221,14 +219,13 @@ class Window(TypedDict, total=False):
 
 
 class ServerMetrics(TypedDict, total=False):
-    """The engine's own figures for this very request, and its load at the time."""
+    """The engine's own figures for this request, and its load at the time."""
 
     scheduler: str | None
-    """The scheduling policy."""
     queue_delay_ms: Millis | None
-    """Waiting to be first scheduled."""
+    """From arrival in the engine to first scheduling."""
     prefill_dur_ms: Millis | None
-    """Scheduled to first token."""
+    """From first scheduling to the first token."""
     decode_dur_ms: Millis | None
     """First to last token."""
     kv_transfer_ms: Millis | None
@@ -240,11 +237,11 @@ class ServerMetrics(TypedDict, total=False):
     cache_hit: bool | None
     """Whether any prompt token came from the prefix cache."""
     kv_cache_hit_ratio: Ratio | None
-    """Cached over prompt tokens."""
+    """Cached tokens divided by prompt tokens."""
     gpu_util: Ratio | None
     """Mean over the request's lifetime, for whole devices."""
     gpu_samples: Count | None
-    """How many readings stand behind `gpu_util`."""
+    """The number of readings in `gpu_util`."""
     gpu_age_ms: Millis | None
     """Age of the newest of them when the request ended."""
     running: Count | None
@@ -255,11 +252,11 @@ class ServerMetrics(TypedDict, total=False):
     """Share of KV memory in use at that scrape."""
     window: Window | None
     source: dict[str, str] | None
-    """Per field: `response`, `span`, `derived`, `declared`, `dcgm`, `nvml`, `simulated`... An open set."""
+    """Where each field came from, such as `response`, `span` or `derived`. More values may be added."""
 
 
 class Prefix(TypedDict, total=False):
-    """Keyed hashes of the unscrubbed text, so that cache studies need none of it."""
+    """Keyed hashes of the unscrubbed text, so that cache studies work without the text."""
 
     scheme: str | None
     """Hashes are comparable only within one scheme, unit and block size."""
@@ -270,7 +267,7 @@ class Prefix(TypedDict, total=False):
     reply_hashes: list[BlockHash] | None
     """The chain continued over the reply."""
     chunks: list[BlockHash] | None
-    """Unchained, of content-defined pieces, to find shared text behind different openings."""
+    """Unchained hashes of pieces of the prompt, to find the same text after a different opening."""
     length: Count | None
     """The prompt's length in `unit`."""
     message_ends: list[Count] | None
@@ -297,13 +294,13 @@ class Estimate(TypedDict, total=False):
     """Estimated tokens that the engine did not report, as after an abort. They come on top of `usage`."""
 
     prompt_tokens: Count | None
-    """From the tokenizer if one is set, else from the prompt's size."""
+    """From the tokenizer if one is set, else the prompt's bytes divided by four."""
     completion_tokens: Count | None
     """In a stream, the number of events that carried output; else from the reply's size."""
 
 
 class Record(TypedDict, total=False):
-    """One request to an inference server. What is not known is null, and absent means null."""
+    """One request to an inference server. Unknown values are null or absent."""
 
     schema_version: Annotated[int, Field(ge=1)] | None
     request_id: Required[Annotated[str, Field(min_length=1)]]
@@ -317,18 +314,18 @@ class Record(TypedDict, total=False):
     otel_trace_id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")] | None
     """The trace of those spans, where it is not `trace_id` without its dashes."""
     instance: str | None
-    """This start of this sidecar."""
+    """The sidecar. It changes at each start."""
     key_id: str | None
     """Which secret keyed the hashes."""
     origin: Literal["captured", "imported", "synthetic"] | None
     replay_of: str | None
     """In a replay: the `request_id` of the record that was replayed."""
     timestamp: Required[Timestamp]
-    """When the request's head arrived: UTC, ISO 8601 with milliseconds and `Z`."""
+    """When the request's headers arrived: UTC, ISO 8601 with milliseconds and `Z`."""
     arrival_order: Required[Count]
-    """Rank of arrival within `instance`. Records are written in order of completion."""
+    """Position in order of arrival, within `instance`. Records are written in order of completion."""
     offset_ms: Millis | None
-    """Time from a flow's start."""
+    """Time from the start of its dataset."""
     client: Client | None
     labels: dict[str, str] | None
     """Names that the operator defined, such as `team`, with this request's values."""
@@ -350,11 +347,10 @@ class Record(TypedDict, total=False):
     endpoint: str | None
     """The path, without its query."""
     api: str | None
-    """The API that was spoken, such as `chat`, `responses` or `messages`. An open set."""
+    """Such as `chat` or `responses`. More values may be added."""
     compaction: bool | None
     """True if the request asked to condense a conversation's history."""
     stream: bool | None
-    """Whether the reply was streamed."""
     status: Annotated[int, Field(ge=100, le=999)] | None
     """The HTTP status."""
     error: Failure | None
@@ -371,6 +367,6 @@ class Record(TypedDict, total=False):
     recount: Recount | None
     estimate: Estimate | None
     flags: list[str] | None
-    """Such as `truncated`, `partial_history` or `simulated_engine`. An open set."""
+    """Such as `truncated`, `partial_history` or `simulated_engine`. More values may be added."""
     scrubbed: dict[str, Count] | None
-    """Replacements by kind."""
+    """How many values the scrubber replaced, by kind."""

@@ -58,18 +58,30 @@ def record_page():
             return f"list of {kind(node['items'])}"
         return f"[{node['title']}](#{node['title'].lower()})" if "properties" in node else node["type"]
 
+    def by_kind(fields):
+        names = defaultdict(list)
+        for field, one in fields.items():
+            names[kind(one)].append(field)
+        return "; ".join(f"{', '.join(same)} ({text})" for text, same in names.items())
+
     objects = {name: node for name, node in schema["$defs"].items() if "properties" in node}
     for name, node in ({"Fields": schema} | objects).items():
-        rows = [
-            [
-                code(field) + " (required)" * (field in node.get("required", ())),
-                kind(one),
-                one.get("description", ""),
-            ]
+        inherited = objects["Choice"]["properties"] if name == "Completion" else {}
+        fields = {
+            code(field) + " (required)" * (field in node.get("required", ())): one
             for field, one in node["properties"].items()
+            if field not in inherited
+        }
+        rows = [
+            [field, kind(one), one["description"]] for field, one in fields.items() if "description" in one
         ]
-        level = "##" if node is schema else "###"
-        yield f"\n{level} {name}\n\n{node['description']}\n\n" + table(["field", "type", "meaning"], rows)
+        # A field whose name says what it is needs no row of its own.
+        plain = {field: one for field, one in fields.items() if "description" not in one}
+        yield f"\n{'##' if node is schema else '###'} {name}\n\n{node['description']}\n"
+        if plain:
+            yield f"\nIt has {by_kind(plain)}{', and these:' if rows else '.'}\n"
+        if rows:
+            yield "\n" + table(["field", "type", "meaning"], rows)
 
 
 def querying_page():
@@ -125,12 +137,21 @@ def commands_page():
     yield from (shared[flag] for flag in SELECTION)
     yield "\n## Shared options\n\n"
     yield from (line for flag, line in shared.items() if flag not in SELECTION)
+    first_use = {}  # An option that only two commands share is described under the first.
     for group, commands in groups.items():
         yield f"\n## {group}\n"
         for name, command in commands.items():
             words = "\n\n".join(" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
             common = [flag for flag, line in options[name].items() if shared.get(flag) == line]
-            own = [line for flag, line in options[name].items() if flag not in common]
+            own, repeated = [], defaultdict(list)
+            for flag, line in options[name].items():
+                if flag in common:
+                    continue
+                if (first := first_use.setdefault(line, name)) == name:
+                    own.append(line)
+                else:
+                    repeated[first].append(code(flag))
+            own += [f"- As for `{first}`: {', '.join(flags)}.\n" for first, flags in repeated.items()]
             has_selection = set(SELECTION) <= set(common)
             names = [code(flag) for flag in common if not (has_selection and flag in SELECTION)]
             if names or has_selection:

@@ -25,7 +25,7 @@ from tracetap_capture.exchange import Exchange
 from tracetap_record.keys import Keys
 from tracetap_record.routes import api_of
 
-__all__ = ["Reply", "ReplyParser", "ParsedRequest", "parse_reply", "parse_request", "reply_parser"]
+__all__ = ["ParsedRequest", "Reply", "ReplyParser", "parse_reply", "parse_request", "reply_parser"]
 
 MAX_STORED_VALUES = 600_000  # In the messages, tools and parameters of one record.
 
