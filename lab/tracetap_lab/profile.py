@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from tracetap_lab.step_cost import StepCost
 from tracetap_record.errors import TracetapError
@@ -16,9 +16,9 @@ _BUILT_IN = Path(__file__).parent / "profiles"
 
 
 class _FittedRange(BaseModel):
-    batch_size: tuple[StrictInt, StrictInt]
-    prompt_tokens: tuple[StrictInt, StrictInt]
-    output_tokens: tuple[StrictInt, StrictInt]
+    batch_size: tuple[int, int]
+    prompt_tokens: tuple[int, int]
+    output_tokens: tuple[int, int]
 
 
 class Profile(BaseModel):
@@ -78,9 +78,9 @@ class Profile(BaseModel):
     @field_validator("fit")
     @classmethod
     def _check_range(cls, fit: dict[str, Any]) -> dict[str, Any]:
-        if "range" in fit:
-            _FittedRange.model_validate(fit["range"])
-        return fit
+        if "range" not in fit:
+            return fit
+        return fit | {"range": _FittedRange.model_validate(fit["range"]).model_dump(mode="json")}
 
     def but(self, **changes: Any) -> "Profile":
         """A copy with the changes that are not None."""

@@ -31,6 +31,7 @@ def rows(folder, with_million):
     yield measure("cache, Mooncake", "cache", shared("data/mooncake_conversation.jsonl.zst"))
     for label, profile in (("measured sizes", "llama2-70b-h100"), ("with sensitivity", "llama-8b-pro6000")):
         yield measure(f"plan, {label}", "plan", conv, "--gpus", 8, "--profile", profile)
+    yield measure("size", "size", conv, "--profile", "llama2-70b-h100", "--slo", "ttft=1000,tpot=50")
     if with_million:
         million = folder / "million.jsonl.zst"
         yield measure(

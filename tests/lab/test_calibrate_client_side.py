@@ -13,6 +13,7 @@ from tracetap_lab.calibrate.fitting import Known, fit_replica
 from tracetap_lab.calibrate.kv_capacity import read_model_memory
 from tracetap_lab.calibrate.observed import observe
 from tracetap_lab.profile import load_profile
+from tracetap_lab.simulate.caveats import profile_caveats
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.results import records as results
 from tracetap_record.errors import TracetapError
@@ -75,6 +76,9 @@ def test_a_models_shape_gives_the_capacity_that_vllm_reported(tmp_path):
 
     assert memory({"text_config": LLAMA_8B}).weights_gb == 16.06
     assert memory(LLAMA_8B).profile_fields(1)["kv_tokens"] == pytest.approx(574_608, rel=0.03)
+    estimated = memory(LLAMA_8B).marked(GPU.but(**memory(LLAMA_8B).profile_fields(1)))
+    assert [note.kind for note in profile_caveats([estimated])] == ["kv_estimated"]
+    assert not profile_caveats([estimated.but(kv_tokens=574_608)])
     with pytest.raises(TracetapError, match="--weights-gb"):
         memory(LLAMA_8B | {"num_local_experts": 8})
     with pytest.raises(TracetapError, match="leave no KV memory"):

@@ -76,9 +76,9 @@ def calibrate(
     check_out(out, *sources)
     check_outputs(html, figures)
     limits = {"slots": slots, "token_budget": token_budget, "kv_tokens": kv_tokens}
-    memory = model_config and read_model_memory(
-        model_config, gpu_gb, weights_gb, gpu_memory_utilization, kv_bits
-    )
+    memory = None
+    if model_config:
+        memory = read_model_memory(model_config, gpu_gb, weights_gb, gpu_memory_utilization, kv_bits)
     if len(sources) == 1 and is_table(sources[0]):
         profiles, notes = calibrate_table(Path(sources[0]), limits, select, memory)
         report = calibration_report(sources[0], profiles, notes)

@@ -80,14 +80,14 @@ def calibrate_capture(
                 name=name, source=source
             )
         )
+        if memory and not (given.get("kv_tokens") or declared["kv_tokens"]):
+            profiles[-1] = memory.marked(profiles[-1])
         notes += _cautions(profiles[-1])
     if not profiles:
         raise TracetapError(
             f"{info.name} cannot support a fit: no replica has {MIN_REQUESTS} requests that are timed and "
             "unflagged. Capture for longer."
         )
-    if memory and not (given.get("kv_tokens") or declared["kv_tokens"]):
-        notes.append(memory.note(profiles[0]))
     return profiles, notes
 
 
@@ -152,7 +152,8 @@ def _fit_and_judge(seen: Observed, usable: Mask, known: Known) -> Profile:
             "or --model-config FILE with --gpu-gb N."
         )
     train = usable & (np.cumsum(usable) <= usable.sum() // 2)
-    first_half = fit_replica(seen, train, known)
+    # Cache hits belong to the traffic and not to the engine, so both fits assume the same ones.
+    first_half = fit_replica(seen, train, known).but(unreported_hits=profile.unreported_hits)
     traffic, cluster = Traffic(seen.requests), known.cluster(profile)
     phases = play(traffic, cluster)
     fit = {

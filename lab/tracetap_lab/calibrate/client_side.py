@@ -15,6 +15,7 @@ from tracetap_lab.simulate.phases import Floats, Mask
 MIN_ALONE = 10
 TOLERANCE = 0.1  # Of a TTFT. A step's time is added to it, since a request can arrive anywhere in a step.
 HIT_QUANTILES = 20
+LONG_PROMPT_TOKENS = 500
 MIN_FOR_COUNT, MIN_DELAY_SHARE, MAX_QUEUED_SHARE = 100, 0.05, 0.1
 _ROUNDS = 5
 
@@ -57,7 +58,7 @@ def estimate(seen: Observed, train: Mask, knows_cached: bool) -> ClientEstimate:
     return ClientEstimate(
         replace(seen, scheduled_s=scheduled_s, cached_tokens=cached, requests=requests),
         shares if any(shares) and not (knows_cached or has_hashes) else (),
-        not knows_cached and work_ms.mean() < step_ms / 2 and tokens.mean() > 500,
+        bool(not knows_cached and work_ms.mean() < step_ms / 2 and tokens.mean() > LONG_PROMPT_TOKENS),
         computed * work_ms,
         step_ms,
         has_queued,

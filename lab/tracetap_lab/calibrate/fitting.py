@@ -5,6 +5,7 @@ preemption. So the last stage moves them until simulating the captured arrivals 
 waits. Only the requests in `train` are ever compared with.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -25,6 +26,8 @@ DEFAULT_SLOTS, DEFAULT_BUDGET = 256, 2048  # vLLM's, for data that does not show
 OTHER_BUDGETS = (512, 8192, None)
 NEVER_FULL = 10**12  # The KV capacity of a fit whose load never filled the memory. It is never saved.
 OUTLIER = 0.1  # A request whose error is larger than this gets less weight.
+# A full memory looks like a limit on slots while lengths stay alike, so such a limit must halve the error.
+SLOTS_GAIN = 0.5
 MEASURES = ("ttft_ms", "tpot_ms", "e2e_ms")  # whose means must match
 MEANS_WEIGHT = 4.0
 
@@ -59,13 +62,15 @@ def fit_replica(seen: Observed, train: Mask, known: Known) -> Profile:
     profile = _refine(trial, _choose(trial, profile.but(**known.limits), capacities, known), known, largest)
     # One slot more or another budget has a slight effect, which shows only once all else fits.
     finer = {"slots": capacities["slots"], "token_budget": [DEFAULT_BUDGET, *OTHER_BUDGETS]}
+    if profile.kv_tokens == NEVER_FULL:  # So has a memory that was full only briefly.
+        finer["kv_tokens"] = capacities["kv_tokens"]
     chosen = _choose(trial, profile, finer, known)
     profile = profile if chosen == profile else _refine(trial, chosen, known, largest)
     running, resident = batches.at_admission()
     facts = {"largest_batch": round(running.max()), "most_tokens_held": round(resident.max())}
     if guess:
         return profile.but(
-            unreported_hits=guess.unreported_hits, fit=facts | {"prefill_unseen": bool(guess.prefill_unseen)}
+            unreported_hits=guess.unreported_hits, fit=facts | {"prefill_unseen": guess.prefill_unseen}
         )
     return profile.but(fit=facts)
 
@@ -147,7 +152,7 @@ def _capacities(batches: Batches, train: Mask, largest: int) -> dict[str, list[i
     if queued.any():
         options["slots"] += sorted({peak, round(np.median(running[queued]))})
         options["kv_tokens"] += [
-            max(largest, round(np.percentile(resident[queued], rank))) for rank in (50, 90)
+            max(largest, round(np.percentile(resident[queued], rank))) for rank in (10, 50, 90)
         ]
     return options
 
@@ -158,8 +163,9 @@ def _choose(trial: _Trial, profile: Profile, options: dict[str, list[int | None]
     candidates = [dict(zip(unknown, values, strict=True)) for values in product(*unknown.values())]
 
     def price(limits: dict[str, Any]) -> float:
-        departures = sum(value != candidates[0][name] for name, value in limits.items())
-        return trial.misfit(profile.model_copy(update=limits)) / CLEARLY_BETTER**departures
+        changed = [name for name, value in limits.items() if value != candidates[0][name]]
+        needed = math.prod(SLOTS_GAIN if name == "slots" else CLEARLY_BETTER for name in changed)
+        return trial.misfit(profile.model_copy(update=limits)) / needed
 
     return profile.model_copy(update=min(candidates, key=price))
 

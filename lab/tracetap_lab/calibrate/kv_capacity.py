@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt, model_validator
 
-from tracetap_analysis.reports import Note
 from tracetap_lab.profile import Profile
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import read_document
@@ -83,16 +82,11 @@ class ModelMemory:
         memory = {"weights_gb": self.weights_gb, "gpu_gb": self.gpu_gb, "usable_memory": self.usable_memory}
         return memory | {"kv_tokens": kv_tokens}
 
-    def note(self, profile: Profile) -> Note:
+    def marked(self, profile: Profile) -> Profile:
+        """Record in the profile that its KV capacity is an estimate, and how uncertain it is."""
         gpus = profile.tensor_parallel
-        spread = RESERVED_SPREAD * gpus * self.gpu_gb / profile.kv_gb(gpus)
-        return Note(
-            f"The KV capacity of {profile.kv_capacity:,} tokens is estimated from the model's shape, "
-            f"and may be off by {spread:.0%}.",
-            "The engine's own figure is better: --kv-tokens.",
-            "kv_estimated",
-            is_warning=spread > 0.1,
-        )
+        spread = round(RESERVED_SPREAD * gpus * self.gpu_gb / profile.kv_gb(gpus), 3)
+        return profile.but(fit=profile.fit | {"estimated_kv_tokens": profile.kv_tokens, "kv_spread": spread})
 
 
 def read_model_memory(

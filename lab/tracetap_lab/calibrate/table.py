@@ -84,6 +84,8 @@ def calibrate_table(
         else:
             fields = memory.profile_fields(setup.tensor_parallel, given.get("kv_tokens")) if memory else {}
             profiles.append(_profile(setup, timings).but(source=path.name, **fields).but(**given))
+            if memory and not given.get("kv_tokens"):
+                profiles[-1] = memory.marked(profiles[-1])
     if unknown := [profile.name for profile in profiles if not profile.kv_tokens]:
         raise TracetapError(
             f"The KV capacity of {', '.join(unknown)} is unknown, and a table does not show it. Give "

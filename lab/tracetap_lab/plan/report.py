@@ -19,6 +19,7 @@ def plan_report(plan: Plan, axis: Axis) -> Report:
         load = study.as_recorded
         offered = f"{load.prefill_tokens_per_s_per_gpu:,.0f} prefill tokens/s per GPU"
         verdict = "" if load.meets(question.attain) or not load.best else " (misses the SLO)"
+        verdict += " (extrapolated)" if load.best and plan.sizes[load.best].derived_from else ""
         headline |= {
             f"{short_name(study)}: best as recorded": f"{_size(load.best)}{verdict}, at {offered}",
             f"{short_name(study)}: SLO met (%)": range_text([100 * share for share in study.attainments]),

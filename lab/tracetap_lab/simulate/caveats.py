@@ -23,6 +23,10 @@ def _caveats_of(profile: Profile, traffic: Traffic | None) -> Iterator[Note]:
     if profile.kv_is_assumed:
         text = f"{name} has no KV capacity, so {profile.kv_capacity:,} tokens are assumed."
         yield Note(text, "Give the real one with --kv-tokens, or calibrate again.", "kv_assumed", True)
+    if profile.fit.get("estimated_kv_tokens") == profile.kv_capacity:
+        spread = profile.fit.get("kv_spread", 0)
+        text = f"{name}'s KV capacity is estimated from the model's shape, and may be off by {spread:.0%}."
+        yield Note(text, "The engine's own figure is better: --kv-tokens.", "kv_estimated", spread > 0.1)
     errors = profile.fit.get("held_out", {}).values() if "held_out_requests" in profile.fit else ()
     if (worst := max((abs(error["mean_error"]) for error in errors), default=0)) > POOR_ERROR:
         text = f"{name} misses a mean of the held-out half of its capture by {worst:.0%}: do not rely on it."

@@ -17,6 +17,7 @@ from tracetap_lab.simulate.experiment import PolicyRun, Simulation
 from tracetap_lab.simulate.extrapolation import range_text
 from tracetap_lab.simulate.routing import ROUTINGS
 from tracetap_lab.simulate.summary import short_half
+from tracetap_record.plurals import plural
 
 TIMELINE_REQUESTS = 150
 STRAGGLER_FACTOR = 3  # times the median stay in the timeline
@@ -44,7 +45,9 @@ _WAITS = (
 
 def simulation_report(simulation: Simulation) -> Report:
     workload, cluster, profile = simulation.workload, simulation.cluster, simulation.cluster.profile
-    summaries = [run.summary | {"range": _ranges(run) if run.bounds else None} for run in simulation.runs]
+    summaries: list[dict[str, Any]] = [
+        run.summary | {"range": _ranges(run) if run.bounds else None} for run in simulation.runs
+    ]
     extrapolations = [run.extrapolation for run in simulation.runs if run.extrapolation]
     widest = max(extrapolations, key=lambda one: one.share, default=None)
     overloaded = [summary for summary in summaries if summary["overloaded"]]
@@ -108,7 +111,7 @@ def describe_replicas(cluster: Cluster) -> str:
 def _describe_load(simulation: Simulation) -> str:
     traffic = simulation.traffic
     pace = f"with --sessions {traffic.sessions}" if traffic.sessions else f"in {traffic.span_s:,.0f} s"
-    return f"{len(traffic.requests):,} request{'s' * (len(traffic.requests) > 1)} {pace}"
+    return f"{plural(len(traffic.requests), 'request')} {pace}"
 
 
 def _key_figures(summary: dict[str, Any]) -> dict[str, float | None]:

@@ -52,7 +52,7 @@ def meets(requests: Sequence[Request], phases: SimulatedPhases, slo: Slo) -> Mas
 
 def attainment(requests: Sequence[Request], phases: SimulatedPhases, slo: Slo) -> float:
     """The share that meets the SLO, of the requests that did not fail in the source: no GPU mends those."""
-    return float(meets(requests, phases, slo).sum() / max(succeeded(requests).sum(), 1))
+    return int(meets(requests, phases, slo).sum()) / max(int(succeeded(requests).sum()), 1)
 
 
 def succeeded(requests: Sequence[Request]) -> Mask:

@@ -117,9 +117,9 @@ def find_size(workload: Workload, question: SizeQuestion, progress: Progress = n
     progress("Trying separate pools and a CPU cache", 0, None)
     sizing.split_pools = _split_pools(nearby, best.cluster)
     if best.cluster.profile.prefix_cache and any(request.blocks for request in traffic.requests):
-        tokens = question.cpu_cache_tokens or CPU_CACHE_FACTOR * best.cluster.profile.kv_capacity
+        cpu_tokens = question.cpu_cache_tokens or CPU_CACHE_FACTOR * best.cluster.profile.kv_capacity
         sizing.cpu_cache = nearby.fewest(
-            replace(best.cluster, cpu_cache_tokens=tokens), best.cluster.replicas
+            replace(best.cluster, cpu_cache_tokens=cpu_tokens), best.cluster.replicas
         )
     sizing.hours = list(_hours(recorded, question.load_factor, search, best.cluster, progress))
     return sizing
