@@ -28,7 +28,7 @@ _LATENCIES = ("ttft_ms", "queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "i
 
 
 @dataclass(slots=True)
-class Summary:
+class ActivitySummary:
     window_s: float
     until: str | None  # when the newest request ended
     requests: int
@@ -48,7 +48,7 @@ class Summary:
 
 def stored_summary(
     reader: Reader, selection: Selection, window_s: float | None, by: str | None
-) -> tuple[Summary, Requests]:
+) -> tuple[ActivitySummary, Requests]:
     """The last window of the selected records, or all of them. Older segments are read only if needed."""
     end_s = min(filter(None, (reader.newest_s, selection.period(reader.clock).until_s)), default=None)
     if window_s and end_s:
@@ -59,7 +59,7 @@ def stored_summary(
     return summarise(requests, window_s, by), requests
 
 
-def summarise(table: Table, window_s: float | None, by: str | None, now_s: float = 0) -> Summary:
+def summarise(table: Table, window_s: float | None, by: str | None, now_s: float = 0) -> ActivitySummary:
     """The window that ends with the newest request, or at `now_s` if that is later."""
     [known] = table.query("SELECT min(arrival_s) AS first_s, max(ended_s) AS last_s FROM requests")
     until_s = max(now_s, known["last_s"] or 0)
@@ -88,7 +88,7 @@ def summarise(table: Table, window_s: float | None, by: str | None, now_s: float
         f" quantile_cont({latency_sql('ttft_ms')}, 0.99) AS ttft_p99_ms"
         f" FROM requests WHERE {in_window} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {MAX_GROUPS}"
     )
-    return Summary(
+    return ActivitySummary(
         window_s=window_s,
         until=None if known["last_s"] is None else format_timestamp(known["last_s"]),
         **totals,
@@ -116,7 +116,7 @@ class LiveActivity:
     def add(self, record: Record) -> None:
         self._new.append(cast(Record, without_text(record)))
 
-    def summary(self, now_s: float) -> Summary:
+    def summary(self, now_s: float) -> ActivitySummary:
         self._table.add(self._new)
         self._new.clear()
         self._table.remove(f"ended_s < (SELECT max(ended_s) FROM all_records) - {2 * self._window_s}")

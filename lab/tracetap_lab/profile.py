@@ -9,7 +9,7 @@ from tracetap_lab.step_cost import StepCost
 from tracetap_record.errors import TracetapError
 from tracetap_store.documents import read_document, write_document
 
-PROFILE_VERSION = 2  # Version 1 had no bends in its cost, and could lack `kv_tokens`. It is read as it is.
+PROFILE_VERSION = 2  # Version 1 had only linear costs, and could lack `kv_tokens`. It is read as it is.
 DEFAULT_PROFILE = "llama-8b-pro6000"
 FALLBACK_KV_TOKENS = 500_000
 _BUILT_IN = Path(__file__).parent / "profiles"

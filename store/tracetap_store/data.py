@@ -6,18 +6,17 @@ from pathlib import Path
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_store.card import read_card
-from tracetap_store.data_info import DataInfo as DataInfo
-from tracetap_store.data_info import describe_parts
 from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.importers.context import ImportOptions
-from tracetap_store.inputs import is_dataset, locate, parts_of, valid_records
+from tracetap_store.inputs import is_dataset, locate, parts_of
+from tracetap_store.record_lines import valid_records
 
 
 def read(data: str | Path, hub: str | Path = DEFAULT_HUB) -> Iterator[Record]:
-    """Yield DATA's records in order of arrival, each once, flagged ones included.
+    """Yield a source's records in order of arrival, each once, flagged ones included.
 
-    DATA is a dataset's name in the hub, a capture folder, an `s3://` prefix, a sidecar's address, a file of
-    records or a public trace. Each record has passed the schema; none is cleaned or scrubbed here.
+    `data` is a dataset's name in the hub, a capture folder, an `s3://` prefix, a sidecar's address, a file
+    of records or a public trace. Each record has passed the schema; none is cleaned or scrubbed here.
     A damaged segment is an error, because a program cannot be shown what is missing.
     """
     place = locate(data, Path(hub))
@@ -32,8 +31,3 @@ def read(data: str | Path, hub: str | Path = DEFAULT_HUB) -> Iterator[Record]:
     if requests.missing.damage:
         raise TracetapError(requests.missing.damage[0])
     return requests.records(halves=True)
-
-
-def describe(data: str | Path, hub: str | Path = DEFAULT_HUB) -> DataInfo:
-    place = locate(data, Path(hub))
-    return describe_parts(place, parts_of(place, ImportOptions()))

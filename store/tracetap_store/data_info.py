@@ -9,9 +9,10 @@ from typing import Any, cast
 from tracetap_store.card import read_card
 from tracetap_store.importers import FORMATS, RECORDS
 from tracetap_store.importers.cells import BadRow
-from tracetap_store.inputs import FilePart, Part, SegmentPart, is_dataset, valid_record
+from tracetap_store.inputs import FilePart, Part, SegmentPart, is_dataset
 from tracetap_store.manifest import Manifest
 from tracetap_store.provenance import OWN, Source
+from tracetap_store.record_lines import valid_record
 from tracetap_store.runs import RunManifest, read_run
 from tracetap_store.sealing import sha256_once_sealed
 from tracetap_store.segment_format import OPEN

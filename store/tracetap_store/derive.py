@@ -28,8 +28,9 @@ import orjson
 from tracetap_record.columns import sql_text
 from tracetap_record.fields import bare_id
 from tracetap_record.selection import SHORTEST_TRACE_ID
-from tracetap_store.inputs import Part, SegmentPart, valid_records
+from tracetap_store.inputs import Part, SegmentPart
 from tracetap_store.integrity import matches_manifest
+from tracetap_store.record_lines import valid_records
 from tracetap_store.rows_sql import no_rows, rows_from_json, without_text
 from tracetap_store.table import OFFLINE
 from tracetap_store.table_files import OUTLINE, find_table, forget_tables, keep_table

@@ -28,7 +28,7 @@ _QUEUE_RECORDS = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class FollowNotice:
     """Something that the viewer should know, such as what was missed."""
 
     text: str
@@ -36,7 +36,7 @@ class Notice:
     is_warning: bool = False
 
 
-type Item = Record | Notice
+type Item = Record | FollowNotice
 
 
 def follow(sources: Sequence[str], *, from_start: bool, idle_s: float = 0.25) -> Iterator[Item | None]:
@@ -74,8 +74,8 @@ def _follow_one(source: str, from_start: bool) -> Iterator[Item]:
     return _StoreFollower(open_store(source), from_start).items()
 
 
-def _following(source: str) -> Notice:
-    return Notice(f"{FOLLOWING} {source}")
+def _following(source: str) -> FollowNotice:
+    return FollowNotice(f"{FOLLOWING} {source}")
 
 
 def _follow_sidecar(client: SidecarClient, from_start: bool) -> Iterator[Item]:
@@ -96,22 +96,26 @@ def _follow_sidecar(client: SidecarClient, from_start: bool) -> Iterator[Item]:
             if stream is None:
                 raise
         if connected:
-            yield Notice(f"Lost {client.address}; reconnecting")
+            yield FollowNotice(f"Lost {client.address}; reconnecting")
         connected = False
         time.sleep(RECONNECT_S)
 
 
-def _notices(address: str, status: dict[str, str], stream: str | None, connected: bool) -> Iterator[Notice]:
+def _notices(
+    address: str, status: dict[str, str], stream: str | None, connected: bool
+) -> Iterator[FollowNotice]:
     if "fault" in status:
-        yield Notice(f"{address}: {status['fault']}")
+        yield FollowNotice(f"{address}: {status['fault']}")
     elif stream is None:
         yield _following(address)
     elif status["stream"] != stream:
-        yield Notice(f"{address} restarted. Records that it made while it was unreachable are not shown")
+        yield FollowNotice(
+            f"{address} restarted. Records that it made while it was unreachable are not shown"
+        )
     elif not connected:
-        yield Notice(f"Reconnected to {address}")
+        yield FollowNotice(f"Reconnected to {address}")
     if missed := int(status.get("missed") or 0):
-        yield Notice(
+        yield FollowNotice(
             f"Missed {plural(missed, 'record')} of {address}; see its segments", missed, is_warning=True
         )
 
@@ -137,7 +141,7 @@ class _GrowingFile:
                 if problem := past_limits(line):
                     self._damaged = True
                     where = f"{self.name}, line {self._number + 1}"
-                    yield Notice(f"{where}: {problem}; the rest of the file is missed", is_warning=True)
+                    yield FollowNotice(f"{where}: {problem}; the rest of the file is missed", is_warning=True)
                     return
                 if not line.endswith(b"\n"):
                     self._partial = line
@@ -147,7 +151,7 @@ class _GrowingFile:
                     yield _parsed(line, self.name, self._number)
         except zstandard.ZstdError:
             self._damaged = True
-            yield Notice(
+            yield FollowNotice(
                 f"{self.name} is damaged after line {self._number}; the rest of it is missed", is_warning=True
             )
 
@@ -156,7 +160,7 @@ def _parsed(line: bytes, name: str, number: int) -> Item:
     try:
         return parse_valid_record(line, name, number)
     except TracetapError as error:
-        return Notice(str(error), missed=1, is_warning=True)
+        return FollowNotice(str(error), missed=1, is_warning=True)
 
 
 def _follow_file(path: str, from_start: bool) -> Iterator[Item]:
@@ -189,7 +193,7 @@ class _StoreFollower:
                 list_at_s = started_s + (time.monotonic() - started_s) / _LISTING_SHARE
                 yield from self._take(segments, skip=False)
             except (TracetapError, OSError) as error:
-                yield Notice(f"{error} Trying again")
+                yield FollowNotice(f"{error} Trying again")
                 time.sleep(BUCKET_POLL_S)
 
     def _take(self, segments: list[Segment], *, skip: bool) -> Iterator[Item]:
@@ -211,6 +215,6 @@ class _StoreFollower:
                 for number, line in SegmentPart.of(self._store, segment).lines():
                     yield _parsed(line, name, number)
         except FileNotFoundError:
-            yield Notice(f"{name} was removed before it could be read")
+            yield FollowNotice(f"{name} was removed before it could be read")
         except TracetapError as error:
-            yield Notice(str(error), is_warning=True)
+            yield FollowNotice(str(error), is_warning=True)

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from tracetap_record.selection import Filter, Selection
-from tracetap_store.follow import FOLLOWING, Item, Notice, follow
+from tracetap_store.follow import FOLLOWING, FollowNotice, Item, follow
 from tracetap_store.importers import RECORDS
 from tracetap_store.importers.context import ImportOptions
 from tracetap_store.inputs import is_dataset, locate, parts_of
@@ -43,30 +43,30 @@ def follow_selection(
         shown = {request_id for (request_id,) in stored.stream(newest)}
         new = chain(starting, new)
     elif labels := sorted(chosen.context.assumed_labels):
-        yield Notice(f"Treating {', '.join(labels)} as a label, since no field has that name")
+        yield FollowNotice(f"Treating {', '.join(labels)} as a label, since no field has that name")
     yield from _matching(new, chosen, shown)
 
 
 def _until_all_follow(items: Iterator[Item | None], count: int) -> Iterator[Item | None]:
     while count:
         yield (item := next(items))
-        count -= isinstance(item, Notice) and item.text.startswith(FOLLOWING)
+        count -= isinstance(item, FollowNotice) and item.text.startswith(FOLLOWING)
 
 
-def _remarks(stored: Requests) -> Iterator[Notice]:
-    yield from map(Notice, stored.remarks)
-    yield from (Notice(f"Warning: {text}", is_warning=True) for text in stored.missing.sentences())
+def _remarks(stored: Requests) -> Iterator[FollowNotice]:
+    yield from map(FollowNotice, stored.remarks)
+    yield from (FollowNotice(f"Warning: {text}", is_warning=True) for text in stored.missing.sentences())
 
 
 def _matching(items: Iterator[Item | None], chosen: Filter, shown: set[str]) -> Iterator[Item | None]:
     key_ids: set[str | None] = set()
     for item in items:
-        if item is None or isinstance(item, Notice):
+        if item is None or isinstance(item, FollowNotice):
             yield item
             continue
         if item.get("key_id") not in key_ids:
             key_ids.add(item.get("key_id"))
             if others := chosen.other_secrets([item.get("key_id")]):
-                yield Notice(chosen.secret_problem(others), is_warning=True)
+                yield FollowNotice(chosen.secret_problem(others), is_warning=True)
         if item["request_id"] not in shown and chosen.matches(item):
             yield item

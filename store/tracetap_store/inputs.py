@@ -1,10 +1,9 @@
-"""What a source consists of: parts that can each be read alone, in any process, and their records."""
+"""What a source consists of: parts that can each be read alone, in any process."""
 
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from datetime import UTC
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol, cast
@@ -13,13 +12,12 @@ import orjson
 
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
-from tracetap_record.schema import first_fault
 from tracetap_record.selection import Period
-from tracetap_record.times import format_timestamp, parse_timestamp
+from tracetap_record.times import parse_timestamp
 from tracetap_record.units import with_scheme
 from tracetap_store.hub_folder import CARD_FILE, KINDS, RECORDS_FILE, HubFolder
 from tracetap_store.importers import FORMATS, RECORDS, import_file, recognise
-from tracetap_store.importers.cells import BadRow, DateReader, NoRequest
+from tracetap_store.importers.cells import BadRow
 from tracetap_store.importers.context import ImportOptions
 from tracetap_store.importers.rows import is_json_lines, json_lines, opened
 from tracetap_store.integrity import DamageError, checked_lines
@@ -33,8 +31,6 @@ from tracetap_store.table_files import prune_tables
 # A manifest without records gives no times, so its counts are taken to cover this long from its start.
 EMPTY_SEGMENT_S = 300
 BUCKET_THREADS = 16
-MAX_NAMED_LINES = 3
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
 _LINE_FILES = re.compile(r"\.jsonl(\.gz)?$", re.IGNORECASE)
 _TABLE_FILES = re.compile(r"\.(parquet|csv|tsv|json)(\.gz|\.zst)?$", re.IGNORECASE)
 _NOT_DATA = ("run.json", ".manifest.json")
@@ -291,59 +287,3 @@ def _encoded(record: Record) -> bytes | BadRow:
 def _holds_something(path: Path) -> bool:
     with opened(path) as file:
         return bool(file.peek(1))
-
-
-def parse_line(number: int, line: bytes | Record | BadRow) -> Record:
-    """A record with an id, an order and its time in UTC."""
-    if isinstance(line, BadRow):
-        raise line
-    try:
-        record: Record = orjson.loads(line) if isinstance(line, bytes) else line
-    except orjson.JSONDecodeError as error:
-        raise BadRow(f"not JSON ({error.msg})") from None
-    if not (isinstance(record, dict) and record.get("request_id") and record.get("timestamp")):
-        raise BadRow("not a record: it needs request_id and timestamp")
-    if not _TIMESTAMP.fullmatch(str(record["timestamp"])):
-        moment = DateReader(None).read("timestamp", record["timestamp"])
-        record["timestamp"] = format_timestamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
-    order: object = record.get("arrival_order", number)
-    if not (
-        isinstance(order, int) or (isinstance(order, float) and order.is_integer())
-    ):  # pandas writes 7.0.
-        raise BadRow("arrival_order should be a whole number")
-    record["arrival_order"] = int(order)
-    return record
-
-
-def valid_record(part: Part, line: Line) -> Record:
-    record = parse_line(*line)
-    if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers only make valid records.
-        raise BadRow(problem)
-    return record
-
-
-def valid_records(part: Part, damage: list[str]) -> Iterator[Record | None]:
-    """Each line's record, or None if it has none. What is wrong with a segment is added to `damage`."""
-    faults = 0
-    try:
-        for line in part.lines():
-            try:
-                yield valid_record(part, line)
-            except NoRequest:
-                yield None
-            except BadRow as fault:
-                if not part.is_segment:
-                    raise TracetapError(f"{part.name}, line {line[0]}: {fault}.") from None
-                if (faults := faults + 1) <= MAX_NAMED_LINES:
-                    damage.append(f"{part.name}, line {line[0]}: {fault}. The line is left out.")
-                yield None
-    except DamageError as error:
-        damage.append(str(error))
-    if faults > MAX_NAMED_LINES:
-        damage.append(f"{part.name} has {faults:,} such lines in all.")
-
-
-def sort_key(record: Record) -> bytes:
-    """Sorts as bytes into order of arrival, and holds no tab or newline. Copies of a record share it."""
-    order = f"{record['arrival_order']:020}"
-    return orjson.dumps((record["timestamp"], record.get("instance") or "", order, record["request_id"]))

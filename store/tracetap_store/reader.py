@@ -33,9 +33,10 @@ from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.importers import RECORDS
 from tracetap_store.importers.cells import BadRow
 from tracetap_store.importers.context import ImportOptions
-from tracetap_store.inputs import Part, SegmentPart, SidecarPart, is_dataset, locate, parts_of, valid_record
+from tracetap_store.inputs import Part, SegmentPart, SidecarPart, is_dataset, locate, parts_of
 from tracetap_store.manifest import Manifest
 from tracetap_store.missing import Missing
+from tracetap_store.record_lines import valid_record
 from tracetap_store.snapshot import snapshot
 from tracetap_store.table import ARRIVAL_ORDER, ROW_COLUMNS, Table, scratch_folder, thread_count
 

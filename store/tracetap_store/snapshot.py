@@ -11,8 +11,9 @@ from typing import IO, cast
 import orjson
 import zstandard
 
-from tracetap_store.inputs import FilePart, Line, Part, SegmentPart, valid_records
+from tracetap_store.inputs import FilePart, Line, Part, SegmentPart
 from tracetap_store.integrity import DamageError, checked_lines
+from tracetap_store.record_lines import valid_records
 
 
 class Snapshot:

@@ -24,7 +24,7 @@ import psutil
 from tests.support.exchanges import answer, assistant, user
 from tests.support.servers import llama_tokenizer, sidecar
 from tracetap_store.data import read
-from tracetap_store.follow import Notice, follow
+from tracetap_store.follow import FollowNotice, follow
 
 TURNS = 20
 CHARS_PER_TOKEN = 3.7
@@ -53,7 +53,7 @@ def source_code(chars):
 
 def watch(source, shown):
     for item in follow([source], from_start=False):
-        if item is not None and not isinstance(item, Notice):
+        if item is not None and not isinstance(item, FollowNotice):
             shown[item["trace_id"]] = time.monotonic()
 
 

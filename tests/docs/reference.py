@@ -14,6 +14,7 @@ from tracetap_record.schema import json_schema
 
 MARK = "<!-- From here on, written by tests/docs/reference.py. -->\n"
 SHARED_BY = 3
+DESCRIBED_UNDER = {"stress": "replay"}  # These commands have many options in common.
 SELECTION = ("--since", "--until", "--where", "--trace-id", "--session", "--user", "--key")
 
 
@@ -58,30 +59,17 @@ def record_page():
             return f"list of {kind(node['items'])}"
         return f"[{node['title']}](#{node['title'].lower()})" if "properties" in node else node["type"]
 
-    def by_kind(fields):
-        names = defaultdict(list)
-        for field, one in fields.items():
-            names[kind(one)].append(field)
-        return "; ".join(f"{', '.join(same)} ({text})" for text, same in names.items())
-
     objects = {name: node for name, node in schema["$defs"].items() if "properties" in node}
     for name, node in ({"Fields": schema} | objects).items():
         inherited = objects["Choice"]["properties"] if name == "Completion" else {}
-        fields = {
-            code(field) + " (required)" * (field in node.get("required", ())): one
-            for field, one in node["properties"].items()
-            if field not in inherited
-        }
-        rows = [
-            [field, kind(one), one["description"]] for field, one in fields.items() if "description" in one
-        ]
-        # A field whose name says what it is needs no row of its own.
-        plain = {field: one for field, one in fields.items() if "description" not in one}
-        yield f"\n{'##' if node is schema else '###'} {name}\n\n{node['description']}\n"
-        if plain:
-            yield f"\nIt has {by_kind(plain)}{', and these:' if rows else '.'}\n"
-        if rows:
-            yield "\n" + table(["field", "type", "meaning"], rows)
+        fields = defaultdict(list)  # Fields of one type whose names say what they are share a row.
+        for field, one in node["properties"].items():
+            if field not in inherited:
+                required = " (required)" * (field in node.get("required", ()))
+                fields[kind(one), one.get("description", "")].append(code(field) + required)
+        rows = [[", ".join(names), *rest] for rest, names in fields.items()]
+        level = "##" if node is schema else "###"
+        yield f"\n{level} {name}\n\n{node['description']}\n\n" + table(["field", "type", "meaning"], rows)
 
 
 def querying_page():
@@ -137,21 +125,17 @@ def commands_page():
     yield from (shared[flag] for flag in SELECTION)
     yield "\n## Shared options\n\n"
     yield from (line for flag, line in shared.items() if flag not in SELECTION)
-    first_use = {}  # An option that only two commands share is described under the first.
     for group, commands in groups.items():
         yield f"\n## {group}\n"
         for name, command in commands.items():
             words = "\n\n".join(" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
             common = [flag for flag, line in options[name].items() if shared.get(flag) == line]
-            own, repeated = [], defaultdict(list)
-            for flag, line in options[name].items():
-                if flag in common:
-                    continue
-                if (first := first_use.setdefault(line, name)) == name:
-                    own.append(line)
-                else:
-                    repeated[first].append(code(flag))
-            own += [f"- As for `{first}`: {', '.join(flags)}.\n" for first, flags in repeated.items()]
+            lines = {flag: line for flag, line in options[name].items() if flag not in common}
+            if sibling := DESCRIBED_UNDER.get(name):
+                same = [flag for flag, line in lines.items() if options[sibling].get(flag) == line]
+                lines = {flag: line for flag, line in lines.items() if flag not in same}
+                lines[sibling] = f"- As for `{sibling}`: {', '.join(map(code, same))}.\n"
+            own = list(lines.values())
             has_selection = set(SELECTION) <= set(common)
             names = [code(flag) for flag in common if not (has_selection and flag in SELECTION)]
             if names or has_selection:

@@ -16,7 +16,7 @@ from tracetap_exporters import live
 from tracetap_record.errors import TracetapError
 from tracetap_record.selection import Selection
 from tracetap_store.data import read
-from tracetap_store.follow import Notice, follow
+from tracetap_store.follow import FollowNotice, follow
 from tracetap_store.jsonl import encode_record
 from tracetap_store.reader import open_requests
 from tracetap_store.segment_format import instance_of
@@ -59,7 +59,7 @@ def admin_port(folder, instance="test", **settings):
 
 def take(items, count):
     taken = islice((item for item in items if item is not None), count)
-    return [item.text if isinstance(item, Notice) else item["arrival_order"] for item in taken]
+    return [item.text if isinstance(item, FollowNotice) else item["arrival_order"] for item in taken]
 
 
 def test_a_viewer_resumes_where_it_was_and_hears_what_it_missed(tmp_path, monkeypatch):

@@ -12,9 +12,10 @@ import pytest
 from tests.support.hubs import NAME, Hub, chat
 from tests.support.records import make_record
 from tests.support.servers import llama_tokenizer, simulated_engine
+from tests.support.sources import describe
 from tests.support.tools import missing, program
 from tracetap_record.errors import TracetapError
-from tracetap_store.data import describe, read
+from tracetap_store.data import read
 
 
 def blocks(*names):

@@ -4,9 +4,10 @@ from statistics import fmean, median
 
 import pytest
 
+from tests.support.sources import describe
 from tests.support.tools import shared
 from tracetap_record import fields
-from tracetap_store.data import describe, read
+from tracetap_store.data import read
 
 
 def load(name):

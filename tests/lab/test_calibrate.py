@@ -17,7 +17,8 @@ from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.results import records as results
 from tracetap_record.errors import TracetapError
 from tracetap_record.fields import e2e_ms, tpot_ms, ttft_ms
-from tracetap_store.data import DataInfo, read
+from tracetap_store.data import read
+from tracetap_store.data_info import DataInfo
 from tracetap_store.jsonl import read_records
 
 INFO = DataInfo("capture", "sha256:0", [], engine_settings={"kv_tokens": 10**6})

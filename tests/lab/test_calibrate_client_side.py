@@ -9,7 +9,7 @@ from tests.support.lab import GPU, poisson_records, report_of, saved
 from tracetap_analysis.workload import workload_of
 from tracetap_lab.calibrate.capture import calibrate_capture
 from tracetap_lab.calibrate.client_side import count_replicas
-from tracetap_lab.calibrate.fitting import Known, fit_replica
+from tracetap_lab.calibrate.fitting import KnownLimits, fit_replica
 from tracetap_lab.calibrate.kv_capacity import read_model_memory
 from tracetap_lab.calibrate.observed import observe
 from tracetap_lab.profile import load_profile
@@ -17,7 +17,8 @@ from tracetap_lab.simulate.caveats import profile_caveats
 from tracetap_lab.simulate.cluster import Cluster, play
 from tracetap_lab.simulate.results import records as results
 from tracetap_record.errors import TracetapError
-from tracetap_store.data import DataInfo, read
+from tracetap_store.data import read
+from tracetap_store.data_info import DataInfo
 
 LLAMA_8B = {
     "num_hidden_layers": 32,
@@ -91,7 +92,7 @@ def test_a_models_shape_gives_the_capacity_that_vllm_reported(tmp_path):
 )
 def test_the_lightest_real_run_predicts_heavier_ones(name, kv_tokens, heavier, tolerance):
     light = observed(runs_in(name)[0])
-    profile = fit_replica(light, light.is_timed, Known({"kv_tokens": kv_tokens}, True, True))
+    profile = fit_replica(light, light.is_timed, KnownLimits({"kv_tokens": kv_tokens}, True, True))
     for run in map(observed, runs_in(name)[heavier]):
         phases = play(run.requests, Cluster(profile))
         assert phases.tpot_ms.mean() == pytest.approx(run.tpot_ms.mean(), rel=tolerance)

@@ -7,9 +7,10 @@ from tests.support.hubs import NAME
 from tests.support.records import make_record
 from tests.support.s3 import s3_server
 from tests.support.segments import open_segment, write_segment
+from tests.support.sources import describe
 from tests.support.tools import ROOT
 from tracetap_record.errors import TracetapError
-from tracetap_store.data import describe, read
+from tracetap_store.data import read
 from tracetap_store.jsonl import write_records
 from tracetap_store.manifest import Counts
 

@@ -6,10 +6,11 @@ import pytest
 
 from tests.support.hubs import NAME
 from tests.support.records import make_record
+from tests.support.sources import describe
 from tracetap_analysis.workload import workload_of
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
-from tracetap_store.data import describe, read
+from tracetap_store.data import read
 
 
 def load(tmp_path, *rows):

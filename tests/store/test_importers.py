@@ -9,11 +9,12 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.sources import describe
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
 from tracetap_record.keys import load_keys
-from tracetap_store.data import describe, read
-from tracetap_store.importers.cells import BadRow, Row
+from tracetap_store.data import read
+from tracetap_store.importers.cells import BadRow, FileRow
 
 HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 AZURE = HEADER + "2023-11-16 18:17:03.9799600,4808,10\n2023-11-16 18:17:04,110,27\n"
@@ -96,7 +97,7 @@ def test_bad_input_is_named_by_file_and_line(tmp_path, content, message):
 
 @given(st.integers(1, 2**31 - 1), st.sampled_from(["", ",", " ", "\u202f", "'"]))
 def test_grouped_counts(count, mark):
-    assert Row(1, {"n": f"{count:,}".replace(",", mark)}).count("n") == count
+    assert FileRow(1, {"n": f"{count:,}".replace(",", mark)}).count("n") == count
 
 
 @given(
@@ -104,7 +105,7 @@ def test_grouped_counts(count, mark):
 )
 def test_a_count_is_whole_or_refused(cell):
     try:
-        count = Row(1, {"n": cell}).count("n")
+        count = FileRow(1, {"n": cell}).count("n")
     except BadRow:
         return
     assert isinstance(count, int)
@@ -114,7 +115,7 @@ def test_a_count_is_whole_or_refused(cell):
 @pytest.mark.parametrize(("cell", "whole"), [("2.000", True), ("1,250", False), ("1.045", False)])
 def test_a_number_with_two_meanings_is_refused(cell, whole):
     with pytest.raises(BadRow, match="ambiguous"):
-        Row(1, {"n": cell}, decimal_mark=None).number("n", whole=whole)
+        FileRow(1, {"n": cell}, decimal_mark=None).number("n", whole=whole)
 
 
 @pytest.mark.parametrize(("other", "offset_ms"), [("0,5", 1_044_500), ("0.5", 545)])

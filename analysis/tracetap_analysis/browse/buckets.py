@@ -24,7 +24,10 @@ class Buckets:
 
     @classmethod
     def on_the_clock(cls, since_s: float, until_s: float, most: float) -> "Buckets":
-        """Of a round width, starting at a round time. The first and last may reach outside the period."""
+        """Buckets of a round width that start at a round time.
+
+        The first and last may extend past the period.
+        """
         width_s = next(width_s for width_s in _ROUND_WIDTHS_S if (until_s - since_s) / width_s <= most)
         start_s = since_s // width_s * width_s
         return cls(start_s, width_s, max(1, math.ceil((until_s - start_s) / width_s)))

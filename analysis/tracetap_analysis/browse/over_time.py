@@ -61,7 +61,7 @@ def over_time(requests: Requests, by: str | None) -> OverTime | None:
     most = min(MAX_BUCKETS, max(MIN_BUCKETS, totals["requests"] / REQUESTS_PER_BUCKET))
     buckets = Buckets.on_the_clock(since_s, until_s, most)
     edges_s = [since_s, *buckets.edges_s()[1:-1], until_s]
-    # A sliver at either end would show a wild rate, so it joins its neighbour.
+    # A very short bucket at either end would show a misleading rate, so merge it with its neighbour.
     first = int(len(edges_s) > 3 and edges_s[1] - since_s < buckets.width_s / 2)
     last = buckets.count - 1 - (len(edges_s) > 3 and until_s - edges_s[-2] < buckets.width_s / 2)
     edges_s = [since_s, *edges_s[first + 1 : last + 1], until_s]

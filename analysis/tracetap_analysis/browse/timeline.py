@@ -130,8 +130,8 @@ def _gather(table: Table, period: Period, by: str | None) -> None:
 def _tracks(table: Table) -> tuple[list[Track], str, int]:
     """The busiest engines in order of name, SQL for a row's track, and how many engines are left out.
 
-    Sidecars that give one replica name, one after another, are restarts and share a track. Those that
-    overlap in time stand before different engines.
+    Sidecars that give one replica name, one after another, are restarts and share a track. Those that overlap
+    in time are in front of different engines.
     """
     by_replica = defaultdict(list)
     for row in table.query(

@@ -48,7 +48,7 @@ def ratios(prompts: Sequence[Prompt], hits: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def ladder(distinct_blocks: int) -> list[int | None]:
+def round_capacities(distinct_blocks: int) -> list[int | None]:
     """Round capacities in rising order, up to the first that holds everything."""
     steps = [digit * 10**power for power in range(12) for digit in (1, 3)]
     count = sum(step < distinct_blocks for step in steps) + 1

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracetap_analysis.cache import causes
-from tracetap_analysis.cache.capacity import ladder, lru_hits, ratios
+from tracetap_analysis.cache.capacity import lru_hits, ratios, round_capacities
 from tracetap_analysis.cache.prompts import Prompts
 from tracetap_analysis.figures import Figure, Mark, Series
 from tracetap_analysis.reports import Note, Report, Table, percent
 from tracetap_analysis.stats import ratio
+from tracetap_record.plurals import plural
 from tracetap_record.progress import Progress, no_progress
 
 TOP_PROMPTS, GROUPS_SHOWN = 10, 30
-# For each cause: its name, what would cure it, and what the data needs to show it.
+# For each cause: its name, its fix, and what the data needs to show it.
 _CAUSES = {
     causes.EVICTED: ("evicted", "more KV memory", "cached_tokens and a replica"),
     causes.CACHE_OFF: ("cache is off", "switch prefix caching on", ""),
@@ -36,7 +37,7 @@ def cache_report(
     prompts = found.hashed
     distinct = len({block for prompt in prompts for block in (*prompt.blocks, *prompt.reply_blocks)})
     ideal_hits, sized = lru_hits(prompts, None), []
-    wanted = (capacities or ladder(distinct)) if prompts else ()
+    wanted = (capacities or round_capacities(distinct)) if prompts else ()
     for number, capacity in enumerate(wanted):
         progress("Filling caches", number, len(wanted))
         hits = ideal_hits if capacity is None or capacity >= distinct else lru_hits(prompts, capacity)
@@ -121,7 +122,8 @@ def _tables(data: Row) -> Iterator[Table]:
             [s[by], s["requests"], percent(s["cache_hit_ratio"]), percent(s["ideal_ratio"])]
             for s in data[_groups_key(by)][:GROUPS_SHOWN]
         ],
-        "Observed is cached over prompt tokens, as the engine reported them. Ideal is one endless cache.",
+        "Observed is cached over prompt tokens, as the engine reported them. Ideal is one "
+        "cache of unlimited size.",
     )
     kinds = ("block_ratio", "token_ratio", "mean_request_ratio")
     yield Table(
@@ -162,10 +164,14 @@ def _cause_row(cause: str, tokens: int | None, prompt_tokens: int) -> list[objec
 def _notes(found: Prompts, data: Row) -> Iterator[Note]:
     if found.hashed and (data["cache_hit_ratio"] or 0) > data["ideal"]["token_ratio"]:
         yield Note(
-            "The engine beat the ideal: its blocks are finer than the hashes', or its cache began warm."
+            "The engine beat the ideal: its blocks are smaller than the hashed blocks, or its "
+            "cache began warm."
         )
     if unhashed := found.requests.total() - len(found.hashed):
-        yield Note(f"{unhashed:,} records lack prefix.hashes or prompt_tokens, and count only as observed.")
+        yield Note(
+            f"{plural(unhashed, 'record lacks', 'records lack')} prefix.hashes or prompt_tokens. "
+            "Such records count only in the observed ratio."
+        )
     if len(found.schemes) > 1:
         text = f"The hashes are of {len(found.schemes)} schemes, and sharing between schemes cannot be seen."
         yield Note(

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 from tracetap_capture.engines.abilities import Abilities
 from tracetap_capture.engines.asks import Asks
 from tracetap_capture.engines.series import PHASES, MetricSeries
-from tracetap_capture.engines.spans import Span
+from tracetap_capture.engines.spans import EngineSpan
 from tracetap_capture.exchange import Exchange
 
 # Two processes read different clocks, so a difference between their times may be slightly negative.
@@ -186,15 +186,15 @@ class Adapter:
         """Correct the cached count in a reply's usage."""
         return reported
 
-    def is_request_span(self, span: Span) -> bool:
+    def is_request_span(self, span: EngineSpan) -> bool:
         """Whether this is the span that the engine emits for a whole request."""
         return False
 
-    def is_inner_span(self, span: Span) -> bool:
+    def is_inner_span(self, span: EngineSpan) -> bool:
         """Whether `read_spans` needs this descendant of the request's span."""
         return False
 
-    def read_spans(self, request: Span, below: Sequence[Span]) -> Figures:
+    def read_spans(self, request: EngineSpan, below: Sequence[EngineSpan]) -> Figures:
         return Figures()
 
     def doctor_request(self, max_tokens: int) -> tuple[str, dict[str, Any]]:

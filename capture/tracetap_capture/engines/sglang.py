@@ -26,7 +26,7 @@ from tracetap_capture.engines.adapter import (
 )
 from tracetap_capture.engines.asks import Asks
 from tracetap_capture.engines.series import MetricSeries, Sample, gauge_settings
-from tracetap_capture.engines.spans import Span
+from tracetap_capture.engines.spans import EngineSpan
 from tracetap_record.values import dig, known, label, millis
 
 _QUEUE_SPAN, _PREFILL_SPAN = "prefill_waiting", "prefill_forward"
@@ -150,14 +150,14 @@ class Sglang(Adapter):
         may_be_false = is_on is False or any(dig(details, name) for name in _MEDIA_COUNTS)
         return None if reported == 0 and may_be_false else reported
 
-    def is_request_span(self, span: Span) -> bool:
+    def is_request_span(self, span: EngineSpan) -> bool:
         return "rid" in span.attributes and "Req " in span.name
 
-    def is_inner_span(self, span: Span) -> bool:
+    def is_inner_span(self, span: EngineSpan) -> bool:
         """The request's span has a child for each thread, and the stages are children of those."""
         return span.name in _STAGES or "thread_label" in span.attributes
 
-    def read_spans(self, request: Span, below: Sequence[Span]) -> Figures:
+    def read_spans(self, request: EngineSpan, below: Sequence[EngineSpan]) -> Figures:
         # A stage repeats for each rank and after a preemption. The earliest one counts.
         stages = {span.name: span for span in sorted(below, key=lambda span: -span.start_ns)}
         role = _ROLES.get(request.name.partition(" ")[0])

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 
 from tracetap_capture.engines.adapter import Adapter, Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences
-from tracetap_capture.engines.spans import Span
+from tracetap_capture.engines.spans import EngineSpan
 from tracetap_capture.engines.table import ADAPTERS
 from tracetap_record.fields import otel_trace_id
 from tracetap_record.record import Record
 
 type SpanKey = tuple[str, str]  # trace id, span id
-type Children = Mapping[SpanKey, Mapping[str, Span]]  # from a parent to its children by their ids
+type Children = Mapping[SpanKey, Mapping[str, EngineSpan]]  # from a parent to its children by their ids
 
 MAX_DEPTH = 2  # below a request's span: threads, then stages
 _SENDERS = [adapter for adapter in ADAPTERS.values() if adapter.sends_spans]
@@ -23,12 +23,12 @@ def span_key(record: Record) -> SpanKey | None:
     return (trace_id, span_id) if trace_id and span_id else None
 
 
-def sender_of(span: Span) -> Adapter | None:
+def sender_of(span: EngineSpan) -> Adapter | None:
     """The adapter that recognises this as its engine's span for a whole request."""
     return next((adapter for adapter in _SENDERS if adapter.is_request_span(span)), None)
 
 
-def is_needed(span: Span) -> bool:
+def is_needed(span: EngineSpan) -> bool:
     return any(adapter.is_request_span(span) or adapter.is_inner_span(span) for adapter in _SENDERS)
 
 
@@ -42,9 +42,9 @@ def figures_under(key: SpanKey, children: Children) -> Figures | None:
     return found.pop() if len(found) == 1 else None
 
 
-def timings_from_spans(record: Record, spans: Iterable[Span]) -> bool:
+def timings_from_spans(record: Record, spans: Iterable[EngineSpan]) -> bool:
     """Fill what the record lacks from the spans of its trace. Returns whether its own span was found."""
-    children: dict[SpanKey, dict[str, Span]] = defaultdict(dict)
+    children: dict[SpanKey, dict[str, EngineSpan]] = defaultdict(dict)
     for span in spans:
         children[span.trace_id, span.parent_span_id][span.span_id] = span
     key = span_key(record)
@@ -54,6 +54,6 @@ def timings_from_spans(record: Record, spans: Iterable[Span]) -> bool:
     return figures is not None
 
 
-def _below(parent: Span, children: Children, depth: int) -> list[Span]:
+def _below(parent: EngineSpan, children: Children, depth: int) -> list[EngineSpan]:
     spans = list(children.get((parent.trace_id, parent.span_id), {}).values())
     return spans + [deeper for span in spans if depth > 1 for deeper in _below(span, children, depth - 1)]

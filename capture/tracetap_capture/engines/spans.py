@@ -14,7 +14,7 @@ MAX_NAME_CHARS = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class EngineSpan:
     """Ids are lower-case hex."""
 
     trace_id: str
@@ -30,7 +30,7 @@ class Span:
         return millis(self.end_ns - self.start_ns, 1e-6)
 
 
-def decode_spans(body: bytes, *, is_json: bool = False) -> list[Span]:
+def decode_spans(body: bytes, *, is_json: bool = False) -> list[EngineSpan]:
     """Read one OTLP export. Raises ValueError if the body is not one."""
     # Imported here, so that a sidecar without a span receiver does not load protobuf.
     from google.protobuf import json_format, message
@@ -45,7 +45,7 @@ def decode_spans(body: bytes, *, is_json: bool = False) -> list[Span]:
     except (message.DecodeError, json_format.ParseError, RecursionError):
         raise ValueError("not an OTLP export") from None
     return [
-        Span(
+        EngineSpan(
             _hex(span.trace_id),
             _hex(span.span_id),
             _hex(span.parent_span_id),

@@ -19,7 +19,7 @@ from tracetap_capture.engines.adapter import (
 )
 from tracetap_capture.engines.asks import Asks, MetricsHeader
 from tracetap_capture.engines.series import MetricSeries, Sample, gauge_settings
-from tracetap_capture.engines.spans import Span
+from tracetap_capture.engines.spans import EngineSpan
 from tracetap_record.values import dig, label, millis
 
 _TIMING = re.compile(r"\b((?:server|ctx|gen|disagg)_(?:queue|ttft|e2e|kv_transfer));dur=(\d+(?:\.\d+)?)")
@@ -123,11 +123,11 @@ class TensorRtLlm(Adapter):
         key = dig(params, "disagg_request_id")
         return Split(_ROLES.get(str(dig(params, "request_type"))), str(key) if type(key) is int else None)
 
-    def is_request_span(self, span: Span) -> bool:
+    def is_request_span(self, span: EngineSpan) -> bool:
         """vLLM's span has the same name, but it also has the prefill time."""
         return span.name == "llm_request" and "gen_ai.latency.time_in_model_prefill" not in span.attributes
 
-    def read_spans(self, request: Span, below: Sequence[Span]) -> Figures:
+    def read_spans(self, request: EngineSpan, below: Sequence[EngineSpan]) -> Figures:
         value = request.attributes.get
         names = ("time_in_queue", "time_to_first_token", "e2e", "kv_cache_transfer_time")
         return replace(

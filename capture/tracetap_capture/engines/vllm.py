@@ -14,7 +14,7 @@ from tracetap_capture.engines.abilities import (
 from tracetap_capture.engines.adapter import Adapter, EngineInfo, EngineReply, Figures, Get, Split
 from tracetap_capture.engines.asks import Asks
 from tracetap_capture.engines.series import MetricSeries, Sample
-from tracetap_capture.engines.spans import Span
+from tracetap_capture.engines.spans import EngineSpan
 from tracetap_record.values import dig, known, label, millis
 
 _FINGERPRINT = re.compile(
@@ -130,10 +130,10 @@ class Vllm(Adapter):
         has_count = has_routing_sidecar or count(dig(params, "remote_prefill_cached_tokens")) is not None
         return Split("prefill" if is_prefill else "decode", key if isinstance(key, str) else None, has_count)
 
-    def is_request_span(self, span: Span) -> bool:
+    def is_request_span(self, span: EngineSpan) -> bool:
         return span.name == "llm_request" and "gen_ai.latency.time_in_model_prefill" in span.attributes
 
-    def read_spans(self, request: Span, below: Sequence[Span]) -> Figures:
+    def read_spans(self, request: EngineSpan, below: Sequence[EngineSpan]) -> Figures:
         value = request.attributes.get
         return Figures(
             queue_delay_ms=millis(value("gen_ai.latency.time_in_queue"), 1000),

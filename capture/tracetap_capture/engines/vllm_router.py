@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from tracetap_capture.engines.adapter import EngineInfo, EngineReply, Get
-from tracetap_capture.engines.spans import Span
+from tracetap_capture.engines.spans import EngineSpan
 from tracetap_capture.engines.vllm import Vllm
 from tracetap_record.values import dig, label
 
@@ -34,5 +34,5 @@ class VllmRouter(Vllm):
     def matches_reply(self, reply: EngineReply) -> bool:
         return False
 
-    def is_request_span(self, span: Span) -> bool:
+    def is_request_span(self, span: EngineSpan) -> bool:
         return False

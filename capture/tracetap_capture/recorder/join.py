@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import orjson
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from tracetap_capture.engines import Span
+from tracetap_capture.engines import EngineSpan
 from tracetap_capture.engines.figures import (
     apply_figures,
     has_all_phases,
@@ -59,9 +59,9 @@ class SpanJoin:
 
     def __init__(self, registry: CollectorRegistry, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._lock = clock, threading.Lock()
-        self._children: dict[SpanKey, dict[str, Span]] = {}
+        self._children: dict[SpanKey, dict[str, EngineSpan]] = {}
         self._parents: dict[SpanKey, SpanKey] = {}
-        self._spans: deque[tuple[float, Span]] = deque()  # with their expiry, oldest first
+        self._spans: deque[tuple[float, EngineSpan]] = deque()  # with their expiry, oldest first
         self._held: OrderedDict[SpanKey, _Held] = OrderedDict()
         self._held_bytes = 0
         self._done: list[Record] = []
@@ -96,7 +96,7 @@ class SpanJoin:
                 self._release(next(iter(self._held)), "overflow")
             return True
 
-    def add(self, spans: Iterable[Span]) -> None:
+    def add(self, spans: Iterable[EngineSpan]) -> None:
         needed = [span for span in spans if is_needed(span)]
         with self._lock:
             for start in range(0, len(needed), MAX_SPANS // 2):
@@ -117,7 +117,7 @@ class SpanJoin:
                 self._release(key, "no_span")
         return self.released()
 
-    def _add_batch(self, spans: list[Span]) -> None:
+    def _add_batch(self, spans: list[EngineSpan]) -> None:
         for span in spans:
             self._keep(span)
         if any(map(sender_of, spans)):
@@ -128,7 +128,7 @@ class SpanJoin:
                 self._release(key, "joined")
         self._forget_spans()
 
-    def _keep(self, span: Span) -> None:
+    def _keep(self, span: EngineSpan) -> None:
         parent = (span.trace_id, span.parent_span_id)
         own = (span.trace_id, span.span_id)
         siblings = self._children.get(parent, {})
@@ -147,7 +147,7 @@ class SpanJoin:
             if not self._children[parent]:
                 del self._children[parent]
 
-    def _held_ancestor(self, span: Span) -> SpanKey | None:
+    def _held_ancestor(self, span: EngineSpan) -> SpanKey | None:
         key: SpanKey | None = (span.trace_id, span.parent_span_id)
         for _ in range(MAX_DEPTH):
             if key and key not in self._held:

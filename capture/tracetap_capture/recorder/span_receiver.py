@@ -11,7 +11,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter
 
-from tracetap_capture.engines import Span, decode_spans
+from tracetap_capture.engines import EngineSpan, decode_spans
 from tracetap_capture.settings.section import split_address
 from tracetap_record.errors import TracetapError
 
@@ -30,7 +30,7 @@ class SpanReceiver(socketserver.ThreadingTCPServer):
     request_queue_size = 1024
 
     def __init__(
-        self, address: str, on_spans: Callable[[list[Span]], None], registry: CollectorRegistry
+        self, address: str, on_spans: Callable[[list[EngineSpan]], None], registry: CollectorRegistry
     ) -> None:
         host, port = split_address(address)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET

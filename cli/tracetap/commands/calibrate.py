@@ -25,7 +25,7 @@ def calibrate(
     token_budget: TokenBudgetFlag = None,
     kv_tokens: KvTokensFlag = None,
     tensor_parallel: Annotated[
-        int | None, typer.Option(min=1, help="GPUs of one replica, where the data does not say.")
+        int | None, typer.Option(min=1, help="GPUs in one replica, if the data does not say.")
     ] = None,
     replicas: Annotated[
         int | None,
@@ -37,7 +37,8 @@ def calibrate(
         ),
     ] = None,
     routing: Annotated[
-        str, typer.Option(help="How requests were spread over those, as for simulate.")
+        str,
+        typer.Option(help="How requests were spread over the replicas. The choices are those of simulate."),
     ] = "least-loaded",
     model_config: Annotated[
         Path | None,
@@ -52,10 +53,17 @@ def calibrate(
         ),
     ] = 0.9,
     kv_bits: Annotated[
-        int, typer.Option(min=2, max=32, help="Bits of a cached value: 8 for FP8.", rich_help_panel=_KV)
+        int,
+        typer.Option(
+            min=2, max=32, help="Bits in each KV cache value, such as 8 for FP8.", rich_help_panel=_KV
+        ),
     ] = 16,
     select: Annotated[
-        str, typer.Option(metavar="TEXT", help="For a table: fit only the set-ups whose name contains this.")
+        str,
+        typer.Option(
+            metavar="TEXT",
+            help="With a table of GPU measurements, fit only the set-ups whose name contains this.",
+        ),
     ] = "",
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

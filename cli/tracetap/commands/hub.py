@@ -12,11 +12,14 @@ from tracetap.flags.config import ConfigFlag
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.output import JsonFlag, print_json, print_table, progress, remark
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 from tracetap_store.hub_folder import HubFolder
 
 TABLE_ROWS = 50
 
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="KIND/SOURCE/SCENARIO/DATE")]
+NameArgument = Annotated[
+    str, typer.Argument(metavar="NAME", help="A dataset's name: KIND/SOURCE/SCENARIO/DATE.")
+]
 
 hub = typer.Typer(no_args_is_help=True, help=__doc__)
 hub.command()(add)
@@ -30,7 +33,9 @@ def _before_the_command(context: typer.Context, hub: HubFlag = DEFAULT_HUB) -> N
 
 @hub.command()
 def ls(
-    prefix: Annotated[str, typer.Argument(help="The start of the names to list, such as flows/prod.")] = "",
+    prefix: Annotated[
+        str, typer.Argument(help="List only names that start with this, such as flows/prod.")
+    ] = "",
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
@@ -76,7 +81,7 @@ def query(
     ] = None,
     scenario: Annotated[str | None, typer.Option(help="Only this scenario, such as chat or code.")] = None,
     session: Annotated[
-        str | None, typer.Option(metavar="ID", help="One conversation, by its session_id.")
+        str | None, typer.Option(metavar="ID", help="Only the conversation with this session_id.")
     ] = None,
     trace_id: Annotated[
         str | None, typer.Option(metavar="ID", help="One trace, by its id or the first 8 characters.")
@@ -140,7 +145,7 @@ def query(
 
 
 def _print_json_list(rows: Iterable[object]) -> None:
-    """One row a line, without holding them all."""
+    """Print one row per line, without holding all rows in memory."""
     separator = "["
     for row in rows:
         print(separator, end="", flush=True)
@@ -169,7 +174,7 @@ def export(
         done = export(HubFolder(hub), name, format, out, with_flagged=with_flagged, progress=report)
     if json:
         print_json(done)
-    remark(f"Wrote {done.written:,} requests to {out}.")
+    remark(f"Wrote {plural(done.written, 'request')} to {out}.")
     for reason, count in done.left_out.items():
         remark(f"Left out {count:,} {reason}{'; --all keeps them' if reason == FLAGGED else ''}.", "yellow")
     if done.usage:
@@ -222,7 +227,9 @@ def publish(
 
 @hub.command()
 def rm(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Whole names, as hub ls shows them.")],
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="The datasets' full names, as hub ls shows them.")
+    ],
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:

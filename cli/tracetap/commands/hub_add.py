@@ -27,11 +27,16 @@ def add(
         typer.Argument(metavar="PATH...", help="Capture folders, S3 prefixes, sidecars, files or datasets."),
     ],
     name: Annotated[
-        str, typer.Option("--as", metavar="KIND/SOURCE/SCENARIO/DATE", help="KIND: flows, samples or logs.")
+        str,
+        typer.Option(
+            "--as",
+            metavar="KIND/SOURCE/SCENARIO/DATE",
+            help="The new dataset's name. KIND is flows, samples or logs.",
+        ),
     ],
     selection: Selection,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Replace a different dataset of that name.")
+        bool, typer.Option("--replace", help="Overwrite a dataset that already has this name.")
     ] = False,
     spark: Annotated[
         str | None,
@@ -75,7 +80,12 @@ def add(
         bool, _option("Reading", "--skip-bad-rows", help="List bad rows and go on without them.")
     ] = False,
     allow_damaged: Annotated[
-        bool, _option("Reading", "--allow-damaged", help="Add what can be read of damaged segments.")
+        bool,
+        _option(
+            "Reading",
+            "--allow-damaged",
+            help="Add the readable records of damaged segments, instead of stopping.",
+        ),
     ] = False,
     seed: Annotated[
         int, _option("Reading", metavar="N", help="Random seed for simulated arrivals and for sampling.")
@@ -206,4 +216,4 @@ def _zone(name: str) -> "tzinfo":
     try:
         return UTC if name.upper() == "UTC" else ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise TracetapError(f"No time zone '{name}'. Write one like Europe/Berlin.") from None
+        raise TracetapError(f"Unknown time zone '{name}'. Write one like Europe/Berlin.") from None

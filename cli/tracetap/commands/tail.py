@@ -29,7 +29,7 @@ def tail(
     If a sidecar asks for a token, set TRACETAP_TAIL_TOKEN.
     """
     from tracetap.views.stream import RecordPrinter
-    from tracetap_store.follow import Notice
+    from tracetap_store.follow import FollowNotice
     from tracetap_store.follow_selection import can_grow, follow_selection
     from tracetap_store.reader import open_requests
 
@@ -44,7 +44,7 @@ def tail(
             remark("No record matches." if selection else "No records yet.", "dim")
         return
     for item in follow_selection(sources, selection, hub, from_start=from_start or bool(selection.since)):
-        if isinstance(item, Notice):
+        if isinstance(item, FollowNotice):
             remark(item.text, "yellow" if item.is_warning else "dim")
         elif item is not None:
             printer.show(item)

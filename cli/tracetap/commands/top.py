@@ -75,7 +75,7 @@ def _watch(sources: list[str], selection: Selection, hub: Path, window_s: float,
 
     from tracetap.views.dashboard import dashboard
     from tracetap_analysis.activity import LiveActivity, LiveLosses
-    from tracetap_store.follow import Notice
+    from tracetap_store.follow import FollowNotice
     from tracetap_store.follow_selection import follow_selection
 
     activity, losses = LiveActivity(window_s, by), LiveLosses(sources, hub)
@@ -83,7 +83,7 @@ def _watch(sources: list[str], selection: Selection, hub: Path, window_s: float,
     items = follow_selection(sources, selection, hub, from_start=False)
     with Live(console=stdout, screen=True, auto_refresh=False) as screen:
         for item in items:
-            if isinstance(item, Notice):
+            if isinstance(item, FollowNotice):
                 notice = item.text
             elif item is not None:
                 activity.add(item)

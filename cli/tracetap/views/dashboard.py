@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tracetap.output import cell, printable
 from tracetap.views.line import duration, heading, percent, request_line
-from tracetap_analysis.activity import Summary
+from tracetap_analysis.activity import ActivitySummary
 from tracetap_store.missing import Missing
 
 _SPARKS = " ▁▂▃▄▅▆▇█"
@@ -22,7 +22,9 @@ _LABELS = {
 _MAX_REPLICAS = _MAX_GROUPS = 8
 
 
-def dashboard(summary: Summary, missing: Missing, switched_off: list[str], notice: str, height: int) -> Text:
+def dashboard(
+    summary: ActivitySummary, missing: Missing, switched_off: list[str], notice: str, height: int
+) -> Text:
     peak = max(summary.history) or 1
     sparks = Text("".join(_SPARKS[-(-count * 8 // peak)] for count in summary.history), "cyan")
     title = Text.assemble(
@@ -40,7 +42,7 @@ def _row(name: str, cells: Iterable[object], style: str = "") -> Text:
     return Text(f"{printable(name)[-24:]:<24}" + "".join(f"{cell(value):>10}" for value in cells), style)
 
 
-def _latencies(summary: Summary) -> Iterator[Text]:
+def _latencies(summary: ActivitySummary) -> Iterator[Text]:
     yield _row("latency", _CUTS, "bold") + Text(
         f"  {summary.flagged} flagged left out" if summary.flagged else "", "dim"
     )
@@ -48,7 +50,7 @@ def _latencies(summary: Summary) -> Iterator[Text]:
         yield _row(_LABELS[name], (duration(cuts.get(cut)) for cut in _CUTS))
 
 
-def _engines(summary: Summary) -> Iterator[Text]:
+def _engines(summary: ActivitySummary) -> Iterator[Text]:
     yield _row("replica", ("engine", "running", "waiting", "KV", "GPU"), "bold")
     for one in summary.engines[:_MAX_REPLICAS]:
         load = (one["running"], one["waiting"], percent(one["kv_cache_usage"]), percent(one["gpu_util"]))
@@ -57,7 +59,7 @@ def _engines(summary: Summary) -> Iterator[Text]:
         yield Text(f"and {more} more", "dim")
 
 
-def _rates(summary: Summary) -> Text:
+def _rates(summary: ActivitySummary) -> Text:
     figures = (
         (f"{summary.requests_per_s:,.1f}", "requests/s"),
         (f"{summary.prompt_tokens_per_s:,.0f}", "tokens in/s"),
@@ -68,7 +70,7 @@ def _rates(summary: Summary) -> Text:
     return line.append(f"   {summary.failed:,} failed", "bold red" if summary.failed else None)
 
 
-def _groups(summary: Summary) -> Iterator[Text]:
+def _groups(summary: ActivitySummary) -> Iterator[Text]:
     if summary.by:
         yield _row(summary.by, ("requests", "failed", "in/s", "out/s", "p99 ttft"), "bold")
         for one in summary.groups[:_MAX_GROUPS]:

@@ -28,8 +28,9 @@ from tracetap_record.keys import Keys
 from tracetap_record.record import Record
 from tracetap_record.selection import PortableSelection
 from tracetap_store.importers.cells import BadRow, NoRequest
-from tracetap_store.inputs import Line, Part, SegmentPart, parse_line, sort_key
+from tracetap_store.inputs import Line, Part, SegmentPart
 from tracetap_store.integrity import DamageError, matches_manifest
+from tracetap_store.record_lines import parse_line, sort_key
 
 CHECKSUM_CHARS = 8
 # What `selection` needs of a record, so that it never reads the text.

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture.engines import Span, decode_spans, timings_from_spans
+from tracetap_capture.engines import EngineSpan, decode_spans, timings_from_spans
 from tracetap_capture.engines.adapter import Figures
 from tracetap_capture.engines.figures import apply_figures, has_several_sequences
 from tracetap_capture.engines.span_tree import MAX_DEPTH, SpanKey, is_needed, span_key
@@ -18,8 +18,8 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.fields import bare_id
 from tracetap_record.record import Record
 from tracetap_store.importers import HEAD_ROWS, columns
-from tracetap_store.importers.cells import BadRow, Row
-from tracetap_store.importers.context import Context, ImportOptions
+from tracetap_store.importers.cells import BadRow, FileRow
+from tracetap_store.importers.context import ImportContext, ImportOptions
 from tracetap_store.importers.rows import opened, read_rows
 from tracetap_store.scratch import scratch_database
 
@@ -54,8 +54,8 @@ class EngineLogs:
             apply_figures(record, Figures(**logged[0]), "log")
         return found or len(logged) == 1
 
-    def _spans_under(self, key: SpanKey, depth: int) -> list[Span]:
-        spans = [Span(**body) for body in self._bodies(key, is_span=True)] if depth else []
+    def _spans_under(self, key: SpanKey, depth: int) -> list[EngineSpan]:
+        spans = [EngineSpan(**body) for body in self._bodies(key, is_span=True)] if depth else []
         return spans + [low for span in spans for low in self._spans_under((key[0], span.span_id), depth - 1)]
 
     def _bodies(self, key: SpanKey, *, is_span: bool) -> list[dict[str, Any]]:
@@ -69,7 +69,7 @@ def _entries(path: Path, options: ImportOptions) -> Iterator[Entry]:
         return
     rows = read_rows(path, lambda keys: columns.fits(keys, options))
     head = list(islice(rows, HEAD_ROWS))
-    context = Context(replace(options, time_unit=options.time_unit or "s"), head, "")
+    context = ImportContext(replace(options, time_unit=options.time_unit or "s"), head, "")
     for row in chain(head, rows):
         try:
             if resources := row.get("resourceSpans"):
@@ -98,7 +98,7 @@ def _span_entries(export: bytes, *, is_json: bool) -> Iterator[Entry]:
         yield (span.trace_id, span.parent_span_id), True, orjson.dumps(asdict(span))
 
 
-def _log_entry(row: Row, context: Context) -> Entry:
+def _log_entry(row: FileRow, context: ImportContext) -> Entry:
     cells = columns.MappedRow(row, context)
     trace_id, span_id, durations = cells.label("trace_id"), cells.label("span_id"), cells.engine_durations()
     if not (trace_id and span_id and durations):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracetap_analysis.reports import Note
 from tracetap_lab.calibrate.client_side import count_replicas
-from tracetap_lab.calibrate.fitting import MEASURES, NEVER_FULL, Known, fit_replica
+from tracetap_lab.calibrate.fitting import MEASURES, NEVER_FULL, KnownLimits, fit_replica
 from tracetap_lab.calibrate.kv_capacity import ModelMemory
 from tracetap_lab.calibrate.observed import Observed, ObservedCapture, observe
 from tracetap_lab.profile import Profile
@@ -20,9 +20,10 @@ from tracetap_lab.simulate.phases import Mask
 from tracetap_lab.simulate.summary import overload, unflagged
 from tracetap_lab.simulate.traffic import Traffic
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
-from tracetap_store.data import DataInfo
+from tracetap_store.data_info import DataInfo
 
 MIN_REQUESTS = 20
 MAX_MISSING_SHARE = 0.25
@@ -52,7 +53,9 @@ def calibrate_capture(
         text = f"The KV capacity is taken as the engine's slots times each one's context: {tokens:,} tokens."
         notes.append(Note(text, "If the slots share one context, give --kv-tokens.", "kv_from_slots"))
     knows_cached = capture.counts["cached"] > capture.timed / 2 or limits.get("prefix_cache") is False
-    known = Known(limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, routing=routing)
+    known = KnownLimits(
+        limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, routing=routing
+    )
     if len(capture.replicas) == 1:
         replicas = replicas or info.engine_settings.get("data_parallel")
     credits = ", ".join(source.credit for source in info.sources if source.credit)
@@ -64,13 +67,18 @@ def calibrate_capture(
         usable = seen.is_timed & unflagged(seen.requests)
         if usable.sum() < MIN_REQUESTS:
             notes.append(
-                Note(f"{name} was left out: only {usable.sum()} of its requests are timed and unflagged.")
+                Note(
+                    f"{name} was left out: it has only "
+                    f"{plural(int(usable.sum()), 'timed, unflagged request')}."
+                )
             )
             continue
         source = ", ".join(names) + (f" ({credits})" if credits else "")
         count = count_replicas(seen, usable, knows_cached) if known.is_client_side and not replicas else 1
         if count > 1:
-            text = f"{name}'s timings suggest {count} engines at one address. The profile is of one."
+            text = (
+                f"{name}'s timings suggest {count} engines at one address. The profile describes one of them."
+            )
             cure = (
                 f"Simulate it with --replicas {count}. If that count is wrong, calibrate with --replicas N."
             )
@@ -99,7 +107,7 @@ def _context_of_all_slots(settings: dict[str, Any]) -> int:
 
 
 def _check_support(capture: ObservedCapture, info: DataInfo) -> Iterator[Note]:
-    """Every request slows the others down, so a fit needs nearly all of them."""
+    """Refuse a capture that lacks many requests. Each slows the others down, so a fit needs nearly all."""
     refusal = f"{info.name} cannot support a fit"
     if not capture.timed:
         raise TracetapError(
@@ -141,8 +149,8 @@ def _check_support(capture: ObservedCapture, info: DataInfo) -> Iterator[Note]:
         )
 
 
-def _fit_and_judge(seen: Observed, usable: Mask, known: Known) -> Profile:
-    """The error is that of a fit to the first half, on the second. The profile is then fitted to both."""
+def _fit_and_judge(seen: Observed, usable: Mask, known: KnownLimits) -> Profile:
+    """Fit on the first half and measure the error on the second. Then fit the final profile on both."""
     profile = fit_replica(seen, usable, known)
     if profile.kv_tokens == NEVER_FULL:
         raise TracetapError(

@@ -33,7 +33,7 @@ MEANS_WEIGHT = 4.0
 
 
 @dataclass(frozen=True, slots=True)
-class Known:
+class KnownLimits:
     """What the user or the manifests said of the engine, and what kind of timings there are."""
 
     limits: dict[str, Any]
@@ -48,7 +48,7 @@ class Known:
         return Cluster(profile, replicas=self.replicas, routing=self.routing)
 
 
-def fit_replica(seen: Observed, train: Mask, known: Known) -> Profile:
+def fit_replica(seen: Observed, train: Mask, known: KnownLimits) -> Profile:
     guess = estimate(seen, train, known.knows_cached) if known.is_client_side else None
     seen = guess.seen if guess else seen
     batches, largest = Batches(seen.only(seen.is_timed), known.replicas), largest_tokens(seen.requests)
@@ -78,7 +78,7 @@ def fit_replica(seen: Observed, train: Mask, known: Known) -> Profile:
 class _Trial:
     """Measures how far a profile's simulation is from the capture."""
 
-    def __init__(self, seen: Observed, train: Mask, equations: Equations, known: Known) -> None:
+    def __init__(self, seen: Observed, train: Mask, equations: Equations, known: KnownLimits) -> None:
         self._seen, self._train, self._known = seen, train, known
         self.equations = equations
         self._measured = equations.where(~(equations.is_prefill & known.is_client_side))
@@ -96,7 +96,8 @@ class _Trial:
             simulated, seen = getattr(phases, name)[train], getattr(self._seen, name)[train]
             if seen.any():
                 means.append(MEANS_WEIGHT * (name in MEASURES) * np.log(simulated.mean() / seen.mean()))
-                if self._known.replicas > 1:  # Who met whom is unknown, so only distributions can match.
+                # Which requests shared a replica is unknown, so compare distributions only.
+                if self._known.replicas > 1:
                     simulated, seen = np.sort(simulated), np.sort(seen)
                 floor = 0.05 * seen.mean()
                 each.append(_softened(np.log((simulated + floor) / (seen + floor))))
@@ -157,7 +158,9 @@ def _capacities(batches: Batches, train: Mask, largest: int) -> dict[str, list[i
     return options
 
 
-def _choose(trial: _Trial, profile: Profile, options: dict[str, list[int | None]], known: Known) -> Profile:
+def _choose(
+    trial: _Trial, profile: Profile, options: dict[str, list[int | None]], known: KnownLimits
+) -> Profile:
     """The best mix of the options for the limits that are not known."""
     unknown = {name: values for name, values in options.items() if name not in known.limits}
     candidates = [dict(zip(unknown, values, strict=True)) for values in product(*unknown.values())]
@@ -170,7 +173,7 @@ def _choose(trial: _Trial, profile: Profile, options: dict[str, list[int | None]
     return profile.model_copy(update=min(candidates, key=price))
 
 
-def _refine(trial: _Trial, profile: Profile, known: Known, largest: int) -> Profile:
+def _refine(trial: _Trial, profile: Profile, known: KnownLimits, largest: int) -> Profile:
     terms, took_ms = trial.equations.terms, trial.equations.took_ms
     # One unit of a coefficient explains all the time there was, or two mean prefills if that is less:
     # prefill is a small share of all time, but the whole of an idle engine's TTFT.

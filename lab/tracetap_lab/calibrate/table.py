@@ -60,7 +60,10 @@ def is_table(data: str) -> bool:
 def calibrate_table(
     path: Path, given: dict[str, int | None], select: str = "", memory: ModelMemory | None = None
 ) -> tuple[list[Profile], list[Note]]:
-    """The first profile is the middle size of the family with most sizes; of two such, the faster."""
+    """Fit each set-up.
+
+    The first profile is the middle size of the family with the most sizes (or the faster).
+    """
     setups, notes, profiles = _read(path), [], []
     originals: dict[tuple[float, ...], Setup] = {}
     for setup, timings in sorted(setups.items()):
@@ -195,7 +198,7 @@ def _terms(timings: Timings, shape: StepCost) -> tuple[Floats, Floats]:
 
 
 def _fit(timings: Timings) -> StepCost:
-    """A bend is kept only if it fits clearly better than a straight line."""
+    """Fit the step cost. A non-linear term is kept only if it fits clearly better than a straight line."""
 
     def score(cost: StepCost, measure: str, is_bent: bool) -> float:
         error = max(float(_errors(cost, timings)[measure]["mean_error"]), 0.002)

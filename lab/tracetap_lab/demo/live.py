@@ -16,7 +16,7 @@ from tracetap_lab.demo.live_users import conversations, talk
 from tracetap_record.errors import TracetapError
 from tracetap_record.plurals import plural
 from tracetap_record.record import Record
-from tracetap_store.follow import Notice, follow
+from tracetap_store.follow import FollowNotice, follow
 
 USERS = 6
 SLOTS = 4  # Fewer than users, so that some requests queue.
@@ -43,8 +43,8 @@ def run_demo(tracetap: Sequence[str], out: Path, requests: int) -> Generator[Rec
             while requests > 0:
                 if (item := next(items)) is None:
                     raise TracetapError(f"The demo stalled with {plural(requests, 'request')} to go.")
-                requests -= item.missed if isinstance(item, Notice) else 1
-                if not isinstance(item, Notice):
+                requests -= item.missed if isinstance(item, FollowNotice) else 1
+                if not isinstance(item, FollowNotice):
                     yield item
         finally:
             users.shutdown(wait=False, cancel_futures=True)

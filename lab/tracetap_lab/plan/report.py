@@ -10,6 +10,7 @@ from tracetap_lab.plan.sizes import derived_sizes_note
 from tracetap_lab.plan.study import Plan, Study
 from tracetap_lab.plan.sweep import LoadLevel, TurningPoint, baseline, find_turning_point
 from tracetap_lab.simulate.extrapolation import range_text
+from tracetap_record.plurals import plural
 
 
 def plan_report(plan: Plan, axis: Axis) -> Report:
@@ -29,7 +30,7 @@ def plan_report(plan: Plan, axis: Axis) -> Report:
             ),
         }
     return Report(
-        title=f"Tensor parallelism on {question.gpus} GPUs",
+        title=f"Tensor parallelism on {plural(question.gpus, 'GPU')}",
         subtitle=f"Ranked by the share of requests that meet the SLO ({question.slo}), then by p95 TTFT.",
         headline=headline,
         notes=[*plan.notes, *derived_sizes_note(plan.sizes, question.scaling)],
@@ -139,7 +140,8 @@ def _caveats(plan: Plan) -> Iterator[Note]:
                 f"at best {study.attainments[0]:.0%} of the requests do, and {100 * question.attain:g}% must"
             )
             yield Note(
-                f"No layout of {question.gpus} GPUs meets the SLO ({question.slo}) for {short_name(study)}: "
+                f"No layout of {plural(question.gpus, 'GPU')} meets the SLO ({question.slo}) "
+                f"for {short_name(study)}: "
                 f"{best if study.as_recorded.best else 'every size is overloaded'}.",
                 "For the number of GPUs that it takes, run: tracetap size",
                 "slo_not_met",

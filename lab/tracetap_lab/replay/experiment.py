@@ -18,7 +18,7 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.selection import Selection
 from tracetap_record.times import format_timestamp
-from tracetap_store.data import DataInfo
+from tracetap_store.data_info import DataInfo
 from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.reader import EVERYTHING, Requests, Sources, open_requests
 from tracetap_store.runs import RunManifest, write_run

@@ -34,7 +34,12 @@ def _caveats_of(profile: Profile, traffic: Traffic | None) -> Iterator[Note]:
         yield Note(text, cure, "poor_fit", is_warning=True)
     if profile.fit.get("prefill_unseen"):
         text = f"TTFT hardly grew with prompt length in {name}'s capture, so its cache was probably warm."
-        yield Note(text, "For prompts that are new to the engine, calibrate on such.", "warm_cache", True)
+        yield Note(
+            text,
+            "For prompts that are new to the engine, calibrate on a capture of such prompts.",
+            "warm_cache",
+            True,
+        )
     if profile.unreported_hits and profile.prefix_cache and traffic and not traffic.has_cache_data:
         text = (
             f"The data has no cache counts or hashes, so {fmean(profile.unreported_hits):.0%} of its prompt "

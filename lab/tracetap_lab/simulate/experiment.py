@@ -15,7 +15,7 @@ from tracetap_lab.simulate.summary import short_half, summarise
 from tracetap_lab.simulate.traffic import Traffic
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
-from tracetap_store.data import DataInfo
+from tracetap_store.data_info import DataInfo
 from tracetap_store.jsonl import write_records
 from tracetap_store.runs import RunManifest, write_run
 

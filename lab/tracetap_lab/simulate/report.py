@@ -196,7 +196,10 @@ def _notes(simulation: Simulation) -> Iterator[Note]:
         if run.summary["knows_output_length"]:
             yield Note(f"{run.name} is given output lengths, which no real scheduler knows.", kind="oracle")
     if flagged := simulation.runs[0].summary["flagged"]:
-        yield Note(f"{flagged:,} flagged requests count as load, and are left out of the waits.")
+        yield Note(
+            f"{plural(flagged, 'flagged request counts', 'flagged requests count')} as load, but "
+            "not in the waits."
+        )
 
 
 def _traffic_notes(simulation: Simulation) -> Iterator[Note]:

@@ -51,7 +51,7 @@ def meets(requests: Sequence[Request], phases: SimulatedPhases, slo: Slo) -> Mas
 
 
 def attainment(requests: Sequence[Request], phases: SimulatedPhases, slo: Slo) -> float:
-    """The share that meets the SLO, of the requests that did not fail in the source: no GPU mends those."""
+    """The share that meets the SLO. Requests that failed in the source are left out, as no GPU helps them."""
     return int(meets(requests, phases, slo).sum()) / max(int(succeeded(requests).sum()), 1)
 
 

@@ -23,6 +23,7 @@ from tracetap_lab.size.limits import Headroom, find_headroom
 from tracetap_lab.size.search import SCREENED_REQUESTS, Layout, Search
 from tracetap_lab.step_cost import TRANSFER_MS
 from tracetap_record.errors import TracetapError
+from tracetap_record.plurals import plural
 from tracetap_record.progress import Progress, no_progress
 
 HOUR_S = 3600
@@ -192,13 +193,13 @@ def _add_layout(sizing: Sizing, search: Search, cluster: Cluster, guess: int | N
     else:
         name = f"{cluster.profile.name} with {cluster.routing} routing"
         sizing.notes.append(
-            Note(f"{name} misses the SLO on up to {search.max_gpus:,} GPUs.", kind="too_large")
+            Note(f"{name} misses the SLO on up to {plural(search.max_gpus, 'GPU')}.", kind="too_large")
         )
     return layout
 
 
 def _flag_extrapolation_of_lengths(sizing: Sizing) -> None:
-    """Without a layout there are no batches, but "no" can still rest on prompts that were never measured."""
+    """Warn of extrapolated lengths even when no layout passed, since that answer may depend on them."""
     prompts, outputs = np.array([request[1:3] for request in sizing.traffic.requests], float).T
     sizing.extrapolation = extrapolation_of(sizing.profiles[-1], prompts, outputs, np.ones_like(prompts))
 

@@ -20,7 +20,8 @@ from tracetap_lab.suite.workloads import Suite
 from tracetap_lab.synth.generate import synthetic_records
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
-from tracetap_store.data import DataInfo, read
+from tracetap_store.data import read
+from tracetap_store.data_info import DataInfo
 from tracetap_store.jsonl import encode_record
 from tracetap_store.provenance import OWN, Source
 

@@ -11,7 +11,7 @@ from tracetap_lab.synth.model import learn
 from tracetap_lab.synth.report import synth_report
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
-from tracetap_store.data import DataInfo
+from tracetap_store.data_info import DataInfo
 from tracetap_store.jsonl import write_records
 from tracetap_store.runs import RunManifest, write_run
 

@@ -23,14 +23,14 @@ from tracetap_store.importers import (
     vllm_timings,
     wildchat,
 )
-from tracetap_store.importers.cells import BadRow, Row
-from tracetap_store.importers.context import Context, ImportFormat, ImportOptions
+from tracetap_store.importers.cells import BadRow, FileRow
+from tracetap_store.importers.context import ImportContext, ImportFormat, ImportOptions
 from tracetap_store.importers.rows import read_rows
 
 HEAD_ROWS = 100
 
 
-def _own_record(row: Row, _: Context) -> Iterator[Record]:
+def _own_record(row: FileRow, _: ImportContext) -> Iterator[Record]:
     yield row.as_record()
 
 
@@ -91,7 +91,7 @@ def import_file(
     """Each record, or what is wrong with its row, beside the line's number."""
     rows = read_rows(path, lambda keys: columns.fits(keys, options) if form is TABLE else form.fits(keys))
     head = list(islice(rows, HEAD_ROWS))
-    context = Context(options, head, _namespace(form, options, head))
+    context = ImportContext(options, head, _namespace(form, options, head))
     order = 0
     for row in chain(head, rows):
         try:
@@ -123,9 +123,9 @@ def _fitting(keys: set[str]) -> ImportFormat | None:
     return next((form for form in FORMATS.values() if form.fits(keys)), None)
 
 
-def _namespace(form: ImportFormat, options: ImportOptions, head: list[Row]) -> str:
+def _namespace(form: ImportFormat, options: ImportOptions, head: list[FileRow]) -> str:
     """A name that keeps one file's ids apart from another's. It does not depend on how the file was saved."""
-    digest, context = hashlib.blake2b(digest_size=6), Context(options, head, "")
+    digest, context = hashlib.blake2b(digest_size=6), ImportContext(options, head, "")
     for row in head:
         with suppress(BadRow):
             digest.update(orjson.dumps(list(form.convert(row, context))))

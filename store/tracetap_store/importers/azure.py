@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from tracetap_record.record import Record
-from tracetap_store.importers.cells import Row
+from tracetap_store.importers.cells import FileRow
 from tracetap_store.importers.context import (
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
     counted,
 )
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     yield arrival(
         context.unix_s("TIMESTAMP", row.need("TIMESTAMP")),
         completion=counted(row.count("ContextTokens"), row.count("GeneratedTokens")),

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from tracetap_record.record import Record
 from tracetap_store.importers.blocks import block_prefix
-from tracetap_store.importers.cells import Row
+from tracetap_store.importers.cells import FileRow
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
     counted,
@@ -20,7 +20,7 @@ class _FirstTurns(dict[str, str]):
     """For each request's id, the id of its conversation's first request."""
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     first_turns = context.state(_FirstTurns)
     request, parent = row.label("chat_id") or row.need("chat_id"), row.label("parent_chat_id")
     root = request if parent in (None, "-1") else first_turns.get(str(parent), str(parent))

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from tracetap_record.plurals import plural
 from tracetap_record.record import Prefix
-from tracetap_store.importers.cells import BadRow, Row
-from tracetap_store.importers.context import Context
+from tracetap_store.importers.cells import BadRow, FileRow
+from tracetap_store.importers.context import ImportContext
 
 _BLOCK_SIZES = (512, *(2**power for power in range(13)))  # Mooncake's comes first, and so wins a tie.
 
 
-def block_ids(row: Row) -> list[int] | None:
+def block_ids(row: FileRow) -> list[int] | None:
     ids = row.get("hash_ids")
     with suppress(ValueError, TypeError):
         if isinstance(ids, str):  # a list in a CSV cell
@@ -21,7 +21,7 @@ def block_ids(row: Row) -> list[int] | None:
     raise BadRow("hash_ids should be a list of whole numbers")
 
 
-def infer_block_size(head: list[Row]) -> int:
+def infer_block_size(head: list[FileRow]) -> int:
     """Infer the block size from the rule that a row has one id for each whole or partial block."""
     shapes = []
     for row in head:
@@ -33,7 +33,7 @@ def infer_block_size(head: list[Row]) -> int:
     )
 
 
-def block_prefix(row: Row, context: Context, block_size: int) -> Prefix | None:
+def block_prefix(row: FileRow, context: ImportContext, block_size: int) -> Prefix | None:
     """The partial last block is kept, because published figures count it."""
     ids, length = block_ids(row), row.count("input_length")
     if ids is None:
@@ -46,7 +46,7 @@ def block_prefix(row: Row, context: Context, block_size: int) -> Prefix | None:
 
 
 def chained_prefix(
-    known: list[str], ids: Iterable[object], context: Context, block_size: int, length: int
+    known: list[str], ids: Iterable[object], context: ImportContext, block_size: int, length: int
 ) -> Prefix:
     """Continues the `known` hashes. Some traces' ids stand for one block alone, so all ids are chained."""
     link = known[-1] if known else context.namespace

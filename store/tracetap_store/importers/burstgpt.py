@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from tracetap_record.fields import add_flag
 from tracetap_record.record import Record
-from tracetap_store.importers.cells import Row
+from tracetap_store.importers.cells import FileRow
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
     counted,
@@ -15,7 +15,7 @@ from tracetap_store.importers.context import (
 )
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     session, output_tokens = row.label("Session ID"), row.count("Response tokens")
     record = arrival(
         row.number("Timestamp"),

@@ -36,7 +36,7 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-class Row:
+class FileRow:
     """A row that could not be parsed holds its `fault`, and raises it when a cell is asked for."""
 
     __slots__ = ("_cells", "_decimal_mark", "_fault", "_given", "line")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_record.values import known
-from tracetap_store.importers.cells import BadRow, Row, column_key
-from tracetap_store.importers.context import SECONDS_PER_UNIT, Context, ImportOptions, arrival
+from tracetap_store.importers.cells import BadRow, FileRow, column_key
+from tracetap_store.importers.context import SECONDS_PER_UNIT, ImportContext, ImportOptions, arrival
 
 ENGINE_DURATIONS = ("queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "ttft_ms")
 _MOMENTS = ("queued_ts", "scheduled_ts", "first_token_ts", "last_token_ts")
@@ -36,7 +36,7 @@ def fits(keys: set[str], options: ImportOptions) -> bool:
     return wanted <= keys if wanted else len(keys & set(map(column_key, FIELDS))) > 1
 
 
-def mapped(row: Row, context: Context) -> Iterator[Record]:
+def mapped(row: FileRow, context: ImportContext) -> Iterator[Record]:
     cells = MappedRow(row, context)
     usage = {name: count for name in _COUNTS if (count := cells.count(name)) is not None}
     prompt, answer, e2e_ms = cells.text("prompt"), cells.text("completion"), cells.millis("e2e_ms")
@@ -63,7 +63,7 @@ def mapped(row: Row, context: Context) -> Iterator[Record]:
 class MappedRow:
     """A row's cells under our names. Each is None where the row lacks it."""
 
-    def __init__(self, row: Row, context: Context) -> None:
+    def __init__(self, row: FileRow, context: ImportContext) -> None:
         self._row, self._context = row, context
         if row is context.head[0] and (keys := row.keys()):
             for name in context.options.columns:

@@ -14,7 +14,7 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.keys import Keys, load_keys
 from tracetap_record.record import Record, Usage
 from tracetap_record.times import format_timestamp
-from tracetap_store.importers.cells import BadRow, DateReader, Row, column_key
+from tracetap_store.importers.cells import BadRow, DateReader, FileRow, column_key
 
 SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 MEAN_TURN_GAP_S = 30
@@ -41,10 +41,10 @@ class ImportOptions:
             )
 
 
-class Context:
+class ImportContext:
     """One pass over one file. `head` holds its first rows, and `namespace` sets its ids apart."""
 
-    def __init__(self, options: ImportOptions, head: list[Row], namespace: str) -> None:
+    def __init__(self, options: ImportOptions, head: list[FileRow], namespace: str) -> None:
         self.options, self.head, self.namespace = options, head, namespace
         self._states: dict[type, Any] = {}
         self.conversations = 0
@@ -86,7 +86,7 @@ class Context:
 class ImportFormat:
     name: str
     signatures: tuple[str, ...]  # A file that has all the columns of any one of these is in this format,
-    convert: Callable[[Row, Context], Iterator[Record]]
+    convert: Callable[[FileRow, ImportContext], Iterator[Record]]
     licence: str = "unknown"
     credit: str | None = None
     unless: str = ""  # unless it has any of these columns.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from tracetap_record.record import Completion, Message, Record
-from tracetap_store.importers.cells import NoRequest, Row
-from tracetap_store.importers.context import RELATIVE_TIME, SIMULATED_ARRIVAL, Context, arrival
+from tracetap_store.importers.cells import FileRow, NoRequest
+from tracetap_store.importers.context import RELATIVE_TIME, SIMULATED_ARRIVAL, ImportContext, arrival
 from tracetap_store.importers.messages import read_messages
 
 
@@ -14,10 +14,10 @@ from tracetap_store.importers.messages import read_messages
 class AnsweredTurn:
     prompt: list[Message]
     completion: Completion
-    source: Row  # the answer as the file has it
+    source: FileRow  # the answer as the file has it
 
 
-def answered_turns(row: Row) -> list[AnsweredTurn]:
+def answered_turns(row: FileRow) -> list[AnsweredTurn]:
     columns = (row.get(name) for name in ("conversations", "conversation", "messages"))
     history: list[Message] = []
     turns = []
@@ -37,7 +37,9 @@ def answered_turns(row: Row) -> list[AnsweredTurn]:
     return turns
 
 
-def with_simulated_arrivals(turns: list[AnsweredTurn], context: Context, **fields: Any) -> Iterator[Record]:
+def with_simulated_arrivals(
+    turns: list[AnsweredTurn], context: ImportContext, **fields: Any
+) -> Iterator[Record]:
     at_s, session = context.next_conversation_s(), new_session(context)
     for turn in turns:
         said = {"session_id": session, "messages": turn.prompt, "completion": turn.completion}
@@ -45,6 +47,6 @@ def with_simulated_arrivals(turns: list[AnsweredTurn], context: Context, **field
         at_s += context.turn_gap_s()
 
 
-def new_session(context: Context) -> str:
+def new_session(context: ImportContext) -> str:
     context.conversations += 1
     return context.session_id(context.conversations)

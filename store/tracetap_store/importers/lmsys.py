@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from tracetap_record.record import Record
-from tracetap_store.importers.cells import Row
+from tracetap_store.importers.cells import FileRow
 from tracetap_store.importers.context import (
-    Context,
+    ImportContext,
     ImportFormat,
 )
 from tracetap_store.importers.conversations import answered_turns, with_simulated_arrivals
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     yield from with_simulated_arrivals(answered_turns(row), context, model=row.label("model"))
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from tracetap_record.record import Record
-from tracetap_store.importers.cells import Row, valid_text
+from tracetap_store.importers.cells import FileRow, valid_text
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
     SIMULATED_ARRIVAL,
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
 )
@@ -27,7 +27,7 @@ _SCENARIOS = {
 }
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     """The prompt is the context and then the question, without the benchmark's per-task instructions."""
     task, answers = (row.label("dataset") or "").removesuffix("_e"), row.get("answers")
     choices = [f"({c}) {row.text(f'choice_{c}')}" for c in "ABCD" if row.get(f"choice_{c}") is not None]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracetap_record.record import FunctionCall, Message, ToolCall
-from tracetap_store.importers.cells import BadRow, Row, quote, valid_text
+from tracetap_store.importers.cells import BadRow, FileRow, quote, valid_text
 
 # Every request repeats the history, so a conversation's records grow with the square of its length.
 MAX_MESSAGES = 2000
@@ -19,7 +19,7 @@ _ROLES = {
 }
 
 
-def read_messages(row: Row, listed: object) -> Iterator[tuple[Message, Row]]:
+def read_messages(row: FileRow, listed: object) -> Iterator[tuple[Message, FileRow]]:
     """Each message, beside the entry that it came from. A `system` column of the row comes first."""
     entries = _objects(listed, "conversations should be a list of messages")
     if len(entries) > MAX_MESSAGES:
@@ -29,7 +29,7 @@ def read_messages(row: Row, listed: object) -> Iterator[tuple[Message, Row]]:
         yield {"role": "system", "content": system}, row
     unanswered: deque[str | None] = deque()
     for position, entry in enumerate(entries, bool(system)):
-        source = Row(row.line, entry)
+        source = FileRow(row.line, entry)
         for message in _messages(source, position):
             if message["role"] == "assistant":
                 unanswered = deque(call.get("id") for call in message.get("tool_calls") or ())
@@ -39,7 +39,7 @@ def read_messages(row: Row, listed: object) -> Iterator[tuple[Message, Row]]:
             yield message, source
 
 
-def read_tools(row: Row) -> list[dict[str, Any]] | None:
+def read_tools(row: FileRow) -> list[dict[str, Any]] | None:
     listed = _objects(
         row.get("tools") or row.get("functions") or [], "tools should be a JSON list of functions"
     )
@@ -57,7 +57,7 @@ def _function(tool: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _messages(source: Row, position: int) -> Iterator[Message]:
+def _messages(source: FileRow, position: int) -> Iterator[Message]:
     speaker = (source.label("from") or source.label("role") or "").lower()
     if speaker not in _ROLES:
         raise BadRow(f"a message is from {quote(speaker)}, which is none of {', '.join(_ROLES)}")

@@ -9,12 +9,12 @@ from tracetap_record.fields import add_flag
 from tracetap_record.record import Record, Usage
 from tracetap_record.values import known
 from tracetap_store.importers.blocks import block_ids, block_prefix, chained_prefix, infer_block_size
-from tracetap_store.importers.cells import BadRow, Row
+from tracetap_store.importers.cells import BadRow, FileRow
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
     SECONDS_PER_UNIT,
     SIMULATED_ARRIVAL,
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
     counted,
@@ -41,7 +41,7 @@ class _File:
     sessions: dict[str | None, _Session] = field(default_factory=dict)  # None holds the rows without one.
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     file = context.state(_File)
     if not file.block_size:
         file.block_size, file.omits_history = infer_block_size(context.head), _omits_history(context.head)
@@ -74,7 +74,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     yield record
 
 
-def _timestamp_s(row: Row, context: Context) -> float:
+def _timestamp_s(row: FileRow, context: ImportContext) -> float:
     time, unit = row.number("timestamp"), context.options.time_unit
     if row.get("origin") and isinstance(row.raw("timestamp"), float):  # our export for GuideLLM
         unit = unit or "s"
@@ -85,12 +85,12 @@ def _timestamp_s(row: Row, context: Context) -> float:
     return time * SECONDS_PER_UNIT[unit or "ms"]
 
 
-def _exported(row: Row, name: str) -> str | None:
+def _exported(row: FileRow, name: str) -> str | None:
     """Our exports name sessions in fields of their own, and those names are hashes already."""
     return row.label(name) if row.get("origin") else None
 
 
-def _lengths(row: Row, context: Context, block_size: int) -> dict[str, Any]:
+def _lengths(row: FileRow, context: ImportContext, block_size: int) -> dict[str, Any]:
     prompt = row.count("input_length")
     has_output = row.get("output_length") is not None
     completion = (
@@ -99,10 +99,10 @@ def _lengths(row: Row, context: Context, block_size: int) -> dict[str, Any]:
     return {"completion": completion, "prefix": block_prefix(row, context, block_size)}
 
 
-def _text(row: Row) -> dict[str, Any]:
+def _text(row: FileRow) -> dict[str, Any]:
     """AIPerf's other kinds of row: `text_input`, `messages`, or a whole request as `payload`."""
     payload = row.get("payload")
-    body = Row(row.line, payload) if isinstance(payload, dict) else row
+    body = FileRow(row.line, payload) if isinstance(payload, dict) else row
     if body.get("messages") is not None:
         messages = [message for message, _ in read_messages(body, body.get("messages"))]
     elif text := body.text("text_input") or body.text("prompt"):
@@ -118,13 +118,13 @@ def _text(row: Row) -> dict[str, Any]:
     }
 
 
-def _omits_history(head: list[Row]) -> bool:
+def _omits_history(head: list[FileRow]) -> bool:
     """AIPerf puts a session's history in front of each turn, and other tools count it in `input_length`.
 
     The file does not say which it is for. A turn counts its history if it starts with the block ids of the
     turn before it, or, without ids, if it is long enough to hold that turn and its reply.
     """
-    latest: dict[str, Row] = {}
+    latest: dict[str, FileRow] = {}
     votes = 0
     for row in head:
         with suppress(BadRow):
@@ -143,7 +143,9 @@ def _omits_history(head: list[Row]) -> bool:
     return votes > 0
 
 
-def _add_history(record: Record, row: Row, session: _Session, context: Context, block_size: int) -> None:
+def _add_history(
+    record: Record, row: FileRow, session: _Session, context: ImportContext, block_size: int
+) -> None:
     """Make the record what AIPerf would send: the earlier turns, their replies, then this row's tokens."""
     prompt = session.tokens + row.count("input_length")
     if prompt > MAX_SESSION_TOKENS:

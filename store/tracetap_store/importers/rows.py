@@ -18,7 +18,7 @@ import zstandard
 
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.plurals import plural
-from tracetap_store.importers.cells import BadRow, Row, column_key, decimal_mark
+from tracetap_store.importers.cells import BadRow, FileRow, column_key, decimal_mark
 from tracetap_store.jsonl import MAX_LINE_BYTES, ZstdReader, read_lines
 
 MAX_TITLE_LINES = 50
@@ -32,7 +32,7 @@ _ARRAY = re.compile(rb"\[\s*[{\]]")
 type IsHeader = Callable[[set[str]], bool]
 
 
-def read_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
+def read_rows(path: Path, is_header: IsHeader) -> Iterator[FileRow]:
     """`is_header` is given the column keys of a CSV's first lines, to tell the header from a title."""
     with opened(path) as file:
         start = _start(file)
@@ -45,7 +45,7 @@ def read_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
         if start.startswith(b"PAR1"):
             yield from _parquet_rows(path)
         elif is_json_lines(file):
-            yield from (Row(number, _parsed(line)) for number, line in json_lines(file, path))
+            yield from (FileRow(number, _parsed(line)) for number, line in json_lines(file, path))
         else:
             with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
                 is_json = start.startswith(b"{") or _ARRAY.match(start)
@@ -103,7 +103,7 @@ def _object(value: Any) -> dict[str, Any] | BadRow:
     return value if isinstance(value, dict) else BadRow("should be a JSON object")
 
 
-def _json_rows(text: IO[str], path: Path) -> Iterator[Row]:
+def _json_rows(text: IO[str], path: Path) -> Iterator[FileRow]:
     """The members of one big array, or objects one after another, without holding them all."""
     decoder, line = json.JSONDecoder(), 1
     buffer = text.read(_PEEK_BYTES)
@@ -132,10 +132,10 @@ def _json_rows(text: IO[str], path: Path) -> Iterator[Row]:
                 return
             line += buffer.count("\n", position, error.pos)
             raise TracetapError(f"{path}, line {line}: not JSON, or cut short ({error.msg}).") from None
-        yield Row(line, _object(value))
+        yield FileRow(line, _object(value))
 
 
-def _csv_rows(text: IO[str], path: Path, is_header: IsHeader) -> Iterator[Row]:
+def _csv_rows(text: IO[str], path: Path, is_header: IsHeader) -> Iterator[FileRow]:
     csv.field_size_limit(MAX_LINE_BYTES)
     lines = iter(lambda: text.readline(MAX_LINE_BYTES), "")
     opening = list(islice(lines, MAX_TITLE_LINES))
@@ -152,9 +152,11 @@ def _csv_rows(text: IO[str], path: Path, is_header: IsHeader) -> Iterator[Row]:
         line = skipped + reader.line_num + 1
         for cells in reader:
             if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
-                yield Row(line, BadRow(f"has {plural(len(cells), 'cell')}, but the header has {len(header)}"))
+                yield FileRow(
+                    line, BadRow(f"has {plural(len(cells), 'cell')}, but the header has {len(header)}")
+                )
             elif "".join(cells).strip() and cells != header:  # Files that were joined repeat the header.
-                yield Row(line, dict(zip(header, cells, strict=False)), mark)
+                yield FileRow(line, dict(zip(header, cells, strict=False)), mark)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise TracetapError(f"{path}, line {line}: not CSV ({error}). Is a quote left open?") from None
@@ -172,7 +174,7 @@ def _find_header(opening: list[str], is_header: IsHeader) -> tuple[int, str]:
     return max(candidates, key=lambda candidate: _QUOTED.sub("", opening[candidate[0]]).count(candidate[1]))
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def _parquet_rows(path: Path) -> Iterator[FileRow]:
     require_extra("data", "pyarrow")
     import pyarrow
     import pyarrow.parquet
@@ -180,6 +182,6 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             rows = (row for batch in file.iter_batches(PARQUET_BATCH_ROWS) for row in batch.to_pylist())
-            yield from (Row(number, row) for number, row in enumerate(rows, 1))
+            yield from (FileRow(number, row) for number, row in enumerate(rows, 1))
     except pyarrow.ArrowException as error:
         raise TracetapError(f"{path} is damaged Parquet ({str(error).splitlines()[0]}).") from None

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from tracetap_record.record import Record
-from tracetap_store.importers.cells import Row
+from tracetap_store.importers.cells import FileRow
 from tracetap_store.importers.context import (
     RELATIVE_TIME,
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
     counted,
 )
 
 
-def _convert(row: Row, _: Context) -> Iterator[Record]:
+def _convert(row: FileRow, _: ImportContext) -> Iterator[Record]:
     yield arrival(
         row.number("arrived_at"),
         RELATIVE_TIME,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracetap_record.record import Record
-from tracetap_store.importers.cells import BadRow, Row
+from tracetap_store.importers.cells import BadRow, FileRow
 from tracetap_store.importers.context import (
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
     counted,
@@ -19,7 +19,7 @@ class _Clock:
     start: tuple[float, float] | None = None  # one moment, as Unix time and on the monotonic clock
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     """`arrival_time` is Unix time and the other four are monotonic.
 
     The first row gives the date. The monotonic clock gives the rest, so that requests' steps line up.

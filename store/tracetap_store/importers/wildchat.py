@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from tracetap_record.record import Record
-from tracetap_store.importers.cells import Row
+from tracetap_store.importers.cells import FileRow
 from tracetap_store.importers.context import (
     SIMULATED_ARRIVAL,
-    Context,
+    ImportContext,
     ImportFormat,
     arrival,
     counted,
@@ -15,7 +15,7 @@ from tracetap_store.importers.context import (
 from tracetap_store.importers.conversations import answered_turns, new_session
 
 
-def _convert(row: Row, context: Context) -> Iterator[Record]:
+def _convert(row: FileRow, context: ImportContext) -> Iterator[Record]:
     """The set says when answers ended, never when requests arrived. Those times still keep the daily rhythm.
 
     Its `hashed_ip`, `header` and `state` together identify people, and are never read.
@@ -26,7 +26,7 @@ def _convert(row: Row, context: Context) -> Iterator[Record]:
     for turn in turns:
         ended, made_up_s = turn.source.get("timestamp"), last_s - before_last_s.pop()
         if isinstance(given := turn.source.get("usage"), dict):
-            usage = Row(row.line, given)
+            usage = FileRow(row.line, given)
             if usage.get("prompt_tokens") is not None:
                 counts = counted(usage.count("prompt_tokens"), usage.count("completion_tokens"))
                 turn.completion["usage"] = counts["usage"]
