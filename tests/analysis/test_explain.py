@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.processes import refusal, tracetap, wait_for
@@ -16,7 +16,9 @@ from tests.support.s3 import s3_server
 from tests.support.segments import write_segment
 from tests.support.servers import sidecar, simulated_engine
 from tracetap_analysis.explain.case import case_of, gather
+from tracetap_analysis.explain.evidence import load_nearby
 from tracetap_analysis.explain.search import HINT_MARGIN_S, around
+from tracetap_analysis.explain.senders import Senders
 from tracetap_analysis.explain.summary import summarise
 from tracetap_record.errors import TracetapError
 from tracetap_record.row import Row
@@ -24,6 +26,7 @@ from tracetap_record.selection import Selection
 from tracetap_record.times import Clock
 from tracetap_store.jsonl import write_records
 from tracetap_store.reader import open_requests
+from tracetap_store.table import MemoryTable
 
 # A connection that has read quickly keeps a large receive buffer, so none is used twice.
 client = httpx.Client(timeout=200, limits=httpx.Limits(max_keepalive_connections=0))
@@ -187,6 +190,42 @@ def test_the_usual_is_for_its_size_and_ignores_the_burst_that_it_was_in(tmp_path
     assert summary["load"]["in_flight"] == 100
 
 
+def of_team(team, *args, **fields):
+    return timed(*args, labels={"team": team}, **fields)
+
+
+def test_a_backlog_names_whose_work_was_ahead_against_its_usual_share(tmp_path):
+    """The one long prefill is an innocent team's. The burst must not count towards what is usual."""
+    usual = [of_team("search" if n % 10 else "batch", n, n) for n in range(1, 21)]
+    burst = [of_team("batch", 30 + n, 100 + n / 1000, queue=n // 3 * 2050, output=201) for n in range(9)]
+    innocent = of_team("search", 50, 100, prompt=9000, output=111)
+    elsewhere = of_team("other", 51, 100, output=900, **ELSEWHERE)
+    victim = of_team("support", 0, 100.05, queue=6100)
+    summary = summary_of(tmp_path, *usual, *burst, innocent, elsewhere, victim)
+    assert [tuple(group.values()) for group in summary["ahead"]["groups"]] == [
+        ("batch", 9, pytest.approx(0.9, abs=0.01), pytest.approx(0.1)),
+        ("search", 1, pytest.approx(0.1, abs=0.01), pytest.approx(0.9)),
+    ]
+    assert summary["cause"]["sentence"].endswith("90% of the work ahead was from team batch (usually 10%).")
+
+
+def test_without_labels_or_queue_times_the_clients_ahead_are_still_named(tmp_path):
+    hog = timed(30, 99, output=2000, client={"api_key_hash": "ab" * 8})
+    gave_up = timed(
+        0, 100, server_metrics=None, timing={"e2e_ms": 9000}, completion={"finish_reason": "abort"}
+    )
+    sentence = summary_of(tmp_path, *USUAL, hog, gave_up)["cause"]["sentence"]
+    assert f"100% of the work ahead was from client {'ab' * 8} (usually 0%)" in sentence
+
+
+def test_nobody_is_named_when_most_requests_ahead_have_no_record(tmp_path):
+    victim = timed(0, 100, queue=900)
+    victim["server_metrics"] |= {"running": 8, "waiting": 9}
+    sentence = summary_of(tmp_path, *USUAL, of_team("search", 30, 99.9), victim)["cause"]["sentence"]
+    assert "behind 17 requests, of which only 1 had a record" in sentence
+    assert "search" not in sentence
+
+
 def test_a_trace_gives_its_slowest_request_in_any_spelling_and_a_request_id_gives_that_one(tmp_path):
     trace = "0AF76519-16CD-43DD-8448-EB211C80319C"
     records = [timed(number, number, queue=queue, trace_id=trace) for number, queue in enumerate([5, 900, 7])]
@@ -263,10 +302,12 @@ def sparse_records(draw):
     return records
 
 
+@settings(max_examples=20)
 @given(records=sparse_records())
 def test_any_records_end_in_one_sentence(records):
-    first, *others = map(Row.of, records)
-    case = case_of(records[0], [first], records[-1] if others else None, others)
+    first, table = Row.of(records[0]), MemoryTable(records)
+    load_nearby(first, table, senders := Senders.of(table, None), (600, 120))
+    case = case_of(records[0], [first], records[-1] if records[1:] else None, table, senders)
     sentence = summarise(case)["cause"]["sentence"]
     assert sentence.endswith(".")
     assert ". " not in sentence

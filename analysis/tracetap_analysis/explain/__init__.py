@@ -1,1 +1,1 @@
-"""Why one request was slow, from its record and those around it. Needs only the base install."""
+"""Why a request or a period was slow, judged from the records around it. Needs only the base install."""

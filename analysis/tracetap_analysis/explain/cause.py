@@ -1,18 +1,23 @@
-"""The likeliest cause: each suspect states the time that it cost, and the costliest that matters wins."""
+"""The likeliest reason why one request was slow.
+
+Each check estimates the time that one possible cause added. The cause that added the most is reported.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracetap_analysis.explain.case import Case
 from tracetap_analysis.explain.evidence import overlap_s
+from tracetap_analysis.explain.wording import duration
 from tracetap_record.fields import finish_reason, is_failure, lookup, server_metrics, timing, ttft_ms
+from tracetap_record.plurals import plural
 
-# A cost matters from this size and this share of the total. One that delays the first token also matters
-# from half the time to that token, which is the wait that users feel.
+# A cause counts if it added at least this time and this share of the total. If it delayed the first token,
+# half of the time to that token is enough, because that is the wait that users notice.
 MIN_COST_MS = 25
 MIN_SHARE_OF_TOTAL = 0.2
-SLOWER = 1.5  # than the usual, before prefill or decode is suspected
-LARGER = 2  # than the median, before a request counts as large
+SLOWER = 1.5  # Prefill or decode is slow at this multiple of its usual time.
+LARGER = 2  # A request is long at this multiple of the median time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,14 +28,10 @@ class Cause:
     delays_first_token: bool = False
 
 
-def duration(ms: float) -> str:
-    return f"{ms / 1000:,.1f} s" if ms >= 1000 else f"{ms:.0f} ms" if ms >= 10 else f"{ms:.1f} ms"
-
-
 def likeliest_cause(case: Case) -> Cause:
-    suspects = [cause for suspect in _SUSPECTS if (cause := suspect(case)) and _matters(cause, case)]
-    if suspects:
-        return max(suspects, key=lambda cause: cause.cost_ms or 0)
+    found = [cause for check in _CHECKS if (cause := check(case)) and _matters(cause, case)]
+    if found:
+        return max(found, key=lambda cause: cause.cost_ms or 0)
     return _failure(case) or _missing_data(case) or _size(case)
 
 
@@ -46,7 +47,7 @@ def _backlog(case: Case) -> Cause | None:
     if not queue_ms:
         return None
     waited = f"{duration(queue_ms)}{_usually(usual_ms)}"
-    # Under a lasting overload a long queue is usual, and is the cause all the same.
+    # In a lasting overload a long queue is usual, but it is still the cause.
     cost_ms = queue_ms if queue_ms > (case.request.e2e_ms or 0) / 2 else queue_ms - (usual_ms or 0)
     metrics = server_metrics(case.record)
     ahead = max(case.in_flight, (metrics.get("running") or 0) + (metrics.get("waiting") or 0))
@@ -56,10 +57,18 @@ def _backlog(case: Case) -> Cause | None:
             "been ahead, so it may be model loading, tokenising or the network."
         )
         return Cause("unknown", sentence, cost_ms, delays_first_token=True)
-    behind = f", behind {_counted(ahead, 'request')}" if ahead else ""
+    behind = f", behind {plural(ahead, 'request')}" if ahead else ""
     if count := _prefills_during(case, "queue", cost_ms):
-        behind += f", with {_counted(count, 'long prefill')} running"
-    return Cause("backlog", f"A backlog: it waited in the queue for {waited}{behind}.", cost_ms, True)
+        behind += f", with {plural(count, 'long prefill')} running"
+    sentence = f"A backlog: it waited in the queue for {waited}{behind}{_whose_work(case, ahead)}."
+    return Cause("backlog", sentence, cost_ms, delays_first_token=True)
+
+
+def _whose_work(case: Case, requests_ahead: int) -> str:
+    """Nobody is named if most of the requests ahead have no record."""
+    if requests_ahead > 2 * case.in_flight + 1:
+        return f", of which only {case.in_flight:,} had a record, so the data cannot tell whose they were"
+    return case.ahead.clause() if case.ahead else ""
 
 
 def _cache_miss(case: Case) -> Cause | None:
@@ -105,12 +114,12 @@ def _slow_phase(case: Case, phase: str, took_ms: float | None, usual_ms: float |
     if count := _prefills_during(case, phase, cost_ms):
         kind, sentence = (
             "long_prefills",
-            f"It shared the engine with {_counted(count, 'long prefill')}: its {took}.",
+            f"It shared the engine with {plural(count, 'long prefill')}: its {took}.",
         )
     elif beside:
         kind, sentence = (
             "busy_engine",
-            f"A busy engine: its {took}, beside {_counted(beside, 'other request')}.",
+            f"A busy engine: its {took}, beside {plural(beside, 'other request')}.",
         )
     else:
         kind, sentence = "unknown", f"The data cannot tell why its {took}: no other load is recorded."
@@ -135,7 +144,7 @@ def _outside(case: Case) -> Cause | None:
     return Cause("outside_engine", sentence, outside_ms - (usual_ms or 0))
 
 
-_SUSPECTS: tuple[Callable[[Case], Cause | None], ...] = (
+_CHECKS: tuple[Callable[[Case], Cause | None], ...] = (
     _backlog,
     _cache_miss,
     _slow_client,
@@ -150,9 +159,9 @@ def _failure(case: Case) -> Cause | None:
         return None
     after = f" after {duration(case.request.e2e_ms)}" if case.request.e2e_ms is not None else ""
     if finish_reason(case.record) == "abort":
-        waiting = server_metrics(case.record).get("waiting")
-        load = f", though {waiting} were waiting when it arrived" if waiting else ""
-        return Cause("abort", f"It was given up{after}, and the data cannot tell where the time went{load}.")
+        return Cause(
+            "abort", f"It was given up{after}, and the data cannot tell where the time went{_load(case)}."
+        )
     kind = lookup(case.record, "error.kind") or "error"
     return Cause("error", f"It failed{after}: {kind}, status {case.record.get('status') or 'unknown'}.")
 
@@ -161,11 +170,20 @@ def _missing_data(case: Case) -> Cause | None:
     request, usual = case.request, case.usual
     if None in (request.queue_delay_ms, request.prefill_dur_ms, request.decode_dur_ms):
         lack = "this record lacks the engine's timings (tracetap doctor shows how to get them)"
+        lack += _load(case)
     elif usual.total_ms is None or (usual.decode_ms is None and (request.completion_tokens or 0) > 1):
         lack = "there are too few other requests to say what is usual"
     else:
         return None
     return Cause("unknown", f"The data cannot tell: {lack}.")
+
+
+def _load(case: Case) -> str:
+    """What was ahead of a request whose queue time is not known."""
+    waiting = server_metrics(case.record).get("waiting")
+    if case.in_flight and case.ahead:
+        return f"; it arrived behind {plural(case.in_flight, 'request')}{case.ahead.clause()}"
+    return f"; the queue held {plural(waiting, 'request')} when it arrived" if waiting else ""
 
 
 def _size(case: Case) -> Cause:
@@ -194,7 +212,3 @@ def _prefills_during(case: Case, phase: str, cost_ms: float) -> int:
 
 def _usually(usual_ms: float | None) -> str:
     return "" if usual_ms is None else f" (usually {duration(usual_ms)})"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

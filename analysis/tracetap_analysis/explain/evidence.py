@@ -1,19 +1,18 @@
-"""What the neighbours and the previous turn say about a request."""
+"""What the requests around one request, and its session's previous turn, say about it."""
 
-import heapq
-import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from statistics import median
 
+from tracetap_analysis.explain.senders import Senders
+from tracetap_record.columns import sql_text
 from tracetap_record.record import Record
 from tracetap_record.row import Row
+from tracetap_store.table import ROW_COLUMNS, Table
 
 MIN_PEERS = 3
 NEAREST_PEERS = 50
 PREFILL_OVERHEAD_TOKENS = 64  # Even the shortest prompt takes an engine step.
-LONG_PREFILL_TOKENS = 2048  # Always long; and so is four times the median, from a quarter of this.
+LONG_PREFILL_TOKENS = 2048  # Always long. Four times the median is long too, if it is a quarter of this.
 MIN_MISSED_TOKENS = 64  # Engines cache whole blocks, so a few tokens are always computed again.
 
 
@@ -26,7 +25,7 @@ class Usual:
     prefill_ms: float | None  # for as many tokens as this one should have had to compute
     decode_ms: float | None  # for as many output tokens
     outside_ms: float | None
-    total_ms: float | None  # this and the rest are of requests of every size
+    total_ms: float | None  # This and the next two are over requests of every size.
     prompt_tokens: float | None
     output_tokens: float | None
 
@@ -35,8 +34,8 @@ class Usual:
 class PreviousTurn:
     request: Row
     idle_s: float
-    shared_tokens: int | None  # of this prompt, in common with that turn, by prefix hashes
-    missed_tokens: int  # of that turn's prompt, computed again
+    shared_tokens: int | None  # What the two prompts have in common, judged by their prefix hashes.
+    missed_tokens: int  # The part of that turn's prompt that was computed again.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,78 +68,89 @@ def _shared_tokens(record: Record, earlier: Record, prompt_tokens: int | None) -
     return round(share * prompt_tokens)
 
 
-def find_usual(request: Row, neighbours: Sequence[Row], missed_tokens: int) -> Usual:
-    peers = [
-        other
-        for other in neighbours
-        if other.model == request.model and not (other.flagged or other.prefill_half)
-    ]
-    # Those that ran beside it shared its trouble, and would make that look usual.
-    apart = [other for other in peers if not _ran_beside(request, other)]
-    peers = apart if len(apart) >= MIN_PEERS else peers
-    token_ms = _median(
-        other.decode_dur_ms / (other.completion_tokens - 1)
-        for other in peers
-        if other.decode_dur_ms is not None and other.completion_tokens and other.completion_tokens > 1
+def load_nearby(request: Row, table: Table, senders: Senders, margins_s: tuple[float, float]) -> int:
+    """Copy the records into the table `nearby`, and return how many neighbours the request has.
+
+    Its neighbours, in the view `neighbours`, are the other records within the margins before and after it.
+    """
+    first_s, last_s = request.arrival_s - margins_s[0], request.ended_s + margins_s[1]
+    table.query(
+        f"""CREATE OR REPLACE TABLE nearby AS
+        SELECT {ROW_COLUMNS}, {senders.sql} AS name, request_id = {sql_text(request.request_id)} AS is_own,
+            {equals("instance", request.instance)} AND {equals("replica", request.replica)} AS is_same_engine,
+            least(arrival_s + coalesce(queue_delay_ms, 0) / 1000, ended_s) AS started_s,
+            coalesce(queue_delay_ms, ttft_ms, if(abandoned, e2e_ms, 0)) AS wait_ms,
+            CASE WHEN prompt_tokens IS NOT NULL
+                THEN greatest(0, prompt_tokens - coalesce(cached_tokens, 0)) END AS computed_tokens,
+            e2e_ms - queue_delay_ms - prefill_dur_ms - decode_dur_ms AS outside_ms
+        FROM all_records;
+        CREATE OR REPLACE VIEW neighbours AS
+        FROM nearby WHERE NOT is_own AND arrival_s BETWEEN {first_s} AND {last_s}"""
     )
-    computed, output = request.computed_tokens, request.completion_tokens
-    return Usual(
-        len(peers),
-        _median(other.queue_delay_ms for other in peers),
-        None if computed is None else _usual_prefill_ms(computed - missed_tokens, peers),
-        token_ms * (output - 1) if token_ms is not None and output else None,
-        _median(other.outside_ms for other in peers),
-        _median(other.e2e_ms for other in peers),
-        _median(other.prompt_tokens for other in peers),
-        _median(other.completion_tokens for other in peers),
+    return int(table.value("SELECT count(*) FROM neighbours"))
+
+
+def find_usual(request: Row, table: Table, missed_tokens: int) -> Usual:
+    # The usual prefill comes from the peers nearest in size, within a factor of two, scaled to this size.
+    size = max(0, (request.computed_tokens or 0) - missed_tokens) + PREFILL_OVERHEAD_TOKENS
+    [found] = table.query(
+        f"""WITH alike AS (
+            SELECT *, is_same_engine AND arrival_s <= {request.ended_s} AND ended_s >= {request.arrival_s}
+                AS ran_beside
+            FROM neighbours WHERE {equals("model", request.model)} AND NOT (flagged OR prefill_half)
+        ), peers AS (
+            -- Requests that ran beside it were slowed too, and would make that look usual.
+            FROM alike WHERE NOT ran_beside OR (SELECT count(*) FROM alike WHERE NOT ran_beside) < {MIN_PEERS}
+        ), nearest AS (
+            SELECT prefill_dur_ms, {size} / (computed_tokens + {PREFILL_OVERHEAD_TOKENS}) AS scale FROM peers
+            WHERE prefill_dur_ms IS NOT NULL AND scale BETWEEN 0.5 AND 2
+            ORDER BY abs(ln(scale)), request_id LIMIT {NEAREST_PEERS}
+        )
+        SELECT count(*) AS peers, {_median("queue_delay_ms")} AS queue_ms,
+            (SELECT {_median("scale * prefill_dur_ms")} FROM nearest) AS prefill_ms,
+            {_median("if(completion_tokens > 1, decode_dur_ms / (completion_tokens - 1), NULL)")}
+                AS decode_ms,
+            {_median("if(outside_ms < 0, 0, outside_ms)")} AS outside_ms, {_median("e2e_ms")} AS total_ms,
+            {_median("prompt_tokens")} AS prompt_tokens, {_median("completion_tokens")} AS output_tokens
+        FROM peers"""
     )
+    token_ms, output = found["decode_ms"], request.completion_tokens
+    found["decode_ms"] = token_ms * (output - 1) if token_ms is not None and output else None
+    if request.computed_tokens is None:
+        found["prefill_ms"] = None
+    return Usual(**found)
 
 
-def _usual_prefill_ms(tokens: int, peers: Sequence[Row]) -> float | None:
-    """From the peers nearest in size, within a factor of two, each scaled to this size."""
-    size = max(0, tokens) + PREFILL_OVERHEAD_TOKENS
-    scaled = (
-        (size / (other.computed_tokens + PREFILL_OVERHEAD_TOKENS), other.prefill_dur_ms)
-        for other in peers
-        if other.computed_tokens is not None and other.prefill_dur_ms is not None
-    )
-    nearest = heapq.nsmallest(NEAREST_PEERS, scaled, key=lambda pair: abs(math.log(pair[0])))
-    return _median(ratio * prefill_ms for ratio, prefill_ms in nearest if 0.5 <= ratio <= 2)
-
-
-def find_long_prefills(request: Row, neighbours: Sequence[Row]) -> list[LongPrefill]:
-    """On its engine, during its lifetime; the largest overlap first."""
-    usual_tokens = _median(other.computed_tokens for other in neighbours) or request.computed_tokens or 0
+def find_long_prefills(request: Row, table: Table) -> list[LongPrefill]:
+    """Those on its engine during its lifetime, the largest overlap first."""
+    usual_tokens = table.value(f"SELECT {_median('computed_tokens')} FROM neighbours")
+    usual_tokens = usual_tokens or request.computed_tokens or 0
     long_tokens = min(LONG_PREFILL_TOKENS, max(LONG_PREFILL_TOKENS / 4, 4 * usual_tokens))
-    lifetime = (request.arrival_s, request.ended_s)
-    found = (
-        LongPrefill(other, 1000 * overlap_s(lifetime, other.interval_s("prefill")))
-        for other in neighbours
-        if other.shares_engine(request) and (other.computed_tokens or 0) >= long_tokens
+    rows = table.stream(
+        f"""SELECT 1000 * (least(started_s + prefill_dur_ms / 1000, {request.ended_s})
+            - greatest(started_s, {request.arrival_s})) AS overlap_ms, {ROW_COLUMNS}
+        FROM neighbours WHERE is_same_engine AND computed_tokens >= {long_tokens}
+            AND prefill_dur_ms IS NOT NULL AND overlap_ms > 0
+        ORDER BY overlap_ms DESC, request_id"""
     )
-    return sorted((long for long in found if long.overlap_ms > 0), key=lambda long: -long.overlap_ms)
+    return [LongPrefill(Row._make(values), overlap_ms) for overlap_ms, *values in rows]
 
 
-def count_in_flight(request: Row, neighbours: Sequence[Row]) -> int:
+def count_in_flight(request: Row, table: Table) -> int:
     """Recorded requests on its engine at its arrival. A burst shows here before a scrape sees it."""
-    return sum(
-        other.shares_engine(request) and other.arrival_s <= request.arrival_s < other.ended_s
-        for other in neighbours
-    )
+    at_s = f"{request.arrival_s!r}::DOUBLE"
+    in_flight = f"is_same_engine AND NOT is_own AND arrival_s <= {at_s} AND {at_s} < ended_s"
+    return int(table.value(f"SELECT count(*) FROM nearby WHERE {in_flight}"))
 
 
 def overlap_s(one: tuple[float, float], other: tuple[float, float]) -> float:
     return max(0, min(one[1], other[1]) - max(one[0], other[0]))
 
 
-def _ran_beside(request: Row, other: Row) -> bool:
-    return (
-        other.shares_engine(request)
-        and other.arrival_s <= request.ended_s
-        and request.arrival_s <= other.ended_s
-    )
+def equals(column: str, value: str | None) -> str:
+    """SQL that treats null as a value."""
+    return f"({column} IS NOT DISTINCT FROM {'NULL' if value is None else sql_text(value)})"
 
 
-def _median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return median(known) if len(known) >= MIN_PEERS else None
+def _median(value: str) -> str:
+    return f"CASE WHEN count({value}) >= {MIN_PEERS} THEN median(({value})::DOUBLE) END"

@@ -1,24 +1,46 @@
 """Finding a request, its previous turn and the requests around it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from tracetap_record.columns import sql_text
+from tracetap_analysis.explain.evidence import equals, load_nearby
+from tracetap_analysis.explain.senders import Senders
 from tracetap_record.errors import TracetapError
 from tracetap_record.fields import bare_id
 from tracetap_record.record import Record
 from tracetap_record.row import Row
 from tracetap_record.selection import SHORTEST_TRACE_ID, Period, Selection, in_trace
 from tracetap_record.times import DAY_S, Clock, format_timestamp
+from tracetap_store.inputs import locate
 from tracetap_store.reader import Reader, Requests
 
 HINT_MARGIN_S = 30 * 60
-SESSION_LOOKBACK_S = 3600
-# How far before and after a request its neighbours are sought. The second pair is for thin traffic.
+LOOKBACK_S = 3600  # for the previous turn, and for the usual shares of the engine
+# How far before and after a request its neighbours are looked for. The second pair is for light traffic.
 NEIGHBOUR_MARGINS_S = ((600, 120), (24 * 3600, 3600))
 ENOUGH_NEIGHBOURS = 30
-MAX_NEIGHBOURS = 200_000  # about 200 MB
+_HEX_ID = re.compile(r"(req_)?[0-9a-fA-F-]{8,}")
 _DAY = re.compile(r"\d{4}([-/]?\d\d){2}|today|yesterday")
+
+
+def split_arguments(arguments: Sequence[str], hub: Path) -> tuple[str | None, Sequence[str]]:
+    """The trace id, if the first argument is one, and the sources."""
+    first, *rest = arguments
+    if _is_source(first, hub):
+        return None, arguments
+    if not rest and _HEX_ID.fullmatch(first.strip()):
+        raise TracetapError(f"Name a source after the id, as in: tracetap explain {first} captures")
+    return (first, rest) if rest else (None, arguments)
+
+
+def _is_source(argument: str, hub: Path) -> bool:
+    try:
+        locate(argument, hub)
+    except TracetapError:
+        return False
+    return True
 
 
 def around(selection: Selection, hint: str, clock: Clock) -> Selection:
@@ -48,41 +70,30 @@ def find_trace(wanted: str, requests: Requests) -> tuple[Record, list[Row]]:
     return requests.record_at(place), [row for _, row in found]
 
 
-def find_context(request: Row, reader: Reader) -> tuple[Record | None, list[Row]]:
-    """The session's previous turn, and the other requests around this one, on every replica."""
+def load_neighbours(request: Row, reader: Reader, by: str | None) -> tuple[Requests, Senders]:
+    """The requests around this one on every replica, in the tables of `evidence.load_nearby`."""
     for before_s, after_s in NEIGHBOUR_MARGINS_S:
-        first_s, last_s = request.arrival_s - before_s, request.ended_s + after_s
+        first_s = request.arrival_s - max(before_s, LOOKBACK_S)
         nearby = reader.select(
-            within=Period(min(first_s, request.arrival_s - SESSION_LOOKBACK_S), last_s + 1)
+            Selection(since=format_timestamp(first_s)), Period(None, request.ended_s + after_s)
         )
-        neighbours = list(
-            nearby.rows(
-                f"arrival_s BETWEEN {first_s} AND {last_s} AND request_id <> {sql_text(request.request_id)}",
-                f"NOT {_equals('instance', request.instance)}, abs(arrival_s - {request.arrival_s})",
-                MAX_NEIGHBOURS,
-                halves=True,
-            )
-        )
-        if len(neighbours) >= ENOUGH_NEIGHBOURS:
+        senders = Senders.of(nearby, by)
+        if load_nearby(request, nearby, senders, (before_s, after_s)) >= ENOUGH_NEIGHBOURS:
             break
-    return _previous_turn(request, nearby), neighbours
+    return nearby, senders
 
 
-def _previous_turn(request: Row, nearby: Requests) -> Record | None:
+def find_previous_turn(request: Row, nearby: Requests) -> Record | None:
     """The session's last request before this one that the engine answered."""
     if not request.session_id:
         return None
     arrival_ms = round(request.arrival_s * 1000)
     earlier = (
-        f"{_equals('session_id', request.session_id)} AND {_equals('model', request.model)}"
+        f"{equals('session_id', request.session_id)} AND {equals('model', request.model)}"
         " AND prompt_tokens > 0"
-        f" AND epoch_ms(timestamp) BETWEEN {arrival_ms - 1000 * SESSION_LOOKBACK_S} AND {arrival_ms - 1}"
+        f" AND epoch_ms(timestamp) BETWEEN {arrival_ms - 1000 * LOOKBACK_S} AND {arrival_ms - 1}"
     )
     return next(nearby.records(earlier, "timestamp DESC", 1), None)
-
-
-def _equals(column: str, value: str | None) -> str:
-    return f"({column} IS NOT DISTINCT FROM {'NULL' if value is None else sql_text(value)})"
 
 
 def _not_found(wanted: str, requests: Requests) -> str:

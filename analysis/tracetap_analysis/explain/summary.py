@@ -1,5 +1,6 @@
-"""A case as plain data: what `explain --json` prints, and what its text is made from."""
+"""One request's explanation as plain data. `explain --json` prints it, and the text is made from it."""
 
+from dataclasses import asdict
 from typing import Any
 
 from tracetap_analysis.explain.case import Case
@@ -20,6 +21,8 @@ def summarise(case: Case) -> dict[str, Any]:
     return {
         **_outline(case.request),
         "model": case.request.model,
+        "client": case.request.client,
+        "labels": case.request.labels or {},
         "instance": case.request.instance,
         "status": case.record.get("status"),
         "finish_reason": fields.finish_reason(case.record),
@@ -30,6 +33,12 @@ def summarise(case: Case) -> dict[str, Any]:
         "usual_from_requests": case.usual.peers,
         "previous_turn": _previous_turn(case.previous) if case.previous else None,
         "load": {"in_flight": case.in_flight, **{name: metrics.get(name) for name in _LOAD}},
+        "ahead": case.ahead
+        and {
+            "by": case.ahead.senders.by,
+            "wait_ms": case.ahead.wait_ms,
+            "groups": [asdict(share) for share in case.ahead.shares],
+        },
         "long_prefill_count": len(case.long_prefills),
         "long_prefills": [
             _outline(long.request)

@@ -7,44 +7,72 @@ import typer
 
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.flags.selection import Selection, with_selection
-from tracetap.flags.sources import SourcesArgument
+from tracetap.flags.sources import SOURCES
 from tracetap.output import JsonFlag, cell, print_json, print_table, printable, progress, warn_of_missing
+from tracetap.reporting import show
+from tracetap.views.line import percent
 
 BAR_CELLS = 30
 
 
 @with_selection
 def explain(
-    trace_id: Annotated[
-        str, typer.Argument(metavar="TRACE_ID", help="The x-trace-id or its start, or a request id.")
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[TRACE_ID] SOURCE...",
+            help="The x-trace-id, its first 8 characters or a request id; leave it out to explain a period. "
+            f"Then the sources. {SOURCES.help}",
+        ),
     ],
-    sources: SourcesArgument,
     selection: Selection,
     around: Annotated[
         str | None,
         typer.Option(
             metavar="TIME",
-            help="About when it arrived, to search 30 minutes either side: 2026-03-02T09:41Z, 09:41 (UTC), "
-            "20m (ago), or a date.",
+            help="Look only 30 minutes either side of this time: 2026-03-02T09:41Z, 09:41 (UTC), 20m (ago). "
+            "A date means that whole day.",
+        ),
+    ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The label or column that says whose work a request is.",
+            show_default="team, else the first label, else the client",
         ),
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
-    """Say why one request was slow.
+    """Say why one request, or a period, was slow.
 
-    Example: tracetap explain 7d1c0e5a9b3f4c2d8e6a1b0f3c5d7e92 captures --around 09:41
+    Example: tracetap explain 7d1c0e5a9b3f4c2d8e6a1b0f3c5d7e92 captures
+
+    Example: tracetap explain captures --since 14:10 --until 14:20
     """
     from tracetap_analysis.explain import search
     from tracetap_analysis.explain.case import gather
+    from tracetap_analysis.explain.period import explain_period
     from tracetap_analysis.explain.summary import summarise
     from tracetap_store.reader import Reader
 
+    trace_id, sources = search.split_arguments(arguments, hub)
+    if trace_id is None and len(selection.trace_ids) == 1:
+        trace_id = selection.trace_ids[0]
     with progress() as update:
         reader = Reader(sources, hub, update)
-        selection = replace(selection, trace_ids=selection.trace_ids or [trace_id])  # It skips most tables.
+        if trace_id is not None:  # Selecting by the id lets the reader skip most tables.
+            selection = replace(selection, trace_ids=selection.trace_ids or [trace_id])
         requests = reader.select(search.around(selection, around, reader.clock) if around else selection)
-        summary = summarise(gather(trace_id, requests))
+        summary = (
+            explain_period(requests, by, update)
+            if trace_id is None
+            else summarise(gather(trace_id, requests, by))
+        )
+    if not isinstance(summary, dict):
+        show(summary, json)
+        return
     warn_of_missing(requests)
     if json:
         print_json(summary)
@@ -53,6 +81,7 @@ def explain(
     _print_timeline(summary)
     _print_cache(summary)
     _print_load(summary)
+    _print_ahead(summary)
     print()
     _say(summary["cause"]["sentence"])
 
@@ -62,7 +91,7 @@ def _say(text: str) -> None:
 
 
 def _time(ms: float | None) -> str:
-    from tracetap_analysis.explain.cause import duration
+    from tracetap_analysis.explain.wording import duration
 
     return "-" if ms is None else duration(ms)
 
@@ -73,6 +102,8 @@ def _print_request(summary: dict[str, Any]) -> None:
         others = ", ".join(f"{o['request_id']} ({_time(o['e2e_ms'])})" for o in summary["others_in_trace"])
         _say(f"Trace    the slowest of {summary['requests_in_trace']} requests; next: {others}")
     _say(f"Replica  {summary['replica'] or summary['instance'] or 'unknown'}, model {cell(summary['model'])}")
+    who = [*(f"{name}={value}" for name, value in summary["labels"].items()), summary["client"]]
+    _say(f"Client   {' '.join(filter(None, who)) or 'unknown'}")
     parts = dict.fromkeys((summary["status"], summary["finish_reason"], *summary["flags"]))
     outcome = ", ".join(str(part) for part in parts if part)
     _say(
@@ -128,3 +159,14 @@ def _print_load(summary: dict[str, Any]) -> None:
         _say(
             f"         {long['trace_id'] or long['request_id']}: {cell(long['prompt_tokens'])} tokens, {took}"
         )
+
+
+def _print_ahead(summary: dict[str, Any]) -> None:
+    if not (ahead := summary["ahead"]):
+        return
+    _say(f"Ahead    what ran while it waited {_time(ahead['wait_ms'])}")
+    rows = [
+        (one["name"], one["requests"], *(percent(one[name]) for name in ("share", "usual_share")))
+        for one in ahead["groups"]
+    ]
+    print_table((ahead["by"], "requests", "share of the wait", "usual share"), rows)

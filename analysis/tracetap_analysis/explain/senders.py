@@ -1,0 +1,26 @@
+"""Who sent a request: the value of one label, or else the client."""
+
+from dataclasses import dataclass
+
+from tracetap_store.table import Table
+
+UNNAMED = "(none)"
+
+
+@dataclass(frozen=True, slots=True)
+class Senders:
+    by: str
+    sql: str
+
+    @classmethod
+    def of(cls, table: Table, by: str | None) -> "Senders":
+        """The default is the label `team`, else the first label. A request without it goes by its client."""
+        if by:
+            return cls(by.strip().lower(), f"coalesce(({table.column(by)})::VARCHAR, '{UNNAMED}')")
+        if not table.labels:
+            return cls("client", f"coalesce(client, '{UNNAMED}')")
+        label = "team" if "team" in table.labels else min(table.labels)
+        return cls(label, f"coalesce({table.column(f'labels.{label}')}, client, '{UNNAMED}')")
+
+    def describe(self, name: str) -> str:
+        return f"an unnamed {self.by}" if name == UNNAMED else f"{self.by} {name}"
