@@ -46,7 +46,9 @@ def fidelity_data(results: Results) -> dict[str, Any]:
 
 
 def about_interruption(runner: Runner) -> list[Note]:
-    text = f"Interrupted. What had finished is kept; dropped in flight: {_requests(runner.unfinished)}."
+    text = (
+        f"Interrupted. What had finished is kept; dropped in flight: {plural(runner.unfinished, 'request')}."
+    )
     return [Note(text, kind="interrupted", is_warning=True)] if runner.is_interrupted else []
 
 
@@ -67,12 +69,13 @@ def _failures(parts: Sequence[Results]) -> Iterable[Note]:
     if too_long := failures.pop(CONTEXT_OVERFLOW, 0):
         ids = [name for part in parts for name in part.fidelity.refused_for_context]
         text = (
-            f"The target refused {_requests(too_long)} as too long for its context: {_named(ids, too_long)}."
+            f"The target refused {plural(too_long, 'request')} as too long for its context: "
+            f"{_named(ids, too_long)}."
         )
         yield Note(text, "Use --max-context.", CONTEXT_OVERFLOW, is_warning=True)
     for kind, count in failures.most_common():
         message = messages.get(kind, "")[:MESSAGE_CHARS]
-        text = f"{_requests(count)} failed with {kind}. Nothing is retried."
+        text = f"{plural(count, 'request')} failed with {kind}. Nothing is retried."
         cure = "Lower the load, or raise --timeout." if kind == "timeout" else ""
         yield Note(f"{text} The first: {message}" if message else text, cure, "failures", is_warning=True)
 
@@ -97,20 +100,16 @@ def _timing(parts: Sequence[Results]) -> Iterable[Note]:
 def _changes(parts: Sequence[Results]) -> Iterable[Note]:
     if translated := sum((part.fidelity.translated for part in parts), Counter()):
         text = (
-            f"{_requests(translated.total())} had to be translated from the recorded API "
+            f"{plural(translated.total(), 'request')} had to be translated from the recorded API "
             f"({', '.join(translated)}) to OpenAI's. Tools that a server runs itself were left out."
         )
         yield Note(text, kind="translated")
     if count := sum(part.fidelity.tool_calls_off for part in parts):
         text = (
             "The target cannot force a length while it parses tool calls, so tool_choice was none in "
-            f"{_requests(count)}."
+            f"{plural(count, 'request')}."
         )
         yield Note(text, "To test tool calls, use --as-recorded.", "tool_calls_off")
-
-
-def _requests(count: int) -> str:
-    return f"{count:,} request{'s' * (count != 1)}"
 
 
 def _lengths(parts: Sequence[Results], target_set: TargetSet) -> Iterable[Note]:
@@ -127,13 +126,14 @@ def _lengths(parts: Sequence[Results], target_set: TargetSet) -> Iterable[Note]:
         yield Note(f"Output lengths could not be forced: {count}.", "", "lengths_not_forced", True)
     elif rules["capped"]:
         text = (
-            f"The output length was capped, not forced, for {_requests(rules['capped'])}: {count}. "
+            f"The output length was capped, not forced, for {plural(rules['capped'], 'request')}: {count}. "
             "A length cannot be forced with a schema, a grammar or a required tool, or in every API."
         )
         yield Note(text, "", "lengths_not_forced", bool(other))
     elif rules["free"]:
         yield Note(
-            f"The output length was not forced for {_requests(rules['free'])}.", kind="lengths_not_forced"
+            f"The output length was not forced for {plural(rules['free'], 'request')}.",
+            kind="lengths_not_forced",
         )
     if not total("counted") and any(part.overview.total.values["ttft_ms"].count for part in parts):
         yield Note(
@@ -168,26 +168,33 @@ def about_selection(
         "sampled": s.sampled_out
         and (f"--sample kept whole sessions with {whole - s.sampled_out:,} of {plural(whole, 'request')}."),
         "dropped": s.dropped_too_long
-        and f"--max-context dropped {_requests(s.dropped_too_long)} of over {limit:,} tokens.",
+        and f"--max-context dropped {plural(s.dropped_too_long, 'request')} of over {limit:,} tokens.",
         "scaled": scaler.is_needed
         and f"--max-context scaled requests of over {scaler.context_tokens // 2:,} tokens, so that the "
         f"longest ({s.longest_tokens:,}) fits in {limit:,}. All prompts were generated.",
         "generated": s.without_text
-        and f"{_requests(s.without_text)} had no text, and got generated prompts.",
+        and f"{plural(s.without_text, 'request')} had no text, and got generated prompts.",
         "estimated": s.estimated_lengths
-        and f"{_requests(s.estimated_lengths)} had no token counts, so their lengths were estimated.",
+        and f"{plural(s.estimated_lengths, 'request')} had no token counts, so their lengths were estimated.",
         "media": s.with_media
-        and f"{_requests(s.with_media)} lost audio, files, or images whose size was not recorded.",
-        "images": s.with_images and f"{_requests(s.with_images)} got generated images of the recorded sizes.",
+        and f"{plural(s.with_media, 'request')} lost audio, files, or images whose size was not recorded.",
+        "images": s.with_images
+        and f"{plural(s.with_images, 'request')} got generated images of the recorded sizes.",
         "chained": s.chained
-        and f"{_requests(s.chained)} continued a stored reply, and had the whole history sent instead.",
+        and (
+            f"{plural(s.chained, 'request')} continued a stored reply, and had the whole history sent "
+            "instead."
+        ),
         "no_schema": s.without_schema
-        and f"{_requests(s.without_schema)} had no response schema recorded, and asked for any JSON object.",
+        and (
+            f"{plural(s.without_schema, 'request')} had no response schema recorded, and asked for any "
+            "JSON object."
+        ),
     }
     found = [Note(text, kind=kind) for kind, text in said.items() if isinstance(text, str)]
     if s.past_context:
         text = (
-            f"{_requests(s.past_context)} cannot fit in the target's context of {context:,} "
+            f"{plural(s.past_context, 'request')} cannot fit in the target's context of {context:,} "
             f"tokens: {_named(s.past_context_ids, s.past_context)}."
         )
         found.append(Note(text, f"Use --max-context {context}.", "past_context", is_warning=True))
