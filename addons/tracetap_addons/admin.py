@@ -69,7 +69,7 @@ class AdminServer:
             task = asyncio.create_task(self._answer(connection))
             self._answering[task] = None
             task.add_done_callback(self._answering.pop)
-            await asyncio.sleep(0)  # A flood of connections must not hold the loop.
+            await asyncio.sleep(0)  # A flood of connections must not block the loop.
 
     async def _answer(self, connection: socket.socket) -> None:
         loop, head = asyncio.get_running_loop(), b""
@@ -87,7 +87,7 @@ class AdminServer:
                     )
 
     async def _route(self, connection: socket.socket, head: bytes) -> tuple[HTTPStatus, bytes] | None:
-        """The answer, or None if the recorder gives it."""
+        """The response, or None if the connection goes to the recorder."""
         method, target, *_ = *head.split(maxsplit=2), b"", b""
         match target.partition(b"?")[0]:
             case b"/healthz" | b"/readyz" | b"/metrics" if method not in (b"GET", b"HEAD"):

@@ -49,7 +49,10 @@ class Capture:
         return size <= self._limit_bytes
 
     def hold_gathered(self, size: int, stop_gathering: Callable[[], None]) -> None:
-        """mitmproxy holds `size` bytes of the request. Call `stop_gathering` when it may hold no more."""
+        """Account for `size` bytes that mitmproxy has buffered.
+
+        Call `stop_gathering` if it may hold no more.
+        """
         self._stop_gathering = stop_gathering
         if not self.is_open:
             stop_gathering()
@@ -130,7 +133,7 @@ class Capture:
             self._gathered_bytes, self._stop_gathering = 0, None
 
     def _drop_request(self, *, too_large: bool = False) -> None:
-        """What mitmproxy has gathered stays reserved until it has been forwarded."""
+        """Drop our copy of the request. What mitmproxy has buffered stays reserved until it is forwarded."""
         exchange = self.exchange
         exchange.request_dropped = "too_large" if too_large else exchange.request_dropped or "text_dropped"
         exchange.request_body, self._upload = b"", None

@@ -55,7 +55,7 @@ class CapturedFlow:
     def __init__(self, capture: Capture, asks: Asks, on_bug: Callable[[str, Exception], None]) -> None:
         self.capture = capture
         self.usage_leaked = False  # We asked, and the reply came in a form that cannot be filtered.
-        self._asks = asks  # what the engine needs to be asked
+        self._asks = asks  # what this engine reports only when asked
         self._asked = NO_ASKS  # what was really added to this request
         self._on_bug = on_bug
         self._reply_filter: ReplyFilter | None = None
@@ -88,7 +88,7 @@ class CapturedFlow:
                 if "content-length" in request.headers:
                     request.headers["content-length"] = str(len(asking))
                 _refuse_compression(request)
-            # The edit changes nothing that is recorded, and keeping the original would double the memory.
+            # Keep only the edited body. The record is the same, and keeping both would double the memory.
             self.capture.set_request(asking or body)
         self.capture.end_request()
         self.capture.exchange.sent_s = self.capture.elapsed_s()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # Signals are handled from before mitmproxy is imported.
 
 # Kubernetes tells a pod to stop before every node has stopped sending it new connections.
 ACCEPT_AFTER_STOP_S = 5
-# Closing a connection right after a reply that did not announce it would race with the next request.
+# Closing a connection right after a reply without `Connection: close` would race with the next request.
 IDLE_CLOSE_S = 1
 POLL_S = 0.05
 

@@ -74,7 +74,7 @@ def parse_or_empty(text: bytes) -> Object:
 
 @cache
 def _searcher(key: str) -> BytesAhoCorasick:
-    """With a single pattern it uses SIMD, and is seven times as fast as `bytes.find`."""
+    """A searcher for one pattern. It uses SIMD, and is seven times as fast as `bytes.find`."""
     return BytesAhoCorasick([b'"%b"' % key.encode()])
 
 

@@ -93,7 +93,7 @@ class RecorderLink:
         self.ledger.count("bug", place)
 
     async def _metrics(self, is_open_metrics: bool) -> bytes:
-        # Ours first: then the recorder's figures cover at least the records that ours count as written.
+        # The proxy's metrics are read first, so that the recorder's cover at least the records counted here.
         ours, recorder = metrics_part(self._health.registry, is_open_metrics), self.supervisor.process
         return ours + (await recorder.metrics(is_open_metrics) if recorder and self.supervisor.is_up else b"")
 

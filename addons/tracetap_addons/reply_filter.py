@@ -76,7 +76,10 @@ def _has_any(markers: list[bytes], data: bytes) -> bool:
 
 
 def _is_usage(event: bytes) -> bool:
-    """Empty `choices` are not enough to tell: some servers send other information in such events."""
+    """Whether this is the usage event.
+
+    Empty `choices` alone are not enough: some servers send other data so.
+    """
     if not _NO_CHOICES.search(event):
         return False
     data = parse_or_empty(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")))

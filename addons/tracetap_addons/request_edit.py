@@ -37,7 +37,7 @@ def _with_usage(body: bytes, asks: Asks) -> bytes | None:
     if options is not None:
         if not isinstance(options, dict) or options.get("include_usage") not in (None, False):
             return None
-        # Asking would put usage in every event, or would override a default that the client now gets.
+        # Asking would put usage in every event, or would override a default that the client relies on.
         if options.get("continuous_usage_stats") or not options.keys() >= set(asks.options_to_disable):
             return None
     added = {"include_usage": True, **dict.fromkeys(asks.options_to_disable, False)}

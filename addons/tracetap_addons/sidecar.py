@@ -49,7 +49,7 @@ async def _serve(settings: Settings, link: RecorderLink, drain: Drain) -> None:
     listener = await server.listen()
     await link.started()
     _raise_file_limit()
-    gc.freeze()  # A full collection stalls every stream. This takes all that was imported out of it.
+    gc.freeze()  # A full garbage collection stalls every stream. This excludes all imported objects from it.
     link.ready = True
     host, port = listener.sockets[0].getsockname()[:2]
     url = f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

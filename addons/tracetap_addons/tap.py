@@ -176,7 +176,7 @@ def _watching(stream: Any, see: Callable[[bytes], bool]) -> Callable[[bytes], Fo
 
 
 def _ending(flow: http.HTTPFlow) -> Ending:
-    """mitmproxy's error message can quote the body, so only the flow's state is used."""
+    """How the flow ended. Only its state is used, since mitmproxy's error message can quote the body."""
     if flow.error is None:
         return "complete"
     cut_by: Ending | None = flow.metadata.get(CUT_BY)

@@ -136,7 +136,7 @@ class TrafficMetrics(Collector):
 
 
 def _is_waiting(request: OpenRequest) -> bool:
-    """A reply that is not a stream has all its tokens once it begins."""
+    """Whether the request has no first token yet. A reply that is not a stream has it once it begins."""
     return request.first_token_s is None if request.is_stream else request.status is None
 
 

@@ -63,7 +63,7 @@ def summarise(table: Table, window_s: float | None, by: str | None, now_s: float
     """The window that ends with the newest request, or at `now_s` if that is later."""
     [known] = table.query("SELECT min(arrival_s) AS first_s, max(ended_s) AS last_s FROM requests")
     until_s = max(now_s, known["last_s"] or 0)
-    # Rates count from the first known arrival, so that a fresh start does not dilute them.
+    # Rates are counted from the first known arrival, so that the time before a start does not lower them.
     span_s = max(until_s - (until_s if known["first_s"] is None else known["first_s"]), 1)
     in_window = f"ended_s > {until_s - window_s!r}::DOUBLE" if window_s else "true"
     window_s = window_s or span_s
@@ -142,6 +142,6 @@ class LiveLosses:
 
 
 def switched_off(sources: Sequence[str]) -> list[str]:
-    """The sidecars that capture nothing, on purpose."""
+    """The sidecars on which capture is switched off."""
     sidecars = (SidecarClient(address) for address in map(with_scheme, sources) if is_sidecar(address))
     return [client.address for client in sidecars if (health := client.health()) and health.is_switched_off]

@@ -4,7 +4,7 @@ from typing import Any
 
 from tracetap_analysis.stats import PERCENTILES
 
-# Of the requests whose engine reported how many tokens were cached.
+# This covers only the requests whose engine reported cached tokens.
 CACHE_HIT_RATIO = "sum(cached_tokens) / nullif(sum(prompt_tokens) FILTER (cached_tokens IS NOT NULL), 0)"
 
 

@@ -17,7 +17,7 @@ from tracetap_record import fields
 from tracetap_record.record import Record
 
 REMEMBERED_PROMPTS = 100_000
-MAX_WAITS = 64  # of one request in its own session, where that sends very many at once
+MAX_WAITS = 64  # The most requests of its own session that one request waits for.
 # A client can act on a reply just before the proxy sees its last byte. An overlap within both of these limits
 # is taken to be such a case.
 MAX_OVERLAP_S, MAX_OVERLAP_SHARE = 0.25, 0.1
@@ -30,7 +30,7 @@ class Wait(NamedTuple):
     requests: tuple[int, ...]
     """Earlier requests, numbered from 0 in the order in which they were added."""
     client_s: float | None
-    """The client's own time after the last of their replies. None if the trace has no reply times."""
+    """The client's own time after the last of those replies. None if the trace has no reply times."""
 
     def send_at_s(self, last_reply_s: float, recorded_s: float, speed: float = 1) -> float:
         """When to send, given when the last awaited reply ended and the recorded time at this speed."""
@@ -43,7 +43,7 @@ class SessionsFromHashes:
     """Finds sessions in traces that hold only block hashes: a turn extends a whole earlier prompt."""
 
     def __init__(self) -> None:
-        # By a prompt's last whole block: its session, and the least length that its next turn can have.
+        # Keyed by a prompt's last whole block: its session, and the shortest that its next turn can be.
         self._by_last_block: LRUCache[str, tuple[str, int]] = LRUCache(REMEMBERED_PROMPTS)
 
     def session_of(self, record: Record) -> str | None:
@@ -55,7 +55,8 @@ class SessionsFromHashes:
         whole = (prefix.get("hashes") or [])[: length // (prefix.get("block_size") or 1) or None]
         if len(whole) < 2:  # One block may be no more than a system prompt.
             return None
-        # A prompt is continued once, and by a longer one. Otherwise a common opening would join everything.
+        # A prompt can be continued only once, and only by a longer one. Otherwise a common opening would join
+        # all sessions.
         session = record["request_id"]
         for block in reversed(whole):
             if block in self._by_last_block and length >= self._by_last_block[block][1]:
@@ -151,7 +152,7 @@ class ClosedLoops:
 
 
 def _last_finished(turns: list[_Turn], later: _Turn) -> list[_Turn]:
-    """Those that `later` follows, without any that another of them waited for. These leave `turns`."""
+    """Remove from `turns` and return each that `later` follows, unless another of them waited for it."""
     finished = [turn for turn in turns if later.follows(turn)]
     implied = {earlier for turn in finished for earlier in turn.awaited}
     turns[:] = [turn for turn in turns if turn not in implied]
@@ -159,7 +160,10 @@ def _last_finished(turns: list[_Turn], later: _Turn) -> list[_Turn]:
 
 
 def _finished_sub_agents(latest: dict[str, _Turn], turn: _Turn) -> list[_Turn]:
-    """A sub-agent that goes on before the parent's reply has ended is working in the background."""
+    """The sub-agents that the parent waited for.
+
+    One that continues during its reply runs in the background.
+    """
     done = [last for last in latest.values() if turn.follows(last) and last.next_arrival_s >= turn.ended_s]
     for last in done:
         del latest[last.session]

@@ -123,7 +123,10 @@ def _height_inches(figure: Figure, drawn: Sequence[Series]) -> float:
 
 
 def _label(text: object, limit: int = MAX_LABEL_CHARS) -> str:
-    """XML cannot hold control characters, and a long name would squeeze the plot away."""
+    """Clean and shorten a label.
+
+    XML cannot hold control characters, and a long name would shrink the plot.
+    """
     clean = "".join(char if char.isprintable() else "\ufffd" for char in str(text)[: limit + 1])
     return clean if len(clean) <= limit else clean[: limit - 1] + "…"
 

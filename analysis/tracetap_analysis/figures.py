@@ -67,7 +67,7 @@ class Figure:
         return re.sub(r"[^\w-]+", "-", self.name, flags=re.ASCII).strip("-") or "figure"
 
     def csv(self) -> str:
-        """The numbers as drawn, one row for each point."""
+        """The plotted numbers as CSV, one row for each point."""
         drawn = list(self.drawn())
         extras = [name for name in ("x_end", "low", "high") if any(len(getattr(s, name)) for s in drawn)]
         labels = [self.x_label or "x", self.y_label or "y"]

@@ -28,7 +28,10 @@ class Slo:
         return Slo(limits.get("ttft"), limits.get("tpot"))
 
     def is_met(self, ttft_ms: float, tpot_ms: float | None) -> bool:
-        """A reply of one token has no time per token."""
+        """Whether a request meets the SLO.
+
+        A reply of one token has no time per token, so only TTFT counts.
+        """
         return ttft_ms <= (self.ttft_ms or math.inf) and (tpot_ms or 0) <= (self.tpot_ms or math.inf)
 
     @property

@@ -1,4 +1,4 @@
-"""The selected requests together with all others of the same time, since they shared the engines."""
+"""The selected requests, together with all others that shared the engines at the same time."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ def announce(step: str, requests: Requests, progress: Progress) -> None:
 
 
 def without_period(chosen: Filter) -> Filter:
-    """The selection's conditions other than --since and --until, which come first."""
+    """The selection without --since and --until, which are its first conditions."""
     limits = sum(limit_s is not None for limit_s in chosen.period)
     return replace(chosen, period=Period(), conditions=chosen.conditions[limits:])
 

@@ -125,12 +125,12 @@ def tally(records: Iterable[Record], slo: Slo) -> Tally:
 
 
 def tally_of(table: Table, slo: Slo, rows: str = "requests") -> Tally:
-    """`rows` is a table, or a query in brackets, that has the `COLUMNS`."""
+    """Add up `rows`, which is a table, or a query in brackets, that has the `COLUMNS`."""
     return _tally(slo, **table.query(f"SELECT {_aggregates(slo)} FROM {rows}")[0])
 
 
 def tallies_by(table: Table, slo: Slo, group: str, rows: str = "requests") -> dict[str, Tally]:
-    """One for each value of the SQL expression `group` but null, the one with the most requests first."""
+    """A tally for each non-null value of the SQL expression `group`, the one with the most requests first."""
     found = table.query(
         f"SELECT {group} AS label, {_aggregates(slo)} FROM {rows} WHERE {group} IS NOT NULL"
         " GROUP BY 1 ORDER BY count(*) DESC, 1"

@@ -75,7 +75,7 @@ def load_workload(requests: "Requests", progress: Progress = no_progress) -> Wor
 
 
 def workload_of(records: Iterable[Record], name: str, progress: Progress = no_progress) -> Workload:
-    """From records in order of arrival. Flagged ones are load too."""
+    """Build a workload from records in order of arrival. Flagged records count as load too."""
     workload, finder, loops = Workload(name), SessionsFromHashes(), ClosedLoops()
     for number, record in enumerate(tracked(records, progress, "Reading")):
         if not number:

@@ -54,7 +54,7 @@ def session_names(
 
 
 def user_name(request: ParsedRequest) -> str | None:
-    """The same for all of one person's sessions: their account, or else their machine."""
+    """An id that is the same in all of one person's sessions: their account, or else their machine."""
     ids = _claude_code_ids(request)
     installation = string(request.client_metadata.get("x-codex-installation-id"))
     return ids.get("account_uuid") or ids.get("device_id") or request.user or installation
@@ -72,7 +72,7 @@ def is_compaction(headers: Mapping[str, str], request: ParsedRequest) -> bool:
 
 
 def _sent_fields(headers: Mapping[str, str], request: ParsedRequest) -> dict[str, str]:
-    """Codex repeats its headers in the body, where they survive a gateway that drops headers."""
+    """The fields that Codex repeats in the body, where they survive a gateway that drops headers."""
     repeated = {name.replace("_", "-"): value for name, value in request.client_metadata.items()}
     fields = (*repeated.items(), *headers.items())
     return {name: text for name, value in fields if isinstance(value, str) and (text := value.strip())}

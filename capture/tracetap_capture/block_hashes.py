@@ -82,7 +82,7 @@ class BlockHasher:
         return hashes
 
     def _resume(self, kind: bytes, prompt: Pages) -> tuple[list[str], int, hashlib.blake2b]:
-        """Take the state out of the cache, since this prompt's own will replace it."""
+        """Remove and return the longest saved state for this prompt. Its own state will replace it."""
         states = self._states[kind]
         for fingerprint in reversed(prompt.fingerprints):
             if fingerprint in states:

@@ -219,7 +219,7 @@ def _timing(exchange: Exchange, output: OutputTimes) -> Timing:
 
 
 def _shorten(record: Record) -> None:
-    """Call this after scrubbing: cutting first could leave half a secret, which no rule would recognise."""
+    """Cut long names and errors. Call this after scrubbing, or half a secret could be left unrecognised."""
     if (error := record.get("error")) and (message := error.get("message")):
         error["message"] = message[:MAX_ERROR_CHARS]
     if model := record.get("model"):

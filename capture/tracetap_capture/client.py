@@ -65,7 +65,7 @@ def describe_client(exchange: Exchange, user: str | None, keys: Keys, settings: 
 
 
 def _client_name(headers: dict[str, str]) -> str | None:
-    """Codex puts its own name in `originator` too, which survives a gateway that replaces the User-Agent."""
+    """The client's name. Codex also sends it in `originator`, which gateways do not replace."""
     name = sdk_version(headers.get("user-agent", "")[:_MAX_AGENT_CHARS])
     is_codex = headers.get("originator", "").lower().startswith("codex")
     return "codex" if is_codex and not (name or "").startswith("codex") else name

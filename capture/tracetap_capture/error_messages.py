@@ -1,4 +1,4 @@
-"""Engines quote the request in error messages. Remove from those the values that are never stored."""
+"""Removing from an engine's error message the request values that it quotes and that are never stored."""
 
 import json
 import re

@@ -8,7 +8,7 @@ from tracetap_record.record import Estimate, Record
 
 
 def lacks_usage(record: Record, exchange: Exchange) -> bool:
-    """False for a request that the engine refused or never received, since that one used no tokens."""
+    """Whether counts need an estimate. False if the engine refused or never received the request."""
     status, usage = exchange.status, fields.usage(record)
     if exchange.sent_s is None if status is None else status >= 400:
         return False
@@ -34,7 +34,7 @@ def add_estimate(record: Record, exchange: Exchange, output_events: int) -> None
 
 
 def _is_count_cut_short(record: Record) -> bool:
-    """Anthropic's API reports usage at a stream's start too, so a cut stream can hold an early count."""
+    """Whether the output count is too early to be final. Anthropic's API also reports usage at the start."""
     return bool(record.get("stream")) and fields.finish_reason(record) in ("abort", "error")
 
 

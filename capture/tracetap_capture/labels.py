@@ -14,7 +14,7 @@ from tracetap_record.keys import Keys
 from tracetap_record.times import DAY_S
 
 OTHER = "other"
-MAX_VALUES = 1000  # Different values that clients may send for one label. One unused for a day is forgotten.
+MAX_VALUES = 1000  # The most distinct values of one label. A value unused for a day is forgotten.
 # A longer value is not even scrubbed. Cutting it first could leave half a secret that no rule recognises.
 MAX_SENT_CHARS = 1024
 MIN_KEY_CHARS = 8  # Engines without authentication get placeholder keys such as "x" or "EMPTY".
@@ -67,5 +67,5 @@ def _scrubbed(sent: str, sent_keys: list[str], scrub: Callable[[str], str]) -> s
         return OTHER
     try:
         return scrub(value)[:MAX_VALUE_CHARS]
-    except Exception:  # A bug in the scrubber must neither let the value through nor cost the record.
+    except Exception:  # After a bug in the scrubber, drop the value but keep the record.
         return OTHER

@@ -22,7 +22,7 @@ def log_to_stderr() -> None:
 
 
 def log_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """The loop's own handler prints the arguments of the failed call, which may be a user's text."""
+    """Log an error of the event loop. Its default handler prints call arguments, which may be users' text."""
     error = context.get("exception")
     log_repeated_error(f"In the event loop: {describe_bug(error) if error else context['message']}")
 

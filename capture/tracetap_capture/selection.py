@@ -31,7 +31,10 @@ class CaptureFilter:
         self._no_record = {key.get_secret_value() for key in settings.opt_out_record_keys}
 
     def opt_out(self, exchange: Exchange) -> Literal["text", "record"] | None:
-        """The stricter of the header's and the key lists' opt-outs. An unknown value means `record`."""
+        """The stricter of the opt-outs in the header and in the key lists.
+
+        An unknown value means `record`.
+        """
         asked = exchange.request_headers.get(self._settings.opt_out_header, "").strip().lower()
         names: list[str] = []
         if self._no_text or self._no_record:
@@ -43,7 +46,8 @@ class CaptureFilter:
     def left_out(self, record: Record, exchange: Exchange, root_session_id: str) -> LeftOut | None:
         if rule := self._noise.match(record, exchange.request_headers):
             return LeftOut("noise", rule)
-        # The id is a keyed hash, so the draw is fair, and the same for every turn, sub-agent and replica.
+        # The id is a keyed hash, so the sample is unbiased, and is the same for every turn, sub-agent and
+        # replica.
         if int(root_session_id, 16) / 2**64 >= self._settings.sample_rate < 1:
             return LeftOut("sampled_out")
         return None

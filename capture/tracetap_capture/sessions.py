@@ -20,7 +20,7 @@ from tracetap_record.record import Choice, Message, Record
 from tracetap_record.transcript import content_text
 
 _NO_SESSION = ""  # For a history that was seen in a request, but that no recorded reply led to.
-# The first turns are compared whole. Of each later one, the length and both ends are enough to match it.
+# The first turns are compared in full. For a later turn, its length and both ends are enough.
 _OPENING_TURNS, _EDGE_CHARS = 16, 128
 
 
@@ -49,7 +49,7 @@ class SessionTracker:
         self._roots: LRUCache[str, str] = LRUCache(capacity)
 
     def find(self, record: Record, names: SessionNames | None, references: Iterable[str | None]) -> Session:
-        """`references` are what the request sent in place of its earlier turns."""
+        """Find the request's session. `references` are what it sent instead of its earlier turns."""
         if names:
             return self._named(names)
         for reference in filter(None, references):
@@ -59,7 +59,7 @@ class SessionTracker:
         return Session(session_id, None, session_id)
 
     def remember(self, record: Record, session: Session, references: Iterable[str | None]) -> None:
-        """`references` are what the reply returned that a later request may send back."""
+        """Remember the reply. `references` are ids in it that a later request may send back."""
         for reference in filter(None, references):
             self._by_reference[_reference_key(record, reference)] = session
 
@@ -129,7 +129,7 @@ def _reference_key(record: Record, reference: str) -> int:
 
 
 def _compared(turn: Message | Choice, place: int) -> Hashable:
-    """The same for a reply and for its return as history, where clients change spacing and arguments."""
+    """Identify a reply, also when it returns as history with other spacing and arguments."""
     text = content if isinstance(content := turn.get("content"), str) else "".join(texts(turn))
     if turn.get("role", "assistant") == "assistant":
         text = text.rpartition("</think>")[2].strip()
@@ -141,6 +141,9 @@ def _compared(turn: Message | Choice, place: int) -> Hashable:
 
 
 def _opening(who: tuple[str | None, ...], turns: Sequence[Message]) -> bytes:
-    """Text counts the same as a string or as parts: clients switch form to move a `cache_control` mark."""
+    """The conversation's opening.
+
+    A string equals its parts, since clients switch form for `cache_control`.
+    """
     first_reply = next((i for i, turn in enumerate(turns) if i and turn["role"] == "assistant"), None)
     return orjson.dumps([who, [content_text(turn) for turn in turns[:first_reply]]])

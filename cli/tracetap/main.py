@@ -39,7 +39,7 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def _tidy_help(command: Any) -> None:
-    """Typer would show `<bool>` after each flag that takes no value."""
+    """Remove the `<bool>` that Typer would show after each flag that takes no value."""
     for parameter in command.get_params(typer.Context(command)):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""

@@ -33,7 +33,7 @@ _UNSAFE_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\x8e\x8f\xa8-\xae]
 
 
 def printable(text: str) -> str:
-    """One line, with every character that a terminal would obey written as its escape."""
+    """The text on one line, with its control characters escaped."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -55,7 +55,7 @@ def print_json(value: Any, *, indent: bool = True) -> None:
 
 
 def print_json_rows(rows: Iterable[dict[str, Any]], **others: Any) -> None:
-    """One object with the list `rows`, written a row at a time."""
+    """Print one object with the list `rows`, a row at a time."""
     write = sys.stdout.buffer.write
     write(_json(others | {"rows": []}).removesuffix(b"]}"))
     for number, row in enumerate(rows):
@@ -65,7 +65,7 @@ def print_json_rows(rows: Iterable[dict[str, Any]], **others: Any) -> None:
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Print CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def field(value: object) -> object:
         if isinstance(value, list | dict | bool):

@@ -79,7 +79,7 @@ def _parts(message: Message | Choice) -> list[dict[str, Any]]:
 
 
 def _latest(messages: list[dict[str, Any]]) -> str | None:
-    """As many whole messages from the end as fit, as JSON."""
+    """As many of the last messages as fit, as JSON."""
     kept: list[bytes] = []
     room = MAX_TEXT_BYTES
     for message in reversed(messages):

@@ -197,7 +197,7 @@ class Housekeeper:
                     self._delete(segment)
 
     def _delete(self, segment: Segment) -> None:
-        # Without waiting: an upload to a dead bucket holds the lock for minutes.
+        # Do not wait for the lock: an upload to an unreachable bucket holds it for minutes.
         with (
             suppress(BlockingIOError, FileNotFoundError),
             locked(self._store.folder / segment.name, wait=False),

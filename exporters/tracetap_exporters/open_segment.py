@@ -41,7 +41,7 @@ class OpenSegment:
 
     @property
     def was_deleted(self) -> bool:
-        """Also true if it was moved, or another file took its name."""
+        """Whether the file was deleted, moved, or replaced by another."""
         try:
             return not os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
         except (FileNotFoundError, NotADirectoryError):
@@ -53,7 +53,7 @@ class OpenSegment:
 
     def append(self, lines: Sequence[Line], announce: Callable[[Writing], None]) -> int:
         """Write all the lines, or none and raise OSError. Return the bytes that they took."""
-        # A failed write finishes the segment, because the encoder would refer to text that the file lacks.
+        # After a failed write the segment must be closed, because later entries would refer to missing text.
         encoder, self._encoder = self._encoder, None
         assert encoder
         data = bytearray()

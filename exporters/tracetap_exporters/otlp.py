@@ -95,7 +95,7 @@ class OtlpExporter:
 
 
 class _GivenIds(RandomIdGenerator):
-    """The request's span must have the ids that went upstream, or the engine's spans would be orphans."""
+    """Gives a request's span the ids that were sent upstream, so that the engine's spans are its children."""
 
     _trace_id = _span_id = 0
 

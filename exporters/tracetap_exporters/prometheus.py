@@ -31,7 +31,7 @@ def _ttft_or_wait_ms(record: Record) -> float | None:
 
 
 def _e2e_ms(record: Record) -> float | None:
-    """Errors are left out, because quick refusals would make a failing engine look fast."""
+    """The total time. Errors are left out, because quick refusals would make a failing engine look fast."""
     return None if _is_error(record) else fields.timing(record).get("e2e_ms")
 
 
@@ -213,7 +213,7 @@ def _is_error(record: Record) -> bool:
 
 
 def _was_accepted(record: Record) -> bool:
-    """A stream that the client abandoned counts too, if the engine had begun to answer."""
+    """Whether the engine accepted the request. An abandoned stream counts if the engine had begun it."""
     is_unanswered = fields.finish_reason(record) == "abort" and record.get("status") is None
     return not (_is_error(record) or is_unanswered)
 

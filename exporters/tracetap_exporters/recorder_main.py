@@ -39,7 +39,7 @@ from tracetap_store.access import keep_new_files_private
 from tracetap_store.manifest import EngineFacts, Manifest
 
 FIRST_LOOK_S = 1.0  # Readiness waits this long to learn which engine is there.
-CLOSE_S = 60.0  # For closing everything but the upload, which has a setting.
+CLOSE_S = 60.0  # The time allowed for closing everything except the upload, which has its own setting.
 METRICS_SEND_S = 2.0
 HELD_LOG_LINES = 100
 
@@ -171,7 +171,7 @@ def _yield_to_the_proxy() -> None:
 
 @contextmanager
 def _log_held_back() -> Iterator[None]:
-    """Hold back the log during start-up, so that a refused start prints only its reason."""
+    """Buffer the log during start-up, so that a refused start prints only its reason."""
     root = logging.getLogger()
     (stderr,) = root.handlers
     held = MemoryHandler(HELD_LOG_LINES, target=stderr)

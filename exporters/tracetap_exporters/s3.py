@@ -86,7 +86,7 @@ class S3Uploader:
             time.sleep(PAUSE_S)
 
     def _sealed_at_s(self) -> list[float]:
-        """A local segment's version is its modification time in nanoseconds."""
+        """When the segment was sealed. A local segment's version is its modification time in nanoseconds."""
         return [int(segment.version) / 1e9 for segment in self._housekeeper.segments if not segment.is_open]
 
     def _waiting(self) -> list[Segment]:
@@ -115,7 +115,7 @@ class S3Uploader:
             locked(self._folder.folder / segment.name, wait=False) as file,
         ):
             manifest = self._folder.manifest_path(segment)
-            if manifest.exists():  # First, so that in the bucket too a segment always has its manifest.
+            if manifest.exists():  # Upload it first, so that a segment in the bucket always has its manifest.
                 self._bucket.put(segment.stem + MANIFEST, io.BytesIO(manifest.read_bytes()))
             self._bucket.put(segment.name, file)
             self._folder.unlink(segment)

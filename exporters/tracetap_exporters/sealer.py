@@ -94,6 +94,6 @@ class Sealer:
             self._saw_deletion = False
         if damaged := segment.records - manifest.records:
             self._ledger.removed("damaged", damaged)
-            tally["lost", "damaged"] += damaged  # This manifest has them already.
+            tally["lost", "damaged"] += damaged  # This manifest already counts them.
             log.error("%s was damaged on disk. Records lost: %d.", segment.path, damaged)
         self._ledger.sealed(tally)

@@ -169,7 +169,7 @@ class SegmentWriter:
             self._segment, self._last_finished_at = None, time.monotonic()
 
     def _save_counts(self) -> None:
-        """Requests that left no record need a manifest too, so they get an empty segment."""
+        """Write an empty segment, so that requests without a record are still counted in a manifest."""
         if not self._sealer.waiting and self._ledger.unsealed():
             self._segment = self._new_segment()
             self._finish_segment()

@@ -31,7 +31,7 @@ class ExporterContext:
 
 
 def _otlp_destination(settings: Settings) -> object:
-    """Without an endpoint nothing is sent, not even to the SDK's default."""
+    """The OTLP endpoint, if any. Without one nothing is sent, not even to the SDK's default address."""
     variable = os.environ.get
     if (
         variable("OTEL_SDK_DISABLED", "").lower() == "true"

@@ -5,8 +5,9 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 TRANSFER_MS = 13.0  # The KV state of 1,000 tokens of a 70B Llama (328 MB), at 200 Gbit/s.
-# The least that an attention pair costs, in prefill tokens. Counting operations gives 1 / (6 × hidden size),
-# and this is for the widest models. It stands in where short prompts cannot show the cost of attention.
+# The lowest cost of an attention pair, in prefill tokens. Counting operations gives 1 / (6 × hidden size),
+# and this value is for the widest models. It is used when prompts are too short to show the cost of
+# attention.
 LEAST_PAIR_COST = 1e-5
 COEFFICIENTS = ("base_ms", "prefill_token_ms", "attention_pair_ms", "decoder_ms", "context_token_ms")
 

@@ -40,8 +40,8 @@ _STORED_TEXT = {
     *("api", "completion.native_finish_reason", "sampling.thinking", "sampling.grammar_type"),
     *("flags", "labels", "scrubbed"),
 }
-# A field under one of these goes by its last name, unless an earlier one has taken it. Every other field
-# goes by its path, with underscores for dots.
+# A field inside one of these objects is named by the last part of its path, unless that name is taken. Every
+# other field is named by its whole path, with underscores for dots.
 _SHORT_NAMES = ("", "timing", "completion.usage", "completion", "server_metrics", "client", "sampling")
 _NAMES = {
     "engine.replica": "replica",
@@ -82,7 +82,7 @@ class Field:
 class ComputedColumn:
     kind: Kind
     read: Callable[[Record], Any]
-    sql: str  # It may use stored fields, and the figures above it.
+    sql: str  # It may use stored fields, and the figures defined before it.
 
     @property
     def meaning(self) -> str:
@@ -148,7 +148,7 @@ FIGURES = {
 
 @cache
 def record_fields() -> dict[str, Field]:
-    """Every field of the record, by its path."""
+    """Every field of the record, keyed by its path."""
     hints, names = dict(_walk(Record, "")), dict(_NAMES)
     taken = {*FIGURES, *names.values()}
     for parent in _SHORT_NAMES:

@@ -10,7 +10,7 @@ class TracetapError(Exception):
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Refuse, with the install command, when an optional library is missing."""
+    """Raise an error with the install command if an optional library is missing."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise TracetapError(

@@ -21,7 +21,7 @@ def output_bytes(record: Record) -> int | None:
 
 
 def rough_tokens(record: Record) -> tuple[int, int]:
-    """Input and output: counted where they were, else judged by the text's size."""
+    """Input and output tokens: the real counts if known, or else estimates from the text's size."""
     prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
     return (
         tokens_or_estimate(None, input_bytes(record)) if prompt is None else prompt,
@@ -38,7 +38,7 @@ def stratum(prompt: int, output: int) -> str:
 
 
 def block_tokens(record: Record) -> int | None:
-    """How many tokens one of the record's prefix hashes stands for; roughly, if it hashed bytes."""
+    """How many tokens one of the record's prefix hashes covers. It is an estimate if bytes were hashed."""
     prefix = record.get("prefix") or {}
     size = prefix.get("block_size")
     return max(size // BYTES_PER_TOKEN, 1) if size and prefix.get("unit") == "byte" else size

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 class Api(NamedTuple):
     name: str
-    endings: tuple[str, ...]  # Anything may come before an ending: a version, a gateway's prefix...
+    endings: tuple[str, ...]  # A path may have any prefix before an ending, such as /v1.
     operation: Literal["chat", "text_completion", "embeddings", "rerank"]  # OpenTelemetry's words
     is_conversation: bool = False  # The engine puts the messages through a chat template.
     usage_on_request: bool = False  # A stream has token counts only if the request asks for them.

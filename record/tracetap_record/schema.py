@@ -59,7 +59,7 @@ def faults(value: Any) -> list[Fault]:
 
 
 def refusals(value: Any) -> list[str]:
-    """Each field that makes a value no record, and why."""
+    """Each field that makes the value an invalid record, with the reason."""
     return [f"{fault.field}: {fault.problem}" for fault in faults(value) if not fault.is_warning]
 
 

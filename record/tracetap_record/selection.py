@@ -61,7 +61,7 @@ class Selection:
         return Period(since_s, until_s)
 
     def filter(self, clock: Clock | None = None, labels: Collection[str] | None = None) -> "Filter":
-        """`labels` are the label names that the records have, if they are known."""
+        """Build the filter. `labels` are the records' label names, if they are known."""
         context, known = FilterContext(clock or Clock(), labels, self.load_keys), named_terms()
         period = self.period(context.clock)
         conditions = [

@@ -15,7 +15,7 @@ from tracetap_record.record import Record
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _BARE_ID = "replace(lower(replace({}, '-', '')), 'ς', 'σ')"
-# Hidden columns that make a search by trace id quick. Each is null where the id is bare already.
+# Hidden columns that make a search by trace id quick. Each is null if the id has no dashes or capitals.
 BARE_TRACE_IDS = {
     f"bare_{name}": f"nullif({_BARE_ID.format(name)}, {name})" for name in ("trace_id", "otel_trace_id")
 }
@@ -106,7 +106,7 @@ def arithmetic(symbol: str, left: Term, right: Term) -> Term:
             return None
         return result if math.isfinite(result) else None
 
-    # Through a list, because CASE would repeat the operands and double the text at each level of nesting.
+    # Use a list, because CASE would repeat the operands and double the SQL at each level of nesting.
     template = f"list_filter([try({{}}::DOUBLE {symbol} {{}}::DOUBLE)], lambda x: isfinite(x))[1]"
     return Term("number", read, _sql(template, left, right))
 
@@ -127,7 +127,7 @@ def equal(left: Term, right: Term) -> Term:
 
 
 def contains(whole: Term, part: Term) -> Term:
-    """An item of a list, a key of a map, or a piece of a text in any letter case."""
+    """Test for an item of a list, a key of a map, or a substring in any letter case."""
 
     def read(record: Record) -> bool:
         inside, wanted = whole.read(record), part.read(record)

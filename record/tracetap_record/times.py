@@ -36,7 +36,7 @@ def parse_timestamp(text: str) -> float:
 
 
 def parse_age_s(text: str) -> float | None:
-    """From numbers with units, such as `30d`, `1h30m` or `90 minutes`. None for anything else."""
+    """Parse a duration with units, such as `30d`, `1h30m` or `90 minutes`. None for anything else."""
     text = text.strip().lower()
     if not re.fullmatch(f"(?:{_AGE}){{1,5}}", text):
         return None
@@ -50,7 +50,7 @@ class Clock:
     now_s: float = field(default_factory=time.time)
     newest_s: Callable[[], float | None] = NoneType
     """The newest record's arrival. A time of day without a date is on that day, or else today."""
-    _days_s: list[float] = field(default_factory=list)  # what `newest_s` gave, since it can take long
+    _days_s: list[float] = field(default_factory=list)  # caches the result of `newest_s`, which can be slow
 
     def portable(self) -> "Clock":
         """A copy that can be pickled. It gives the same result for every time that this clock has read."""

@@ -220,7 +220,7 @@ class _Parser:
         return terms.contains(whole, part)
 
     def _comparable(self, node: ast.expr, left: Term, right: Term, *, is_start: bool = False) -> Term:
-        """The right side, which is read as a time if the left one is a time."""
+        """The right side, converted to a time if the left side is a time."""
         if left.kind == "time" and right.is_constant and right.kind == "text":
             self._context.times_s.append(self._context.clock.read(right.value, is_start=is_start))
             return terms.moment(self._context.times_s[-1])

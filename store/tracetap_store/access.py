@@ -12,7 +12,10 @@ def keep_new_files_private() -> None:
 
 
 def copy_access(old: os.stat_result, new: Path) -> None:
-    """Keep the owner when root rewrites a file, or the sidecar could no longer lock and upload it."""
+    """Copy a file's owner and mode.
+
+    Otherwise the sidecar could not lock or upload a file that root rewrote.
+    """
     with suppress(PermissionError):
         os.chown(new, old.st_uid, old.st_gid)
     with suppress(PermissionError):  # Some network file systems have no modes.

@@ -1,4 +1,4 @@
-"""A dataset's card as programs read it. It holds no clock time and no path, so adding is repeatable."""
+"""A dataset's card as data. It holds no clock time or path, so the same input gives the same card."""
 
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ class TimeRange(_Part):
 
 
 class Spread(_Part):
-    """Lengths, over the requests that have one."""
+    """Statistics of a length, over the requests for which it is known."""
 
     unit: str  # `tokens`, or `bytes` of text where nothing counted tokens
     requests: int
@@ -41,7 +41,7 @@ class Statistics(_Part):
     flagged: int = 0
     with_text: int = 0
     with_server_metrics: int = 0
-    block_tokens: int | None = None  # of most prefix hashes
+    block_tokens: int | None = None  # the block size of most prefix hashes
     origins: dict[str, int] = {}
     scenarios: dict[str, int] = {}
     flags: dict[str, int] = {}
@@ -74,8 +74,8 @@ class Card(_Part):
     cleaning: dict[str, int] = {}
     engine_settings: dict[str, Any] = {}
     sample_rate: float = 1
-    missing_requests: Missing | None = None  # what its captures lacked
-    tier: str | None = None  # in a publication
+    missing_requests: Missing | None = None  # what its captures lost or left out
+    tier: str | None = None  # set only in a publication
     statistics: Statistics | None = None
     notes: list[str] = []
     plots: list[str] = []

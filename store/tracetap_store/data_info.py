@@ -70,7 +70,7 @@ def describe_parts(place: Path | str, parts: list[Part]) -> DataInfo:
 
 
 def agreed(settings: list[dict[str, Any]]) -> dict[str, Any]:
-    """The settings on which no two engines differ."""
+    """The engine settings that are the same on every engine."""
     merged = {name: value for one in settings for name, value in one.items()}
     return {
         name: value for name, value in merged.items() if all(s.get(name, value) == value for s in settings)

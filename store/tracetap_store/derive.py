@@ -52,7 +52,7 @@ class DerivedTable:
     key_ids: list[str | None]
     instances: list[str | None]
     has_copies: bool
-    damage: list[str]  # with {} in place of the segment's name, which depends on the working directory
+    damage: list[str]  # `{}` stands for the segment's name, which depends on the working directory.
 
     @classmethod
     def load(cls, path: Path) -> "DerivedTable":
@@ -89,12 +89,12 @@ def kept_table(part: Part) -> DerivedTable | None:
 
 
 def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
-    """For one thread's calls of `derive_table`."""
+    """Open a DuckDB connection for one thread's calls of `derive_table`."""
     return duckdb.connect(config=OFFLINE | {"threads": 1, "temp_directory": tempfile.mkdtemp(dir=scratch)})
 
 
 def derive_table(db: duckdb.DuckDBPyConnection, part: Part, scratch: Path) -> DerivedTable:
-    """Make the table, and keep it for later commands if `erase` can reach it. Else it stays in `scratch`."""
+    """Make the table. Keep it for later commands if `erase` can reach it, or else leave it in `scratch`."""
     key, path = _key(part), Path(tempfile.mkdtemp(dir=scratch), "table")
     damage: list[str] = []
     if not (isinstance(part, SegmentPart) and _copy_intact_segment(db, part, path)):

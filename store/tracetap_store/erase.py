@@ -38,7 +38,7 @@ _DRAFT = re.compile(rf"\.(?P<stem>.+)(?P<suffix>{re.escape(SEALED)}|{re.escape(M
 
 @dataclass(slots=True)
 class Erasure:
-    """Counts are of records that were removed or, without `apply`, that would be."""
+    """The result of an erasure. Without `apply`, it counts the records that would be removed."""
 
     counts: Counter[str] = field(default_factory=Counter)  # By place.
     unchanged: dict[str, str] = field(
@@ -57,13 +57,13 @@ class Erasure:
         try:
             yield
         except FileNotFoundError:
-            self.unchanged[place] = "It was uploaded or deleted meanwhile. Erase again, in S3 too."
+            self.unchanged[place] = "It was uploaded or deleted while erasing. Erase again, in S3 too."
         except OSError as error:
             self.unchanged[place] = f"{error.strerror}."
         except TracetapError as error:
             self.unchanged[place] = str(error).removeprefix(f"{place}, ")
         except (ValueError, TypeError, AttributeError):
-            self.unchanged[place] = "A record is faulty. See: tracetap validate"
+            self.unchanged[place] = "A record is invalid. See: tracetap validate"
 
 
 def erase_from_store(
@@ -231,7 +231,8 @@ def _discard_drafts(store: FolderStore) -> None:
     """Delete drafts left by a killed process, which hold records too. A draft in use is locked."""
     for draft in list(store.folder.rglob(".*.tmp")):
         if draft.name.endswith(f"{OPEN}.tmp"):
-            # Sealing overwrites it while the open segment exists. An empty one is a new segment.
+            # Keep it while the open segment exists, since sealing overwrites it. An empty one is a new
+            # segment.
             with suppress(FileNotFoundError):
                 if draft.stat().st_size and not draft.with_name(draft.stem[1:]).exists():
                     draft.unlink()

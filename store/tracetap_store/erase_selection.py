@@ -44,7 +44,7 @@ class EraseSelection:
         self._trace_ids = set(map(bare_id, trace_ids))
         self._short_ids = tuple(given for given in self._trace_ids if _START_OF_ID.fullmatch(given))
         self.longer_ids: set[str] = set()
-        """Trace ids of which only the start was given, as `tail` shows them. They are not erased."""
+        """Trace ids that only start with a given id, such as one copied from `tail`. They are not erased."""
         self.other_secrets: set[str] = set()
         """The `key_id` of records that could not be judged, because another secret made their hashes."""
 
@@ -67,12 +67,12 @@ class EraseSelection:
 
 
 def _has(record: Record, path: str, hashes: set[str]) -> bool:
-    """A session includes its sub-agents, which have session ids of their own."""
+    """Whether the record has one of the ids. A session also matches its sub-agents."""
     return lookup(record, path) in hashes or (
         path == "session_id" and record.get("parent_session_id") in hashes
     )
 
 
 def _is_older(record: Record, before_s: float) -> bool:
-    """A public trace with only offsets is dated 1970, which is not its age."""
+    """Whether the record is past the age. Traces with relative times are dated 1970, and never match."""
     return arrival_s(record) < before_s and "relative_time" not in (record.get("flags") or ())

@@ -1,4 +1,4 @@
-"""Fetching lines by their places, in any order, with one pass over each compressed file."""
+"""Fetching lines by file and position, in any order, with one pass over each compressed file."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator

@@ -121,7 +121,7 @@ def _notices(
 
 
 class _GrowingFile:
-    """Stays open, so that it is read to its end whether it is then renamed, uploaded or deleted."""
+    """A file being followed. It stays open, so it is read to its end even if it is renamed or deleted."""
 
     def __init__(self, file: IO[bytes], name: str, *, skip: bool) -> None:
         self.file, self.name = file, name
@@ -141,7 +141,9 @@ class _GrowingFile:
                 if problem := past_limits(line):
                     self._damaged = True
                     where = f"{self.name}, line {self._number + 1}"
-                    yield FollowNotice(f"{where}: {problem}; the rest of the file is missed", is_warning=True)
+                    yield FollowNotice(
+                        f"{where}: {problem}; the rest of the file is skipped", is_warning=True
+                    )
                     return
                 if not line.endswith(b"\n"):
                     self._partial = line
@@ -152,7 +154,8 @@ class _GrowingFile:
         except zstandard.ZstdError:
             self._damaged = True
             yield FollowNotice(
-                f"{self.name} is damaged after line {self._number}; the rest of it is missed", is_warning=True
+                f"{self.name} is damaged after line {self._number}; the rest of it is skipped",
+                is_warning=True,
             )
 
 

@@ -28,7 +28,7 @@ def can_grow(source: str, hub: Path) -> bool:
 def follow_selection(
     sources: Sequence[str], selection: Selection, hub: Path, *, from_start: bool
 ) -> Iterator[Item | None]:
-    """As `follow`, for ever. Following starts before stored records are read, so that none falls between."""
+    """Yield the stored records, then follow for ever. Following starts first, so that no record is missed."""
     chosen = selection.filter()  # A bad filter is refused before anything is read.
     growing = [str(locate(source, hub)) for source in sources if can_grow(source, hub)]
     new = follow(growing, from_start=False)

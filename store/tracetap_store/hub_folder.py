@@ -67,7 +67,7 @@ class HubFolder:
         return sorted(self._work.glob("*"))
 
     def place(self, name: str) -> Path:
-        """Where a dataset of this name is or would be."""
+        """The folder of the dataset with this name, whether or not it exists."""
         path = self.root / checked_name(name)
         if not path.resolve().is_relative_to(self.root.resolve()):
             raise TracetapError(f"{path} leads out of the hub through a symbolic link. Remove the link.")
@@ -89,7 +89,7 @@ class HubFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Wait until no one else is changing the hub, and tidy up after writers that were killed."""
+        """Lock the hub against other writers, and clean up after any that were killed."""
         if self._is_locked:
             yield
             return

@@ -47,7 +47,7 @@ class Part(Protocol):
 
     @property
     def is_segment(self) -> bool:
-        """Damage to a segment costs only its own records. Any other bad file is an error."""
+        """If true, damage loses only this part's records. In any other file it is an error."""
 
     @property
     def version(self) -> str | None:
@@ -60,7 +60,7 @@ class Part(Protocol):
         """Whether it has changed since it was listed."""
 
     def lines(self) -> Iterator[Line]:
-        """Each line's number, and its record, parsed or not, or what is wrong with it."""
+        """Each line's number, with its record (as bytes or parsed) or its fault."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +100,7 @@ class SegmentPart:
     segment: Segment
     store: Store = field(compare=False)
     manifest: Manifest | None = field(default=None, compare=False)
-    problem: str | None = None  # with the manifest
+    problem: str | None = None  # what is wrong with its manifest
     format = RECORDS.name
     is_segment = True
 
@@ -178,7 +178,7 @@ class SidecarPart:
 
 
 def locate(data: str | Path, hub: Path) -> Path | str:
-    """A path, an S3 prefix or a sidecar's address. What exists here wins over a dataset's name."""
+    """Resolve a source to a path, an S3 prefix or a sidecar's address. A path wins over a dataset's name."""
     if not str(data).strip():
         raise TracetapError("A source's name is empty. Is a shell variable unset?")
     if str(data).startswith("s3://"):
@@ -240,7 +240,7 @@ def _file(path: Path, options: ImportOptions, *, in_folder: bool = False) -> Par
 
 
 def is_segment_file(path: Path) -> bool:
-    """A public trace may be called *.jsonl.zst too, but has neither a sidecar's name nor a manifest."""
+    """Whether a sidecar wrote the file. A public *.jsonl.zst has neither a sidecar's name nor a manifest."""
     if not path.name.endswith(SEALED):
         return path.name.endswith(OPEN)
     return bool(instance_of(path.name)) or path.with_name(stem_of(path.name) + MANIFEST).exists()

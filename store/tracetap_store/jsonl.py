@@ -39,7 +39,7 @@ class ZstdReader(io.RawIOBase):
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         while not self._ready:
-            # A small read bounds what one call can inflate to, at 32 MiB.
+            # Small reads limit the output of one call to 32 MiB.
             data, self._unread = self._unread or self._source.read(1024), b""
             if not data:
                 if self._frame and not self._may_be_open:

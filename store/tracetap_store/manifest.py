@@ -30,7 +30,7 @@ class Counts(_Open):
     lost: dict[str, int] = Field(default_factory=dict)
     noise: dict[str, int] = Field(default_factory=dict)  # The `noise` of `left_out`, by rule.
     uncaptured: dict[str, int] = Field(default_factory=dict)  # On other routes, so not in `seen`.
-    erased: int = 0  # Of `written`, removed since.
+    erased: int = 0  # Records that were written and later erased.
 
 
 class EngineFacts(_Open):

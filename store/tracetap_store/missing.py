@@ -15,7 +15,7 @@ class Missing:
     left_out: dict[str, int] = field(default_factory=dict)  # on purpose, by reason
     erased: int = 0
     written: int = 0
-    crashed_segments: int = 0  # Their counts stop at the crash.
+    crashed_segments: int = 0  # Their counts end at the crash.
     damage: list[str] = field(default_factory=list)  # a sentence for each file
     uncaptured: dict[str, int] = field(default_factory=dict)  # by route, for routes that are not captured
 

@@ -56,7 +56,7 @@ class Damage(NamedTuple):
 
 
 def is_open_format(file: IO[bytes]) -> bool:
-    """False for plain zstd, which an `.open` file is in version 0.1 and in the last step of sealing."""
+    """False for plain zstd. An `.open` file is plain zstd in version 0.1, and in the last step of sealing."""
     position = file.tell()
     file.seek(0)
     start = file.read(len(zstandard.FRAME_HEADER))
@@ -134,7 +134,7 @@ class EntryReader:
         return self._read(offset)[0]
 
     def line(self, entry: Entry) -> bytes | None:
-        """None if some of its text is in a damaged entry."""
+        """Rebuild an entry's line. None if some of its text is in a damaged entry."""
         try:
             texts = {
                 source: memoryview(self._texts.get(source) or self._read(source)[1])

@@ -194,7 +194,7 @@ class Requests(Table):
         return int(self.value("SELECT count(*) FROM requests"))
 
     def nothing_found(self) -> TracetapError:
-        """The error for a command that needs at least one request."""
+        """The error to raise when a command needs at least one request."""
         if self.value("SELECT count(*) FROM all_records"):
             problem = f"{self.name} holds only prefill halves. Add the decode workers' captures."
         elif self.filter.conditions:
@@ -232,7 +232,10 @@ class Requests(Table):
         return next(self._fetch([place]))[2]
 
     def forbid_other_files(self) -> None:
-        """Before running a user's SQL: from now on it can read only these tables, and change no setting."""
+        """Call this before running a user's SQL.
+
+        It can then read only these tables, and change no setting.
+        """
         paths = {spelling(str(table.path)) for table in self._tables for spelling in (str, escape)}
         self.db.execute(f"SET allowed_paths = [{', '.join(map(sql_text, paths))}]")
         self.db.execute("SET enable_external_access = false; SET lock_configuration = true")
@@ -260,7 +263,7 @@ class Requests(Table):
         total = self.value("SELECT count(*) FROM all_records")
         candidates = self.stream("SELECT file, position FROM all_records ORDER BY file, position")
         with (path := self._scratch / "matches.csv").open("w") as matches:
-            matches.write("-1,-1\n")  # An empty file has no columns.
+            matches.write("-1,-1\n")  # Without a row, DuckDB would find no columns.
             for done, (file, position, record) in enumerate(self._fetch(candidates)):
                 if done % 100 == 99:
                     self.reader.progress("Searching the text", done, total)

@@ -9,7 +9,7 @@ from tracetap_record.terms import BARE_TRACE_IDS
 
 type _Tree = dict[str, "_Tree | str"]
 
-# It refuses any other spelling, and unlike a cast it needs no time zone tables.
+# This refuses any other spelling of a timestamp, and unlike a cast it needs no time zone tables.
 _ARRIVAL = "make_timestamptz(epoch_us(strptime({}, '%Y-%m-%dT%H:%M:%S.%gZ')))"
 
 

@@ -14,7 +14,7 @@ RUN_FILE = "run.json"
 
 
 class RunManifest(BaseModel, defer_build=True):
-    """It holds no clock time, so that a seeded run gives the same bytes. Unknown fields are ignored."""
+    """A run's manifest. It holds no clock time, so a seeded run gives the same bytes."""
 
     version: int = RUN_VERSION
     tracetap: str = Field(default_factory=lambda: version("tracetap"))
@@ -31,7 +31,7 @@ class RunManifest(BaseModel, defer_build=True):
 
 
 def run_path(results: Path) -> Path:
-    """Inside a folder of results, or beside a file of them."""
+    """The manifest's path: inside a folder of results, or beside a file of them."""
     return results / RUN_FILE if results.is_dir() else results.with_name(f"{results.name}.{RUN_FILE}")
 
 

@@ -43,7 +43,7 @@ class S3Store:
 
     @cached_property
     def _client(self) -> Any:
-        """Made at first use, because that can fetch credentials. If it fails, the next use tries again."""
+        """Created on first use, because that can fetch credentials. If it fails, the next use tries again."""
         return new_client(self._endpoint, self._region)
 
     def segments(self) -> list[Segment]:
@@ -126,7 +126,7 @@ class S3Store:
             yield from ((entry["Key"].removeprefix(self._prefix), entry) for entry in page.get(field, ()))
 
     def _download(self, name: str, **version: str) -> IO[bytes]:
-        """Into an unlinked temporary file, because a slow reader would outlast the request's timeout."""
+        """Download to an unlinked temporary file, or a slow reader would outlast the request's timeout."""
         copy = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
         try:
             with self._explained():

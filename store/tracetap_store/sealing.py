@@ -35,7 +35,7 @@ _COPY_BYTES = 2**20
 
 
 class _BadBytes:
-    """What could not go into the sealed segment."""
+    """The bytes that could not go into the sealed segment."""
 
     def __init__(self) -> None:
         self.records = 0  # At least this many.
@@ -97,7 +97,7 @@ def seal_orphan(store: FolderStore, segment: Segment) -> Manifest | None:
         if manifest and not manifest.sha256:
             manifest = None
         if manifest and manifest.size_bytes == status.st_size and not is_open_format(orphan):
-            # Only the last rename was missing. If the file is damaged, its manifest still shows that.
+            # Only the last rename remains to be done. If the file is damaged, its manifest will show that.
             path.rename(store.folder / (segment.stem + SEALED))
             return manifest
         return seal(store, segment, orphan, manifest)
@@ -137,7 +137,7 @@ def _grouped_lines(source: IO[bytes], bad: _BadBytes) -> Iterator[Line]:
         for offset, start, end in found.copies:
             copied[offset] = copied.get(offset, 0) + end - start
         total_bytes += sum(copied.values())
-        # Sub-agents can share a session's id. The entry that gives most of the text tells them apart.
+        # Sub-agents can share a session id. They are told apart by the entry that holds most of their text.
         main_source = max(copied, key=copied.__getitem__, default=0)
         order.append((sessions.setdefault(found.session, len(sessions)), main_source, found.offset))
     if (size := source.seek(0, os.SEEK_END)) > reader.position:
@@ -154,7 +154,7 @@ def _grouped_lines(source: IO[bytes], bad: _BadBytes) -> Iterator[Line]:
 
 
 def _plain_lines(source: IO[bytes], bad: _BadBytes) -> Iterator[Line]:
-    """An open segment of version 0.1 is one unfinished zstd frame without a checksum."""
+    """Read an open segment of version 0.1, which is one unfinished zstd frame without a checksum."""
     whole_file = Damage(0, source.seek(0, os.SEEK_END))
     source.seek(0)
     text, in_long_line = decoded(source, SEALED, may_be_open=True), False
@@ -170,7 +170,7 @@ def _plain_lines(source: IO[bytes], bad: _BadBytes) -> Iterator[Line]:
                     bad.ranges.append(whole_file)
             in_long_line = not line.endswith(b"\n")
     except zstandard.ZstdError:
-        bad.ranges.append(whole_file)  # The damaged part means nothing without what comes before it.
+        bad.ranges.append(whole_file)  # The damaged part cannot be decoded without what precedes it.
 
 
 def _timestamp_if_valid(line: bytes) -> str | None:

@@ -83,7 +83,7 @@ def write_lines(file: IO[bytes], lines: Iterable[bytes]) -> Contents:
 
 
 def write_timed_lines(file: IO[bytes], lines: Iterable[Line]) -> Contents:
-    """The same, for lines whose timestamps are known without parsing them."""
+    """Like `write_lines`, for lines whose timestamps are known without parsing them."""
     parameters = zstandard.ZstdCompressionParameters.from_level(
         3, window_log=WINDOW_LOG, enable_ldm=True, write_checksum=True
     )

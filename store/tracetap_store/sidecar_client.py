@@ -103,7 +103,7 @@ class SidecarClient:
         return Health(missing, any(s.name == "tracetap_capturing" and not s.value for s in samples))
 
     def _client(self) -> "httpx.Client":
-        """Proxy variables are ignored, or records and the token would pass through a proxy in the clear."""
+        """An HTTP client that ignores proxy variables, which would expose the records and the token."""
         import ssl
 
         import httpx

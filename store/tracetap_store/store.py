@@ -25,7 +25,7 @@ class Store(Protocol):
     location: str
 
     def segments(self) -> list[Segment]:
-        """Sorted by name, which puts a sidecar's segments in order of their start."""
+        """The segments sorted by name, which puts each sidecar's in order of their start."""
 
     def open(self, segment: Segment) -> IO[bytes]:
         """The compressed bytes, for `jsonl.read_lines`. FileNotFoundError if the segment has gone."""
@@ -62,7 +62,8 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[BufferedRandom]:
     while True:
         with path.open("r+b") as file:  # NFS grants an exclusive lock only on a file open for writing.
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # Else the last holder replaced it.
+            # If not, the lock's last holder replaced the file.
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 yield file
                 return
 
@@ -121,7 +122,7 @@ class FolderStore:
             self.unlink(segment)
 
     def unlink(self, segment: Segment) -> None:
-        """Delete, for the holder of the segment's lock."""
+        """Delete a segment. The caller must hold its lock."""
         forget_tables(str(self.folder / segment.name))
         (self.folder / segment.name).unlink()
         self.manifest_path(segment).unlink(missing_ok=True)

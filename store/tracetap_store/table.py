@@ -64,7 +64,7 @@ def _explained() -> Iterator[None]:
 
 
 class Table:
-    """Two views. `requests` has a row for each request, with each label as a column.
+    """A DuckDB database with two views. `requests` has a row for each request, with each label as a column.
 
     `all_records` also has the prefill half of each split request. Use an object from one thread at a time.
     """
@@ -77,7 +77,7 @@ class Table:
         self.labels: Collection[str] = ()
 
     def query(self, sql: str) -> list[dict[str, Any]]:
-        """Select `arrival_s` rather than `timestamp`. Quote users' values with `columns.sql_text`."""
+        """Run a query. Select `arrival_s`, not `timestamp`, and quote users' values with `sql_text`."""
         with _explained():
             result = self.db.execute(sql)
             names = [column[0] for column in result.description]
@@ -88,7 +88,7 @@ class Table:
         return next((value for row in self.query(sql) for value in row.values()), None)
 
     def stream(self, sql: str) -> Iterator[tuple[Any, ...]]:
-        """For results of any size. Other queries may run meanwhile."""
+        """Yield the rows of a result of any size. Other queries may run meanwhile."""
         with _explained(), self.db.cursor() as cursor:
             cursor.execute(sql)
             while batch := cursor.fetchmany(4096):
@@ -102,7 +102,7 @@ class Table:
         *,
         halves: bool = False,
     ) -> Iterator[Row]:
-        """`halves` includes the prefill halves of split requests."""
+        """Yield flat rows. `halves` includes the prefill halves of split requests."""
         return map(Row._make, self.stream(self._select(ROW_COLUMNS, where, order, limit, halves)))
 
     def records_without_text(self, where: str, order: str, limit: int) -> list[Record]:

@@ -37,12 +37,12 @@ def run_sql(requests: Requests, sql: str) -> tuple[list[str], Iterator[tuple[Any
 
 
 def _within_64_bits(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Sums are 128-bit integers, which JSON libraries refuse."""
+    """Narrow sums to 64 bits, since JSON libraries refuse DuckDB's 128-bit integers."""
     return tuple(float(value) if isinstance(value, int) and abs(value) >= 2**63 else value for value in row)
 
 
 def _plain(column: str, kind: str) -> str:
-    """Times are written as in a record, and a type that JSON lacks becomes a number or text."""
+    """Make a value fit JSON. Times are written as in a record, and other types become numbers or text."""
     if re.fullmatch(r"TIMESTAMP[\w ]*", kind):
         return f"strftime({column}, '{_TIME_FORMAT}')"
     if re.fullmatch(r"DECIMAL\(.*\)", kind):

@@ -10,7 +10,10 @@ _SIZE, _CHUNK_END, _TRAILER = "size", "chunk end", "trailer"  # the kinds of lin
 
 
 def chunk(payload: bytes) -> bytes:
-    """Nothing for an empty payload, since an empty chunk would end the body."""
+    """Frame a payload as one chunk.
+
+    An empty payload gives no bytes, since an empty chunk would end the body.
+    """
     return payload and b"%x\r\n%b\r\n" % (len(payload), payload)
 
 
@@ -20,12 +23,12 @@ class Body:
     rest = b""  # what came after the body's end
 
     def feed(self, data: bytes) -> bytes:
-        """The payload in `data`."""
+        """Return the payload that `data` contains."""
         raise NotImplementedError
 
 
 class UnframedBody(Body):
-    """It ends with its connection."""
+    """A body that ends when its connection closes."""
 
     def feed(self, data: bytes) -> bytes:
         return data
@@ -43,7 +46,7 @@ class SizedBody(Body):
 
 
 class ChunkedBody(Body):
-    """Extensions and trailers are dropped."""
+    """A body in chunked encoding. Extensions and trailers are dropped."""
 
     def __init__(self) -> None:
         self._next_line = _SIZE

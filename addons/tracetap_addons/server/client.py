@@ -18,7 +18,7 @@ from tracetap_capture.settings.proxy import ProxySettings
 
 MAX_PIPELINED_BYTES = 8 * 2**20
 
-_NO_ENGINE = Server(address=None)  # What a flow has until it gets a connection.
+_NO_ENGINE = Server(address=None)  # The placeholder for a flow that has no engine connection yet.
 
 
 @dataclass
@@ -44,7 +44,7 @@ class ClientConnection(Peer):
         self._handshake: asyncio.Task[None] | None = None
 
     def in_flight(self) -> bool:
-        """From a request's first byte until the kernel has the reply's last."""
+        """True from a request's first byte until the kernel has taken the reply's last."""
         return bool(
             self._transfer or (self.is_open and (self._head.held or self._pipelined)) or self.unsent_bytes
         )

@@ -30,7 +30,7 @@ class HeadReader:
         self.held = bytearray()
 
     def feed(self, data: bytes) -> tuple[list[bytes], bytes] | None:
-        """The head's lines and the bytes after it, once it is whole."""
+        """Take more bytes. Once the head is complete, return its lines and the bytes after it."""
         if self.held:
             seam = max(len(self.held) - 2, 0)
             self.held += data

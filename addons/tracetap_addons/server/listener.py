@@ -51,7 +51,7 @@ class ProxyServer:
                 f"Cannot listen on {settings.listen}: {describe_os_error(error)}. "
                 "Choose another address with --listen."
             ) from None
-        # Accepted sockets inherit it, and so vanished clients are noticed.
+        # Accepted sockets inherit keep-alive, which detects clients that have vanished.
         for listening in listener.sockets:
             listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         self._cut_silent_connections()

@@ -17,7 +17,7 @@ def _ignore(*_: object) -> None:
 
 
 class Peer(asyncio.Protocol):
-    """Whoever uses the connection at the moment sets its callbacks with `listen`.
+    """One connection. Its current user sets the callbacks with `listen`.
 
     A peer that has closed its sending half counts as gone, as it does for nginx and mitmproxy.
     """
@@ -78,7 +78,7 @@ class Peer(asyncio.Protocol):
         self._transport.close()
 
     def abort(self, *, reset: bool = False) -> None:
-        """Close now. With `reset`, even a reply that ends with its connection does not look complete."""
+        """Close now. With `reset`, send a TCP reset, so that a reply without framing looks broken."""
         self._forget()
         if reset and (tcp_socket := self._tcp.get_extra_info("socket")):
             with suppress(OSError):

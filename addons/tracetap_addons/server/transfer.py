@@ -33,7 +33,7 @@ from tracetap_addons.tap import CUT_BY
 from tracetap_addons.trace_ids import TRACE_HEADER
 from tracetap_capture.exchange import Ending
 
-# Gathering this much of a request needs no room in the budget, and it is sent in one write with its head.
+# A request up to this size is buffered outside the budget, and sent in one write with its head.
 SMALL_BODY_BYTES = 64 * 2**10
 
 type StreamCallback = Callable[[bytes], Iterable[bytes] | bytes]
@@ -257,7 +257,7 @@ class Transfer:
         self._finish()
 
     def _switch_protocols(self, reply: http.Response, data: bytes) -> None:
-        """Only a WebSocket goes on, as bytes that nobody reads."""
+        """Relay a WebSocket's bytes unread. Any other protocol ends the connection."""
         client, engine, flow = self._client, self.engine, self.flow
         assert engine
         client.write(reply_head(reply))
@@ -285,7 +285,10 @@ class Transfer:
     # Both ways
 
     def _throttle(self) -> None:
-        """A client whose request is whole is still read, to notice when it leaves."""
+        """Pause each side while the other is backed up.
+
+        After its request, keep reading a client to see it leave.
+        """
         engine, client = self.engine, self._client
         is_uploading = self._is_streaming and not (self._request_body.over or self._is_answered)
         client.set_reading(not (is_uploading and (engine is None or engine.is_backed_up)))

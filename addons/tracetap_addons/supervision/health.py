@@ -86,7 +86,7 @@ class HealthMetrics(Collector):
 
 
 def _counters(name: str, meaning: str, label: str, counts: Mapping[str, int], known: Iterable[str]) -> Metric:
-    """Known label values start at zero, or `increase()` would miss the first loss."""
+    """Start known label values at zero, or Prometheus's `increase()` would miss the first loss."""
     family = CounterMetricFamily(f"tracetap_{name}", meaning, labels=[label])
     for value, count in {**dict.fromkeys(known, 0), **counts}.items():
         family.add_metric([value], count)

@@ -54,7 +54,7 @@ class Outbox:
         self._has_news.set()
 
     def abandon(self) -> None:
-        """No recorder is coming soon, so count the waiting exchanges as lost."""
+        """Count the waiting exchanges as lost, because no recorder will start soon."""
         if self.exchanges:
             self._ledger.count("lost", "recorder_down", self.exchanges)
         self.budget.release(self._waiting_bytes)

@@ -57,7 +57,7 @@ class Supervisor:
     async def started(self) -> None:
         try:
             await asyncio.wait_for(self._first_answer.wait(), READY_WITHOUT_RECORDER_S)
-        except TimeoutError:  # A hung disk or a long download must not keep traffic out.
+        except TimeoutError:  # A hung disk or a long download must not block traffic.
             log.warning("The recorder has not started yet. Serving anyway; captures wait for it in memory.")
             self._keep_trying = True
         if not self._keep_trying:

@@ -6,7 +6,8 @@ from pathlib import Path
 TICK_S = 0.2
 HANG_S = 1.2
 USUAL_START_CPU_S = 2.0
-_SUSPECT_TICKS = 2  # A healthy recorder reports about once a tick, and then nothing is read from /proc.
+# A healthy recorder reports about once a tick, so /proc is read only after this many silent ticks.
+_SUSPECT_TICKS = 2
 _CLOCK_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 

@@ -36,7 +36,7 @@ class Buckets:
         return [self.start_s + index * self.width_s for index in range(self.count + 1)]
 
     def position_sql(self, time_s: str) -> str:
-        """How many buckets from the start a time is, as a fraction between 0 and `count`."""
+        """SQL for a time's position in buckets from the start, as a fraction between 0 and `count`."""
         distance = f"({time_s} - {self.start_s!r}::DOUBLE) / {self.width_s!r}::DOUBLE"
         return f"least(greatest({distance}, 0), {self.count})"
 
@@ -53,7 +53,7 @@ def materialise(table: Table, name: str, select: str) -> None:
 
 
 def name_sql(table: Table, by: str | None) -> str:
-    """The name of a request's group. `by` is a label or a column; without one, all are in one group."""
+    """SQL for the name of a request's group. `by` is a label or a column; without it there is one group."""
     return f"coalesce({table.column(by)}::VARCHAR, '{UNNAMED}')" if by else "'all'"
 
 

@@ -21,7 +21,7 @@ _COLUMNS = (
 
 
 def order_sql(sort: str, choices: tuple[str, ...]) -> str:
-    """From a column's name, with a minus sign before it for the largest first."""
+    """SQL to sort by a column. A minus sign before its name puts the largest first."""
     if (name := sort.removeprefix("-")) not in choices:
         raise TracetapError(f"Cannot sort by '{name}'. Choose one of {', '.join(choices)}.")
     return f"{sql_name(name)} {'DESC' if sort.startswith('-') else 'ASC'} NULLS LAST"
@@ -64,7 +64,10 @@ def ran_with(request: Row, requests: Requests, by: str | None) -> tuple[int, lis
 
 
 def start_of_newest(requests: Requests, most: int, most_tokens: int) -> float | None:
-    """When the newest requests begin that stay within a count and a sum of prompt tokens. None if all do."""
+    """The start of the longest recent period within a limit on requests and prompt tokens.
+
+    None if all fit.
+    """
     found: float | None = requests.value(
         "SELECT max(arrival_s) + 0.001 FROM (SELECT arrival_s, row_number() OVER newest AS number,"
         " sum(prompt_tokens) OVER newest AS tokens FROM (SELECT arrival_s, prompt_tokens FROM requests"

@@ -13,7 +13,7 @@ LADDER_STEPS = 8
 
 
 def leading(blocks: Iterable[int], cached: Container[int]) -> int:
-    """Only leading hits count: a block's KV state depends on every block before it."""
+    """Count the leading blocks that are cached. A block's KV state depends on every block before it."""
     count = 0
     for block in blocks:
         if block not in cached:
@@ -23,7 +23,7 @@ def leading(blocks: Iterable[int], cached: Container[int]) -> int:
 
 
 def lru_hits(prompts: Iterable[Prompt], capacity: int | None) -> list[int]:
-    """Blocks hit by each request. It then touches all of its own, first to last, and the oldest leave."""
+    """The blocks that each request hits in an LRU cache. Each request then uses its own blocks in order."""
     cache: OrderedDict[int, None] = OrderedDict()
     hits = []
     for prompt in prompts:

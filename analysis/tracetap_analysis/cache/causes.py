@@ -113,7 +113,7 @@ class _History:
 
 
 def _gap(prompt: Prompt, possible: int, got: int, *, exact: bool) -> int:
-    """The engine has its own blocks and template, so a small gap to its count is only rounding."""
+    """The shortfall from the expected count. A small one is ignored, since the engine's blocks differ."""
     tolerance = (
         0 if exact or not got else prompt.block_tokens + BYTE_TOLERANCE * prompt.is_in_bytes * possible
     )

@@ -183,7 +183,8 @@ def _notes(found: Prompts, data: Row) -> Iterator[Note]:
         )
     if found.hashed and all(prompt.cached_tokens is None for prompt in found.hashed):
         yield Note(
-            "No record has cached_tokens: 'unknown' is all that was reusable, whether it was hit or not."
+            "No record has cached_tokens, so 'unknown' covers all reusable tokens, whether they "
+            "were hit or not."
         )
 
 

@@ -149,7 +149,7 @@ def _totals(a: Side, b: Side, gpus: int | None) -> Table:
 
 
 def _gaps(a: Side, b: Side) -> list[Note]:
-    """Says what could not be compared, so that nobody takes its absence for agreement."""
+    """Say what could not be compared, so that its absence is not mistaken for agreement."""
     lacks = {"queue times": "queue_delay_ms", "TTFT": "ttft_ms"}
     found = []
     for side in (a, b):

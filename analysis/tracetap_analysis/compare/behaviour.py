@@ -34,8 +34,8 @@ class Pair(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Check:
     key: str
-    label: str  # what is true of a reply
-    holds: Callable[[ReplyFacts, ReplyFacts], bool | None]  # of a reply, given the other one of its pair
+    label: str  # what the check finds, such as "called a tool"
+    holds: Callable[[ReplyFacts, ReplyFacts], bool | None]  # takes a reply and the other reply of its pair
     bad_change: Literal["more", "fewer", "either"] = "more"
     # Reasons, other than a changed server, why a pair may differ.
     noise: Literal["sampling", "load", "none"] = "sampling"
@@ -50,7 +50,7 @@ class Rate:
     pairs: int = 0
     in_reference: int = 0
     in_run: int = 0
-    gained: list[Pair] = field(default_factory=list)  # It holds in the run only.
+    gained: list[Pair] = field(default_factory=list)  # Pairs in which only the run's reply meets the check.
     lost: list[Pair] = field(default_factory=list)
     predictable: Counter[bool] = field(default_factory=Counter)  # such pairs, by whether it held at first
     low: float = 0.0
@@ -75,7 +75,7 @@ class Rate:
 
 
 def _shorter_prompt(one: ReplyFacts, other: ReplyFacts) -> bool | None:
-    """By tokens for each byte sent, where that is known, since placeholders change a prompt's size."""
+    """Whether the prompt shrank. It compares tokens per byte if known, since placeholders change the size."""
     if one.has_failed or other.has_failed or not (one.prompt_tokens and other.prompt_tokens):
         return None
     scale = min(1, one.prompt_bytes / other.prompt_bytes) if one.prompt_bytes and other.prompt_bytes else 1
@@ -134,7 +134,7 @@ def judge(pairs: Sequence[Pair], checks: Sequence[Check], limits: Limits) -> lis
 
 
 def judge_unmatched_failures(reference: Sequence[int], run: Sequence[int], limits: Limits) -> Verdict:
-    """For sides with different requests, each given as its failures and its requests (Agresti and Caffo)."""
+    """Compare failure rates when the sides have different requests, by Agresti and Caffo's interval."""
     shares = [((failed + 1) / (total + 2), total + 2) for failed, total in (reference, run)]
     margin = NormalDist().inv_cdf(0.975) * math.sqrt(sum(share * (1 - share) / n for share, n in shares))
     if run[0] / run[1] - reference[0] / reference[1] <= limits.new_failures:

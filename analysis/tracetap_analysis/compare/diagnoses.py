@@ -79,7 +79,7 @@ def _ttft_by_cache(reference: Side, run: Side) -> tuple[str, str] | None:
 
 
 def _length_pairs(reference: Side, run: Side) -> list[tuple[str, float, float]]:
-    """Mean lengths: of the very same requests if the run names its originals, else of all."""
+    """Mean lengths on each side: of the matched requests if the run names its originals, or else of all."""
     if common := reference.lengths.keys() & run.lengths.keys():
         return [
             (
@@ -91,7 +91,7 @@ def _length_pairs(reference: Side, run: Side) -> list[tuple[str, float, float]]:
     pairs = []
     for name in ("prompt", "output"):
         usual, seen = (side.estimate(f"{name}_tokens", mean) for side in (reference, run))
-        # With other requests on each side, chance alone makes means differ.
+        # When the sides have different requests, chance alone makes their means differ.
         is_sure = reference.total.requests == run.total.requests or (seen - usual).excludes_zero
         if usual.value and seen.value is not None and is_sure:
             pairs.append((name, usual.value, seen.value))

@@ -88,7 +88,7 @@ def estimate(statistic: Statistic, *columns: Sequence[float], seed: int = 0) -> 
     block = round(math.sqrt(count))
     starts = dice.integers(count, size=(RESAMPLES, math.ceil(count / block), 1))
     places = (starts + np.arange(block)).reshape(RESAMPLES, -1)[:, :count] % count
-    # Centred on the whole series' value, from which the thinned one's differs a little.
+    # Centre the interval on the full series' value, since the thinned series gives a slightly different one.
     return _bounded(value, statistic(*(array[places] for array in arrays)) - statistic(*arrays) + value)
 
 

@@ -43,7 +43,7 @@ def slowdowns(reference: Side, run: Side, pairs: Sequence[Pair], limit: float) -
 
 
 def _paired(changes: np.ndarray) -> IntervalEstimate:
-    """Comparing each request with itself keeps the differences between requests out of the interval."""
+    """The change in latency, request by request, so that differences between requests do not widen it."""
     found = estimate(rank(50), changes.tolist())
     if found.low is None and len(changes) > 1:  # Too few to resample: take their whole range.
         return IntervalEstimate(found.value, float(changes.min()), float(changes.max()))

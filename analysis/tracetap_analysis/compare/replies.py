@@ -51,7 +51,7 @@ def reply_facts(record: Record, latencies_ms: dict[str, float]) -> ReplyFacts:
     reply, flags = record.get("completion") or {}, record.get("flags") or ()
     finish, tokens = fields.finish_reason(record), fields.completion_tokens(record)
     has_answer = bool(reply) and not fields.is_failure(record) and fields.api_traits(record).generates
-    has_answer = has_answer and "generated_prompt" not in flags  # A reply to random words says nothing.
+    has_answer = has_answer and "generated_prompt" not in flags  # A reply to random words cannot be judged.
     has_text = has_answer and not reply.get("size")
     calls, text = reply.get("tool_calls") or [], reply.get("content") or ""
     is_exact = is_all_text(record)  # A replay cannot send images and the like as they were.
@@ -87,7 +87,7 @@ def reply_facts(record: Record, latencies_ms: dict[str, float]) -> ReplyFacts:
 def is_looping(text: str) -> bool:
     text = text[-_LOOP_SEARCH_CHARS:].rstrip()
     ending, found = text[-_LOOP_PROBE_CHARS:], len(text) - _LOOP_PROBE_CHARS
-    # Each earlier place of the text's ending gives a period to try.
+    # Each earlier occurrence of the text's ending gives a period of repetition to try.
     while found > 0 and (found := text.rfind(ending, 0, found + _LOOP_PROBE_CHARS - 1)) >= 0:
         period = len(text) - _LOOP_PROBE_CHARS - found
         span = max(MIN_REPEATS * period, MIN_LOOP_CHARS)
@@ -99,7 +99,7 @@ def is_looping(text: str) -> bool:
 
 
 def _says_nothing_by_design(record: Record) -> bool:
-    """A compaction's answer is opaque, and a record may hold a count of tokens with no text at all."""
+    """Whether no text is expected: a compaction's answer is opaque, and some records hold only counts."""
     is_count_only = not record.get("messages") and bool(fields.completion_tokens(record))
     return bool(record.get("compaction")) or is_count_only
 
@@ -135,7 +135,7 @@ def _fits(text: str, schema: dict[str, Any] | None) -> bool:
 
 @lru_cache(maxsize=1024)
 def _validator(schema: bytes) -> jsonschema_rs.Validator | None:
-    """Clients wrote these schemas, so no `$ref` is fetched and no pattern may backtrack."""
+    """A validator for a client's schema. It fetches no `$ref`, and allows no pattern that backtracks."""
     try:
         return jsonschema_rs.validator_for(
             orjson.loads(schema),

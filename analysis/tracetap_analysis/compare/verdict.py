@@ -194,7 +194,7 @@ class Judgement:
 
 
 def match_requests(reference: Side, run: Side) -> list[Pair]:
-    """One request replays the other, or both replay the same original."""
+    """Pair two requests if one replays the other, or both replay the same original."""
     by_id = {facts.replay_of: facts for facts in reference.replies if facts.replay_of}
     by_id |= {facts.request_id: facts for facts in reference.replies}
     pairs = []

@@ -26,7 +26,7 @@ class Table:
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """Something that the reader must know. One with a `kind` is a finding that scripts can look for."""
+    """Something that the reader must know. `cure` is the fix, and scripts can look for a `kind`."""
 
     text: str
     cure: str = ""
@@ -67,5 +67,5 @@ def short_name(name: str) -> str:
 
 
 def percent(ratio: float | None) -> float | None:
-    """For a column or label that ends in (%)."""
+    """A share as a percentage, for a column or label that ends in (%)."""
     return None if ratio is None else 100.0 * ratio

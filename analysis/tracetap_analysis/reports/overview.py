@@ -31,7 +31,7 @@ _DESCRIPTIVE_FLAGS = {
 
 class Overview:
     def __init__(self, table: RequestTable, slo: Slo, by: Sequence[str] = ()) -> None:
-        """`by` names columns or labels. Without any, it shows those that tell requests apart."""
+        """`by` names the columns or labels to group by. The default is those with more than one value."""
         self._table, self._is_asked = table, bool(by)
         labels = [f"labels.{label}" for label in list(table.labels)[:MAX_DEFAULT_LABELS]]
         self._groupings = {name.removeprefix("labels."): name for name in by or (*labels, *DEFAULT_GROUPINGS)}

@@ -1,4 +1,4 @@
-"""Sharing each replica's busy time among the requests that ran in it.
+"""Dividing each replica's busy time among the requests that ran on it.
 
 A replica is busy while at least one request is in flight. Its busy time is cut into stretches, at every
 idle gap and at every full minute. A stretch is split among its requests in proportion to how long each ran

@@ -14,7 +14,8 @@ type Group = tuple[str | None, ...]
 _REACHED_ENGINE = "error_kind IS DISTINCT FROM 'engine_unreachable'"
 _WAS_SERVED = f"({_REACHED_ENGINE} AND coalesce(status, 200) < 400)"
 _NO_LIMIT_MS = 10**15
-# A prefill worker's record adds only cached tokens and engine time: its decode half stands for the request.
+# A prefill worker's record adds only cached tokens and engine time: the request is counted by its decode
+# half.
 _SUMS = {
     "requests": "1",
     "prompt_tokens": "prompt",

@@ -41,7 +41,7 @@ def _dialect(path: str) -> Dialect:
 
 
 def parse_request(exchange: Exchange, keys: Keys, limit_bytes: int) -> ParsedRequest:
-    """A request that cannot be read, or is past a limit, has only a flag that says which."""
+    """Parse a request. One that cannot be read, or is past a limit, gets only a flag that says which."""
     if exchange.request_dropped:
         return ParsedRequest(flags=[exchange.request_dropped])
     try:

@@ -45,7 +45,7 @@ def read_message(sent: Object, content: ContentReader) -> Message:
 
 
 def _reasoning(message: Object) -> str:
-    """From a field of its own, or from the thinking parts of the content."""
+    """The reasoning text, from its own field or from the content's thinking parts."""
     for name in ("reasoning_content", "reasoning", "thinking", "reasoning_details", "thinking_blocks"):
         if name in message and (text := joined_text(message[name])):
             return text
@@ -147,7 +147,7 @@ class ChatReader(BatchReader):
 def _starts_another_call(
     call: PartialToolCall, call_id: str | None, name: str | None, arguments: str | None
 ) -> bool:
-    """Some engines give every call the same index. A fragment without a name never starts a call."""
+    """Whether the fragment starts a new call. Some engines reuse one index, so only a name can start one."""
     if not name:
         return False
     if call_id and call.id and call_id != call.id:

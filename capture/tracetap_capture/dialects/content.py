@@ -50,7 +50,7 @@ class ContentReader:
         return [self._part(item) for item in sent]
 
     def simplest(self, value: Any) -> str | list[Part] | None:
-        """For APIs that wrap all text in parts: a single text part becomes a string."""
+        """Read content, and turn a single text part into a string, for APIs that wrap all text in parts."""
         parts = self.as_sent(value)
         if isinstance(parts, list) and len(parts) == 1 and parts[0]["type"] == "text":
             return parts[0].get("text")

@@ -135,7 +135,7 @@ class EventReader:
 
 
 def _are_json_strings(texts: list[bytes]) -> bool:
-    """Whether each is the inside of exactly one JSON string."""
+    """Whether each piece would be one valid JSON string if it were put in quotes."""
     try:
         return len(orjson.loads(b'["%b"]' % b'","'.join(texts))) == len(texts)
     except orjson.JSONDecodeError:

@@ -115,7 +115,7 @@ class SseFramer:
 
     def __init__(self) -> None:
         self._lines = LineFramer()
-        self._data = bytearray()  # of the unfinished event, with a line break after each line
+        self._data = bytearray()  # the unfinished event's data, with a line break after each line
         self._is_error = False
         self.is_between_events = True
 

@@ -41,7 +41,7 @@ def read_request(body: Object, content: ContentReader) -> ParsedRequest:
 
 
 def _messages(sent: Object, blocks: list[Object], content: ContentReader) -> Iterator[Message]:
-    """Here tool results are part of a user's message. In the record they are messages of their own."""
+    """Convert the messages. Tool results are part of a user's message here, but separate in the record."""
     results = [block for block in blocks if block.get("type") == "tool_result"]
     for result in results:
         output = content.simplest(result.get("content"))

@@ -183,7 +183,7 @@ class ReplyReader(ABC):
             yield from (answer.content, answer.reasoning, *(call.arguments for call in answer.calls))
 
     def note(self, body: Object) -> None:
-        """Keep what any dialect may find at the top level: an error, and the engine's own fields."""
+        """Keep the top-level fields that any dialect may have: an error, and the engine's own fields."""
         for key in _EXTRAS & body.keys():
             earlier, value = self.extras.get(key), body[key]
             if isinstance(earlier, dict) and isinstance(value, dict) and len(earlier) < _MAX_MERGED_KEYS:

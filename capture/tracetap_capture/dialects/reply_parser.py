@@ -40,7 +40,7 @@ class ReplyParser:
         self._inflater: Inflater | None = None
         self._framing: Framing | None = None
         self._framer: SseFramer | LineFramer | None = None
-        self._body = bytearray()  # All that came, until it turns out to be a stream.
+        self._body = bytearray()  # The bytes so far, until they turn out to be a stream.
         self._chunk_ends: list[tuple[int, float]] = []  # Where and when its chunks ended.
         self._detect_at_bytes = self._text_bytes = 0
         self._last_chunk_s = 0.0
@@ -53,7 +53,7 @@ class ReplyParser:
         return self._unread_bytes() + self._text_bytes + 4 * len(self._events.times.gaps_s)
 
     def feed(self, chunks: list[bytes], times_s: list[float]) -> None:
-        """An event's time is that of the chunk which completed it."""
+        """Parse a chunk. An event gets the time of the chunk that completed it."""
         if self._stopped or not chunks:
             return
         self._last_chunk_s = times_s[-1]
@@ -84,7 +84,7 @@ class ReplyParser:
         self._reader.drop_text()
 
     def skip(self) -> None:
-        """Part of the body is missing here. A stream that is not compressed goes on at the next line."""
+        """Note a gap in the body. A stream that is not compressed resumes at the next line."""
         if not self._framing and not self._stopped:
             self._detect(is_all=False)
         self._events.flush()

@@ -73,7 +73,7 @@ def read_prompts(body: Object, sent: Any, content: ContentReader) -> ParsedReque
 
 
 def split_prompts(sent: Any) -> list[Any]:
-    """A list that holds a token id is one prompt. Any other list is several."""
+    """Split a `prompt` into prompts. A list that holds a token id is one prompt, and any other is several."""
     return [sent] if isinstance(sent, list) and int in map(type, sent) else items(sent)
 
 

@@ -94,7 +94,7 @@ def _add_item(messages: list[Message], item: Object, content: ContentReader) -> 
 
 
 def _assistant_turn(messages: list[Message]) -> Message:
-    """This API lists a turn's reasoning, text and calls as separate items. The record has one message."""
+    """Merge a turn's reasoning, text and calls, which are separate items in this API, into one message."""
     if not messages or messages[-1]["role"] != "assistant":
         messages.append({"role": "assistant", "content": None})
     return messages[-1]
@@ -113,7 +113,7 @@ def _is_call(item: Object) -> bool:
 
 
 def _read_call(item: Object) -> ToolCall:
-    """A built-in tool has no name, so its type stands in. Its action or operation is its arguments."""
+    """Read a call. For a built-in tool, the type serves as the name, and the action as the arguments."""
     kind: str = item["type"]
     arguments = first_of(item, "arguments", "input", "action", "actions", "operation", "queries", "code")
     tool_type = _CLIENT_CALLS.get(kind, kind.removesuffix("_call"))

@@ -58,7 +58,7 @@ def parse_json(data: bytes, limits: JsonLimits = REPLY_LIMITS) -> Any:
         value = orjson.loads(data)
     except orjson.JSONDecodeError:
         value = None
-    if value is None:  # Outside the handler, since the exception holds a copy of the body.
+    if value is None:  # Retry outside the handler, since the exception holds a copy of the body.
         value = _parse_leniently(data)
     values = count_values(value) if len(data) > 4 * MAX_DEPTH else 0  # Most events are too short to matter.
     if values > limits.containers and len(data) <= _SAFE_TO_PARSE_BYTES:
@@ -165,7 +165,7 @@ def json_text(value: Any) -> str | None:
 
 
 def json_object(value: Any) -> Object:
-    """The same kind of value as an object, which is empty if it is none."""
+    """A value that may be JSON or JSON in a string, as an object. Anything else gives an empty object."""
     try:
         return parse_object(value.encode(), REQUEST_LIMITS) if isinstance(value, str) else mapping(value)
     except UnreadableError:

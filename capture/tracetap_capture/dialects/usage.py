@@ -51,7 +51,7 @@ def read_usage(sent: Object) -> dict[str, int]:
 
 
 def updated(usage: Usage, counts: Object) -> Usage:
-    """Later counts replace earlier ones, except that a zero or a null never replaces a real count."""
+    """Merge later counts into earlier ones. A zero or a null never replaces a real count."""
     merged: dict[str, Any] = dict.fromkeys(_ALWAYS_PRESENT) | usage
     for name, sent in counts.items():
         if (value := count(sent)) or (value == 0 and merged.get(name) is None):

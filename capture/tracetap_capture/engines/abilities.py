@@ -19,7 +19,7 @@ def count_by_tokenize(post: Post, model: str, messages: list[Message]) -> Any:
 
 
 def count_by_usage(post: Post, model: str, messages: list[Message]) -> Any:
-    """With no tokenizer route, a reply of one token tells the prompt's length."""
+    """Count a prompt's tokens by asking for a reply of one token, for an engine with no tokenizer route."""
     reply = post("/v1/chat/completions", {"model": model, "messages": messages, "max_tokens": 1})
     return ((reply or {}).get("usage") or {}).get("prompt_tokens")
 
@@ -36,14 +36,15 @@ class Abilities:
     # Whether it may go with a grammar: a JSON reply format, a strict tool, or a required or named tool.
     # A finished grammar allows only the end-of-text token, which a forced length forbids.
     forces_length_with_grammar: bool = False
-    has_min_tokens: bool = True  # which also keeps end-of-text tokens out of the reply
+    has_min_tokens: bool = True  # `min_tokens` also keeps end-of-text tokens out of the reply.
     priority_sign: int | None = 1  # 1: a lower value goes first. None: it has no `priority` field.
     has_cache_salt: bool = False
     keeps_connections: bool = True
-    checks_model: bool = True  # it refuses a name that it does not serve
+    checks_model: bool = True  # whether it refuses a model that it does not serve
     stands_in_for_any_model: bool = False
     sampling: tuple[str, ...] = COMMON_SAMPLING  # what a request that is translated to chat may keep
-    # Its own names for request fields, by vLLM's. `grammar` and `regex` are those of `structured_outputs`.
+    # The engine's names for request fields, keyed by vLLM's names. `grammar` and `regex` are those in
+    # `structured_outputs`.
     field_names: Mapping[str, str] = field(default_factory=dict)
     counters: tuple[CountTokens, ...] = ()  # tried in order
 

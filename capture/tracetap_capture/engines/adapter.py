@@ -142,7 +142,7 @@ class Adapter:
 
     @property
     def source(self) -> str:
-        """The source that records name for the figures in its replies."""
+        """The `source` that records give for the figures in this engine's replies."""
         return "simulated" if self.is_simulated else "response"
 
     def info(self, version: str | None = None, **facts: Any) -> EngineInfo:

@@ -56,7 +56,10 @@ class Dynamo(Adapter):
     doctor_note = "Dynamo cannot tell a worker's queue from its prefill, and its load covers all workers."
 
     def probe(self, get: Get) -> EngineInfo | None:
-        """Other NVIDIA servers name the same owner, but their health page lists no worker instances."""
+        """Recognise Dynamo by the workers on its health page.
+
+        Other NVIDIA servers give the same `owned_by`.
+        """
         is_dynamo = self.served_models(get) and isinstance(dig(get("/health"), "instances"), list)
         return self.info() if is_dynamo else None
 

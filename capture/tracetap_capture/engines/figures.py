@@ -41,7 +41,7 @@ def has_all_phases(figures: Figures, record: Record) -> bool:
 
 
 def has_several_sequences(record: Record) -> bool:
-    """Engines report timings for one sequence, so they would not describe such a request."""
+    """Whether the request has several prompts or choices. Engines report timings for only one sequence."""
     return (
         bool(record.get("batch"))
         or (not api_traits(record).generates and len(record.get("messages") or ()) > 1)  # older records

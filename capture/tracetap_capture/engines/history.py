@@ -59,7 +59,7 @@ class LoadHistory:
         return has_windows and last.asked_s < ended_s(record) + SETTLE_S
 
     def annotate(self, record: Record) -> None:
-        """The window runs from the last scrape before the request to the first after it."""
+        """Add the load at arrival, and the window from the scrape before the request to the one after it."""
         scrapes, model, arrived_s = self._scrapes, record.get("model"), arrival_s(record)
         if not scrapes:
             return
@@ -93,7 +93,7 @@ def _window(before: Values, after: Values, role: str | None) -> Window | None:
         window[phase] = mean_ms if phase in phases_of(role) else None  # type: ignore[literal-required]
     cached, prompt = grown.get("cached_tokens"), grown.get("prompt_tokens")
     window["kv_cache_hit_ratio"] = None
-    # A decode worker's counters take transferred tokens for cache hits.
+    # A decode worker's counters treat transferred tokens as cache hits.
     if role != "decode" and cached is not None and prompt and cached <= prompt:
         window["kv_cache_hit_ratio"] = round(cached / prompt, 6)
     return window
@@ -109,7 +109,7 @@ class GpuHistory:
         self._samples = _trimmed(self._samples)
 
     def annotate(self, record: Record) -> None:
-        """A request that falls between two readings gets the one before it, if that is recent."""
+        """Add GPU utilisation. A request between two readings gets the earlier one, if that is recent."""
         samples, end_s = self._samples, ended_s(record)
         stop = bisect_right(samples, end_s, key=_at_s)
         start = min(bisect_left(samples, arrival_s(record), key=_at_s), stop - 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
-MAX_SAMPLES = 5000  # Of the series that are read. 64 ranks of 4 models make about 3,500.
+MAX_SAMPLES = 5000  # Counts only the series that are read: about 3,500 for 64 ranks of 4 models.
 MAX_LINE_CHARS = 8192
 MAX_VALUE = 2**50  # so that any sum of values fits in 64 bits
 GAUGES = ("running", "waiting", "kv_cache_usage")

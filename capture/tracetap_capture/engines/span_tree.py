@@ -1,4 +1,4 @@
-"""Finding a request's own timings among spans, by trace id and parent span id."""
+"""Finding a request's timings among spans, by trace id and parent span id."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -33,7 +33,7 @@ def is_needed(span: EngineSpan) -> bool:
 
 
 def figures_under(key: SpanKey, children: Children) -> Figures | None:
-    """None if there is no span, or if there are several that disagree, as after a gateway's retry."""
+    """The figures in a span's children. None if it has none, or if they disagree, as after a retry."""
     found = {
         sender.read_spans(span, _below(span, children, MAX_DEPTH))
         for span in children.get(key, {}).values()

@@ -62,7 +62,7 @@ def decode_spans(body: bytes, *, is_json: bool = False) -> list[EngineSpan]:
 
 
 def _hex(raw_id: bytes) -> str:
-    """OTLP's JSON has hex ids. Protobuf decodes them as base64 into 12 or 24 bytes, so undo that."""
+    """An id as hex. OTLP's JSON has hex ids, which protobuf decodes as base64, so undo that."""
     return b64encode(raw_id).decode().lower() if len(raw_id) in (12, 24) else raw_id[:16].hex()
 
 

@@ -103,7 +103,10 @@ class TensorRtLlm(Adapter):
         return bool(_server_timing(reply))
 
     def is_harmful_page(self, text: str) -> bool:
-        """Its /metrics is a JSON list. Reading it empties the list, and can pause every stream for 2 s."""
+        """Never read its /metrics.
+
+        That is a JSON list, and reading it empties it and can pause streams for 2 s.
+        """
         return text.lstrip().startswith("[")
 
     def read_reply(self, reply: EngineReply) -> Figures:
@@ -124,7 +127,7 @@ class TensorRtLlm(Adapter):
         return Split(_ROLES.get(str(dig(params, "request_type"))), str(key) if type(key) is int else None)
 
     def is_request_span(self, span: EngineSpan) -> bool:
-        """vLLM's span has the same name, but it also has the prefill time."""
+        """Recognise TensorRT-LLM's span. vLLM's has the same name, but also has the prefill time."""
         return span.name == "llm_request" and "gen_ai.latency.time_in_model_prefill" not in span.attributes
 
     def read_spans(self, request: EngineSpan, below: Sequence[EngineSpan]) -> Figures:
@@ -146,7 +149,7 @@ def _server_timing(reply: EngineReply) -> dict[str, float | None]:
 def _phases(
     queue_ms: float | None, ttft_ms: float | None, total_ms: float | None, transfer_ms: float | None
 ) -> Figures:
-    """The first three times all start when the request arrives."""
+    """Split the times into phases. The first three are all counted from the request's arrival."""
     return Figures(
         queue_delay_ms=queue_ms,
         prefill_dur_ms=elapsed_ms(queue_ms, ttft_ms),

@@ -24,7 +24,7 @@ _SNAPSHOT_FOLDER = re.compile(r"/snapshots/([0-9a-f]{40})\b")
 
 
 def _cache_settings(samples: Sequence[Sample]) -> dict[str, Any]:
-    """With data parallelism each rank has its own cache. These are the settings of one rank."""
+    """The cache settings of one rank. With data parallelism, each rank has its own cache."""
     labels = samples[0].labels if samples else {}
     numbers = {name: int(text) for name, text in labels.items() if re.fullmatch("[0-9]{1,15}", text)}
     block_size = numbers.get("block_size")
@@ -146,6 +146,6 @@ class Vllm(Adapter):
 
 
 def _snapshot(model: dict[str, Any], revision: str | None) -> str | None:
-    """A LoRA adapter names its base model as `parent`, and does not share its revision."""
+    """The model's revision. A LoRA adapter names its base model as `parent`, but has a different revision."""
     folder = _SNAPSHOT_FOLDER.search(str(model.get("root")))
     return folder[1] if folder else None if model.get("parent") else revision

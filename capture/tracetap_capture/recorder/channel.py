@@ -24,8 +24,9 @@ from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.ledger import Counted, Entry
 from tracetap_capture.settings import Settings
 
-MAX_HEAD_BYTES = 16 * 2**10  # Of a request to the admin port, which travels with its connection.
-# In place of such a head: write the recorder's metrics here, as plain text or as OpenMetrics, and close.
+MAX_HEAD_BYTES = 16 * 2**10  # The most bytes of an admin request that are passed on with its connection.
+# Sent instead of such a request, these ask the recorder to write its metrics to the connection, as plain text
+# or as OpenMetrics, and close it.
 METRICS_REQUESTS = (b"metrics", b"openmetrics")
 _LENGTH = struct.Struct("!Q")
 # Events repeat each other, so even this fast level shrinks a queued stream to a few bytes for each event.
@@ -81,7 +82,7 @@ class ReplyLost:
 
 @dataclass(frozen=True)
 class Stop:
-    """From either side: nothing follows, and every count has been sent."""
+    """Sent by either side: no message follows, and every count has been sent."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Refused:
 
 @dataclass(frozen=True, repr=False)
 class Configured:
-    """The settings in force. The first of these means that the recorder is ready."""
+    """The settings now in force. The first such message means that the recorder is ready."""
 
     settings: Settings
 
@@ -182,7 +183,7 @@ class RecorderEnd:
             self._reports.sendall(_LENGTH.pack(len(data)) + data)
 
     def connections(self) -> Iterator[tuple[socket.socket, bytes]]:
-        """Connections that the admin port hands over, each with what it has read. Ends with the proxy."""
+        """Yield the connections that the admin port hands over, each with the bytes already read from it."""
         with suppress(ConnectionError):
             while True:
                 head, descriptors, _, _ = socket.recv_fds(self._reports, MAX_HEAD_BYTES, 1)

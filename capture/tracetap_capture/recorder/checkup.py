@@ -81,7 +81,10 @@ def _first_model(settings: Settings) -> str | None:
 
 
 def _request(model: str | None, engine: EngineInfo | None) -> tuple[str, dict[str, Any]]:
-    """The request is streamed, as most traffic is, because some engines report less about a stream."""
+    """Send the test request.
+
+    It is streamed, like most traffic, since some engines report less for streams.
+    """
     adapter = adapter_for(engine)
     path, body = adapter.doctor_request(OUTPUT_TOKENS)
     body |= {"messages": [{"role": "user", "content": "Count to ten."}], "stream": True}

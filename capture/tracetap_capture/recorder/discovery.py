@@ -88,7 +88,7 @@ class EngineFinder:
 
     @property
     def is_confirmed(self) -> bool:
-        """Whether the upstream itself is known. A reply may also have come through a router."""
+        """Whether the upstream itself was identified. A reply alone may have come through a router."""
         return bool(self._probed or self._declared)
 
     @property

@@ -50,7 +50,7 @@ def fetch(url: str, api_key: str | None = None, ca_file: Path | None = None) -> 
         with connection.getresponse() as reply:
             return Page(reply.status, reply.headers, _read(reply))
     except (http.client.HTTPException, ValueError) as error:
-        # Only the type: the message may quote the key or the answer.
+        # Give only the error's type: its message may quote the key or the answer.
         raise OSError(f"bad HTTP ({type(error).__name__})") from None
     finally:
         connection.close()

@@ -132,7 +132,7 @@ class Dcgm:
 
 
 def _utilisation_by_device(samples: Mapping[str, Sequence[Sample]]) -> dict[Device, float]:
-    """A shared GPU is listed once for each pod. DCGM writes a huge number where it has no value."""
+    """Utilisation by device. A shared GPU is listed once for each pod, and a huge number means no value."""
     found: dict[Device, float] = {}
     for name, full_scale in (_ENGINE_BUSY | _GPU_BUSY).items():
         for _, labels, value in samples.get(name, ()):
@@ -167,6 +167,6 @@ class GpuSampler:
         return self._source.retry_s if self.problem else self._source.interval_s
 
     def annotate(self, record: Record) -> None:
-        """Nothing is recorded while the source is failing, as its last reading may be out of date."""
+        """Add GPU utilisation, unless the source is failing and its last reading may be out of date."""
         if not self.problem:
             self._history.annotate(record)

@@ -51,7 +51,7 @@ class Sealed:
 
 @dataclass(frozen=True)
 class Writing:
-    """These records are written if, and only if, the file reaches this size."""
+    """Announces a write. Its records count as written only if the file reaches this size."""
 
     records: int
     path: str
@@ -83,8 +83,8 @@ class ProxyLedger:
         self.segments_sealed = 0
         self.write_in_doubt: Writing | None = None
         self._with_recorder = 0
-        self._unsealed: Tally = Counter()  # in no manifest yet
-        self._unsent: Tally = Counter()  # the part of that which the recorder does not know
+        self._unsealed: Tally = Counter()  # counts that are in no manifest yet
+        self._unsent: Tally = Counter()  # those of them that the recorder has not been sent
 
     def count(self, kind: Kind, reason: str, number: int = 1) -> None:
         self.totals[kind, reason] += number
@@ -132,7 +132,7 @@ class ProxyLedger:
 
 
 class RecorderLedger:
-    """The recorder's counts, on their way to the proxy and to the next manifest. Safe across threads."""
+    """The recorder's counts, until they reach the proxy and the next manifest. It is thread-safe."""
 
     def __init__(self, send: Callable[[Entry], None]) -> None:
         self._send = send
@@ -147,7 +147,7 @@ class RecorderLedger:
                 self._unsealed[kind, reason] += number
 
     def count_all(self, tally: Tally) -> None:
-        """Add counts that must land in the same manifest."""
+        """Add counts that must go into the same manifest."""
         with self._lock:
             for (kind, reason), number in tally.items():
                 self.count(kind, reason, number)
@@ -163,7 +163,7 @@ class RecorderLedger:
             return key in self._unsealed or len(self._unsealed) < limit
 
     def carry(self, tally: Tally) -> None:
-        """Take the proxy's own counts for the next manifest."""
+        """Accept the proxy's own counts, to put them into the next manifest."""
         with self._lock:
             self._unsealed += tally
 

@@ -140,7 +140,10 @@ class EngineObserver:
         return [self._finish_oldest() for _ in range(len(self._pending))]
 
     def _metrics_page(self) -> MetricsPage | None:
-        """Runs on the scraper's thread, which must not read anything before discovery has tried."""
+        """The page to scrape.
+
+        Runs on the scraper's thread, which must read nothing before discovery has run.
+        """
         finder = self._finder
         finder.first_look.wait()
         engine, upstream, url = finder.engine, self._settings.upstream, self._settings.engine_metrics_url

@@ -27,7 +27,7 @@ class OpenReplies:
         return reply.size_bytes if reply else 0
 
     def work_bytes(self, piece: ReplyPiece, settings: Settings) -> int:
-        """How much a piece of a compressed reply may inflate to. Any other piece is quick to parse."""
+        """The most that a piece of a compressed reply may inflate to. Any other piece is quick to parse."""
         reply = self._replies.get(piece.arrival_order)
         is_compressed = (
             "content-encoding" in piece.head.headers if piece.head else reply and reply.is_compressed

@@ -26,7 +26,7 @@ class Periodic:
         self._wake.set()
 
     def stop(self) -> None:
-        """Does not wait: a step may be stuck on a slow peer, and it holds nothing that must be saved."""
+        """Stop without waiting: a step may be stuck on a slow peer, and holds nothing that must be saved."""
         self._stopped = True
         self._wake.set()
 

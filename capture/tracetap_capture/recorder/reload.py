@@ -33,10 +33,10 @@ def reloaded(current: Settings, path: Path, flags: dict[str, Any], *, may_be_emp
     """The current settings with the file's present values. Raises TracetapError for a bad file."""
     usual = load_settings(path, **flags)
     in_file = read_config(path)
-    # A writer empties the file first, and the defaults would capture everything.
+    # An editor empties the file before writing it, and the default settings would capture everything.
     if not (in_file or may_be_empty or _SETTING_LINE.search(path.read_bytes())):
         raise TracetapError(f"{path} is empty. For the defaults, write `version: 1`.")
-    # As flags, the file's values win, so they are checked even where something else overrides them.
+    # Load the file's values as if they were flags, so that they are validated even when overridden.
     wanted = load_settings(path, **(flags | in_file))
     changes = {}
     for name in Settings.model_fields:
@@ -61,14 +61,14 @@ def reloaded(current: Settings, path: Path, flags: dict[str, Any], *, may_be_emp
 
 
 def rejection_message(in_force: Settings) -> str:
-    """The log line for invalid settings, with a place for the error."""
+    """The log line for invalid settings, with `%s` for the error."""
     if in_force.fail_open:
         return "The settings are invalid. Traffic passes, and no text is stored until they are corrected. %s"
     return "Keeping the old settings. %s"
 
 
 class ConfigWatcher:
-    """Polls the config and the terms file that it names. Polling also sees a ConfigMap's swap of links."""
+    """Polls the config and its terms file. Polling also detects Kubernetes replacing a ConfigMap's links."""
 
     def __init__(self, path: Path, flags: dict[str, Any], settings: Settings) -> None:
         self._path, self._flags, self._terms_path = path, flags, settings.scrub_terms_file

@@ -56,7 +56,7 @@ class MetricsPage:
 def choose_page(
     upstream: str, engine: EngineInfo | None, *, may_be_known: bool, url: str | None = None
 ) -> MetricsPage | None:
-    """The page to read, if any. `url` is the operator's own choice."""
+    """Choose the metrics page to read, if any. `url` is the one that the operator set."""
     adapter = adapter_for(engine)
     series = adapter.series
     # A frontend's page has the engine's series only if the adapter says so.

@@ -65,7 +65,7 @@ class Recorder:
         self._on_left_out, self._totals = on_left_out, UsageTotals(ledger)
         self.config_is_valid = True
         self._engine = observer.engine
-        self._joining: dict[str, bool] = {}  # Of each record with the observer: whether it holds text.
+        self._joining: dict[str, bool] = {}  # For each record that the observer holds: whether it has text.
         self._next_beat, self._is_warm = 0.0, False
         self._no_text_before = 0.0  # A request that arrived under `content: none` never gets its text stored.
         self._open_replies = OpenReplies()

@@ -68,7 +68,7 @@ class SpanReceiver(socketserver.ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """One request for each connection, so that idle senders hold no thread."""
+    """Serves one request per connection, so that idle senders hold no thread."""
 
     server: SpanReceiver
     timeout = TIMEOUT_S

@@ -29,7 +29,7 @@ type Table = Literal["unrecorded", "busy"]
 
 
 class UsageTotals:
-    """For the recorder's main thread only."""
+    """Adds up requests for the manifests. Use it only on the recorder's main thread."""
 
     def __init__(self, ledger: RecorderLedger) -> None:
         self._ledger = ledger

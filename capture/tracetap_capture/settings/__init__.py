@@ -93,7 +93,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _refuse_repeated_keys(path: Path, root: yaml.Node) -> None:
-    """YAML lets the last of two equal keys win, which would hide a `content: none` or drop a pattern."""
+    """Refuse a repeated key. YAML keeps the last, which could hide a `content: none` or drop a pattern."""
     nodes, visited = [root], set()
     while nodes:
         if (node := nodes.pop()) in visited or isinstance(node, yaml.ScalarNode):

@@ -82,7 +82,7 @@ class EngineSettings(Section):
     token_budget: PositiveInt | None = Field(None, description="Most tokens per step, if not detected.")
 
     def declared(self, upstream: str) -> Declared:
-        """A remote address may stand for many replicas, so only a local engine is named after the host."""
+        """The declared settings. Only a local engine is named after the host, as a remote one may be many."""
         local_host = socket.gethostname() if is_local(upstream) else None
         return Declared(self.replica, local_host, self.role, self.scheduler, self.model_version)
 

@@ -20,7 +20,7 @@ _ESSENTIAL = (*FIXED, "tail_token", "fail_open")
 
 
 def load_for_sidecar(config: Path | None, flags: dict[str, Any]) -> Settings:
-    """Capture is off after a mistake, because the setting that was not understood may be an opt-out."""
+    """Load the settings. With `fail_open`, a mistake turns capture off, since it may be in an opt-out."""
     try:
         return load_settings(config, **flags)
     except TracetapError as error:

@@ -19,7 +19,7 @@ CREDENTIAL_HEADERS = frozenset(
 
 
 def reserved_names() -> frozenset[str]:
-    """A label is used by its bare name in filters and in Prometheus, where these mean something else."""
+    """Names that a label cannot have, because they mean something else in filters or in Prometheus."""
     return column_names() | {"status_class", "le"}
 
 
@@ -32,7 +32,7 @@ def _check_name(name: str) -> str:
 
 
 def _check_hashes(value: Any) -> Any:
-    """The message never quotes the entry, which may be an API key that was pasted by mistake."""
+    """Check the key hashes. The error never quotes an entry, which may be an API key pasted by mistake."""
     if not isinstance(value, dict):
         return value
     entries = {str(key).lower(): labels for key, labels in value.items()}

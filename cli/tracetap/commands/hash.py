@@ -33,7 +33,7 @@ def hash(
     if not (values := [value for line in _read_stdin().splitlines() if (value := line.strip())]):
         raise TracetapError('Nothing to hash on stdin. Example: echo "$API_KEY" | tracetap hash --key')
     for value in values:
-        print(keys.hash(purposes[0], value.rpartition(" ")[2] if key else value))  # Without "Bearer ".
+        print(keys.hash(purposes[0], value.rpartition(" ")[2] if key else value))  # Drop a leading "Bearer ".
     if not secret:
         remark("Used this machine's own secret. For a sidecar elsewhere, set TRACETAP_SECRET to its secret.")
 

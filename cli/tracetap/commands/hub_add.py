@@ -195,7 +195,8 @@ def add(
         replaces=replace,
         spark=spark,
     )
-    warn = lru_cache(maxsize=100)(lambda line: remark(line, "yellow"))  # The card repeats some warnings.
+    # The card repeats some warnings, so print each only once.
+    warn = lru_cache(maxsize=100)(lambda line: remark(line, "yellow"))
     with progress() as report:
         card, is_new = add(HubFolder(hub), paths, name, options, report, warn)
     if json:

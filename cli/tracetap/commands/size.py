@@ -114,7 +114,10 @@ def size(
 
 
 def _as_flags(selection: Selection) -> list[str]:
-    """API keys are never printed: `--key` reads them from stdin again."""
+    """The selection as command-line flags.
+
+    API keys are never printed: `--key` reads them from stdin again.
+    """
     given = {
         "--since": [selection.since],
         "--until": [selection.until],

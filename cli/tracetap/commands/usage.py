@@ -38,7 +38,7 @@ def usage(
     ] = None,
     price_output: Annotated[float | None, _price("Price of a million completion tokens.")] = None,
     price_replica_hour: Annotated[
-        float | None, _price("Price of one replica for an hour, in place of prices for tokens.")
+        float | None, _price("Price of one replica for an hour, instead of prices for tokens.")
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

@@ -61,7 +61,7 @@ CompletionsFlag = Annotated[
 def run_load(
     name: str, run: Callable[..., "RunResult"], kind: "type[Options]", given: dict[str, Any]
 ) -> None:
-    """`given` holds the command's parameters by name."""
+    """Run a replay or a stress test. `given` holds the command's parameters by name."""
     from tracetap_lab.replay.experiment import ReplayData
     from tracetap_lab.replay.options import run_to_repeat
 

@@ -15,7 +15,7 @@ UNCHECKED = "Not checked against a real engine"
 
 
 def _percent(text: object) -> float:
-    """95, 95% and 0.95 all give 0.95."""
+    """Parse a share: 95, 95% and 0.95 all give 0.95."""
     number = float(str(text).strip().removesuffix("%"))
     share = number if number < 1 and "%" not in str(text) else number / 100
     if not 0.01 < share <= 1:
@@ -24,7 +24,7 @@ def _percent(text: object) -> float:
 
 
 def _gigabytes(text: object) -> float:
-    """A bare number counts gigabytes."""
+    """Parse a size into gigabytes. A bare number is in gigabytes already."""
     spelled = str(text).strip()
     if (gigabytes := size_bytes(spelled + "GB" * spelled[-1:].isdigit()) / 1e9) <= 0:
         raise typer.BadParameter(f"'{text}' must be above 0")

@@ -100,7 +100,7 @@ def calibrate_capture(
 
 
 def _context_of_all_slots(settings: dict[str, Any]) -> int:
-    """An engine whose cache is not paged into blocks gives each slot its own context. 0 if unknown."""
+    """The KV capacity of an engine without paged memory: slots times each one's context. 0 if unknown."""
     return (
         0 if settings.get("block_size") else int(settings.get("slots", 0) * settings.get("context_tokens", 0))
     )

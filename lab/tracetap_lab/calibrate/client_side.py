@@ -13,7 +13,8 @@ from tracetap_lab.calibrate.regression import LINEAR, Batches, nonnegative_fit
 from tracetap_lab.simulate.phases import Floats, Mask
 
 MIN_ALONE = 10
-TOLERANCE = 0.1  # Of a TTFT. A step's time is added to it, since a request can arrive anywhere in a step.
+# A share of the TTFT. One step's time is added, since a request can arrive anywhere in a step.
+TOLERANCE = 0.1
 HIT_QUANTILES = 20
 LONG_PROMPT_TOKENS = 500
 MIN_FOR_COUNT, MIN_DELAY_SHARE, MAX_QUEUED_SHARE = 100, 0.05, 0.1
@@ -44,7 +45,8 @@ def estimate(seen: Observed, train: Mask, knows_cached: bool) -> ClientEstimate:
     has_queued = ttft_ms > (1 + TOLERANCE) * expected_ms + step_ms
     clear = alone & ~has_queued if (alone & ~has_queued).any() else alone
     shares = _quantiles(1 - computed[clear], tokens[clear])
-    # A wait can hide a hit. Requests that may have waited share the hits that are missing among them.
+    # A wait can hide a cache hit, so the hits that seem to be missing are spread over the requests that may
+    # have waited.
     hidden = ~clear & ~is_hit
     missing = np.average(1 - computed[clear], weights=tokens[clear]) * tokens.sum() - (1 - computed) @ tokens
     computed[hidden] = np.clip(1 - missing / max(tokens[hidden].sum(), 1), 0, 1)

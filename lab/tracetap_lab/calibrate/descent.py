@@ -13,14 +13,14 @@ from scipy.optimize import lsq_linear
 from tracetap_lab.simulate.phases import Floats
 
 PROBES = (0.05, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01, 0.005, 0.002)  # in units, one for each round
-REACH = 5  # One round moves at most this many probes far.
-SHARES = (0, 1, 0.5, 0.2)  # of a round's move; the best is taken
+REACH = 5  # One round moves by at most this many probe lengths.
+SHARES = (0, 1, 0.5, 0.2)  # shares of a round's move to try; the best is taken
 
 
 class Unknown(NamedTuple):
     start: float
     unit: float
-    """A natural size for it. With 0, it is not changed."""
+    """A typical size of the parameter. With 0, the parameter is not changed."""
     lowest: float = 0
     highest: float = np.inf
 

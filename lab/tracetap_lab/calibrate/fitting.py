@@ -116,7 +116,10 @@ def _softened(errors: Floats) -> Floats:
 
 
 def _busiest_stretch(seen: Observed, train: Mask) -> Mask:
-    """It starts where the engine was last idle, if that is near, since a simulation starts idle."""
+    """The busiest stretch.
+
+    If the engine was idle shortly before, start there, as a simulation starts idle.
+    """
     indices = np.arange(len(train))
     if len(train) <= SIMULATED_REQUESTS:
         return indices >= 0
@@ -161,7 +164,7 @@ def _capacities(batches: Batches, train: Mask, largest: int) -> dict[str, list[i
 def _choose(
     trial: _Trial, profile: Profile, options: dict[str, list[int | None]], known: KnownLimits
 ) -> Profile:
-    """The best mix of the options for the limits that are not known."""
+    """Choose the best combination of candidate values for the unknown limits."""
     unknown = {name: values for name, values in options.items() if name not in known.limits}
     candidates = [dict(zip(unknown, values, strict=True)) for values in product(*unknown.values())]
 

@@ -102,7 +102,7 @@ def observe(runs: Iterable[Iterable[Record]]) -> ObservedCapture:
     if len(spans) == len(rows) > 1 and all(
         one[1] < other[0] for one, other in pairwise(sorted(spans.values()))
     ):
-        # Sidecars or replays that never ran at the same time are taken to have watched one engine.
+        # Sidecars or replays that never ran at the same time are assumed to be in front of one engine.
         rows = defaultdict(list, {"": sorted(chain(*rows.values()), key=lambda row: row[0].arrival_s)})
     for replica, found in sorted(rows.items(), key=lambda item: -len(item[1])):
         requests = [row[0] for row in found]
@@ -132,7 +132,7 @@ def _client_times(record: Record) -> _Times:
 
 
 def _engine_times(record: Record) -> _Times:
-    """Counted back from the reply's end if a proxy saw it, since the time before the queue is unknown."""
+    """The engine's times, counted back from the reply's end, since the time before the queue is unknown."""
     engine = fields.server_metrics(record)
     prefill_ms, decode_ms = engine.get("prefill_dur_ms"), engine.get("decode_dur_ms")
     if decode_ms is None and (fields.completion_tokens(record) or 0) <= 1:

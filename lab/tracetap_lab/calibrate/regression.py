@@ -39,7 +39,7 @@ class Equations:
 
     def solve(self) -> StepCost:
         """Non-negative least squares with less weight on outliers, such as a preempted request's decode."""
-        scale = np.sqrt(self.took_ms)  # Long phases say more, though not in proportion.
+        scale = np.sqrt(self.took_ms)  # Long phases get more weight, though less than in proportion.
         weights = 1 / scale
         for _ in range(_REWEIGHTINGS):
             coefficients = nonnegative_fit(self.terms * weights[:, None], self.took_ms * weights)
@@ -48,7 +48,7 @@ class Equations:
         return cost_of(coefficients, self.shape)
 
     def error(self, rows: Mask) -> float:
-        """The mean relative error of the solution on these rows. No row counts for more than a half."""
+        """The solution's mean relative error on these rows. Each row's error is capped at 0.5."""
         errors = np.abs(self.terms @ self.solve().coefficients / self.took_ms - 1)[rows]
         return float(errors.clip(0.002, 0.5).mean()) if rows.any() else 0.0
 

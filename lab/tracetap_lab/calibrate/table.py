@@ -142,7 +142,7 @@ def _read(path: Path) -> dict[Setup, Timings]:
 
 
 def _implausible(timings: Timings) -> list[BatchShape]:
-    """A batch that prefills in half the time of a smaller one did not run as a whole."""
+    """Find batches that prefill in half the time of a smaller one, and so cannot have run as one batch."""
     return [
         shape
         for shape, (prefill_ms, _) in timings.items()
@@ -211,7 +211,7 @@ def _fit(timings: Timings) -> StepCost:
 
 
 def _solve(timings: Timings, shape: StepCost) -> StepCost:
-    """By relative error. Decode steps alone set the base, since most steps are decode steps."""
+    """Minimise the relative error. Only decode steps set the base, since most steps are decode steps."""
     (prefill, decode), (prefill_ms, step_ms) = _terms(timings, shape), np.array(list(timings.values())).T
     coefficients = nonnegative_fit(decode / step_ms[:, None], np.ones_like(step_ms))
     coefficients[1:3] = nonnegative_fit(

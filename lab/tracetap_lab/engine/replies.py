@@ -57,7 +57,7 @@ def compose(body: Generation, asked: str, index: int, max_tokens: int) -> Simula
 
 
 def _quote(text: str) -> str:
-    """The text's opening. If it is cut, trailing words with digits go too: they may be half a card number."""
+    """The text's opening. If it is cut, drop trailing words with digits, which may be half a card number."""
     words = text[:QUOTE_CHARS].split()
     if len(text) <= QUOTE_CHARS:
         return " ".join(words)

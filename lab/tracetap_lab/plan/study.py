@@ -134,7 +134,7 @@ def _study(
 def _turn_from_heavy_loads(
     sweep: Sweep, sizes: Mapping[int, SizeProfile], speeds: Sequence[float]
 ) -> TurningPoint | None:
-    """Loads below the turning point cannot move it, so they are not simulated."""
+    """Find the turning point, starting from the heaviest load. Lighter loads are not simulated."""
     loads: list[LoadLevel] = []
     for speed in reversed(speeds):
         loads.insert(0, sweep.load(sizes, speed))
@@ -147,7 +147,7 @@ def _turn_from_heavy_loads(
 def _windows(
     workload: Workload, question: PlanQuestion, sizes: Mapping[int, SizeProfile]
 ) -> Iterator[WindowResult]:
-    """Each at the rate that was recorded. One with too few requests to judge is skipped."""
+    """Evaluate each time window at its recorded rate. Windows with too few requests are skipped."""
     whole_s = workload.requests[-1].arrival_s * (1 + 1e-9)
     window_s = max(question.window_s or whole_s / WINDOWS, whole_s / MAX_WINDOWS)
     for number, group in groupby(workload.requests, lambda request: request.arrival_s // window_s):

@@ -87,7 +87,7 @@ def baseline(sizes: Mapping[int, object]) -> int:
 
 
 def find_turning_point(loads: Sequence[LoadLevel], *, by_model: bool = False) -> TurningPoint | None:
-    """Where the best size falls below the baseline for good. If it never does, below the largest size."""
+    """The load past which the best size stays below the baseline, or else below the largest size."""
     ranked = [(load, best) for load in loads if (best := load.model_best if by_model else load.best)]
     sizes = loads[0].sizes
     if not ranked or ranked[-1][1] == max(sizes):
@@ -112,7 +112,7 @@ class Sweep:
         ] = {}  # A measured size is the same in every variation.
 
     def speeds(self, sizes: Mapping[int, SizeProfile]) -> list[float]:
-        """From nearly idle to just past what any size can take."""
+        """The speeds to try, from nearly idle to just past what any size can serve."""
         rho = min(self._point(size.profile, 1).utilisation for size in sizes.values())
         return [share / rho for share in LOADS]
 

@@ -114,7 +114,8 @@ class _Replay:
         endpoint = min(fallback_writer(api).path for api in survey.apis)
 
         def requests() -> Iterator[PlannedRequest]:
-            end = time.monotonic() + options.warmup  # A slow target gets fewer, not a longer warm-up.
+            # A slow target gets fewer requests, not a longer warm-up.
+            end = time.monotonic() + options.warmup
             for number in takewhile(
                 lambda _: time.monotonic() < end, range(math.ceil(options.warmup * rate))
             ):

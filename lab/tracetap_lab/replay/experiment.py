@@ -42,7 +42,7 @@ class ReplayData:
 
     @property
     def selected(self) -> dict[str, str | None] | None:
-        """What `--repeat` needs to know of a selection. Ids, keys and `--where` are private, and not kept."""
+        """What `--repeat` needs of a selection. Ids, keys and `--where` are private, and are not stored."""
         if not self.requests or not self.requests.filter.conditions:
             return None
         since, until = (
@@ -120,7 +120,7 @@ class Experiment:
         return min((t.context_tokens for t in self.targets if t.context_tokens), default=None)
 
     def begin(self, target_set: TargetSet) -> Path:
-        """Make the folder, with a manifest that says that the run has not ended."""
+        """Create the folder, with a manifest that marks the run as unfinished."""
         stem = RUNS_FOLDER / time.strftime(f"{self.command}-%Y%m%d-%H%M%S")
         self.folder, attempt = self._out or stem, 1
         while not self._out and self.folder.exists():

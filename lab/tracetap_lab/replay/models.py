@@ -21,7 +21,7 @@ class RequestedModel:
 
 
 def requested_model(record: Record) -> RequestedModel:
-    """A name is not binding if it comes from a public trace, or if the capturing engine ignored it."""
+    """The model to ask for. It is not binding for a public trace, or if the captured engine ignored it."""
     was_checked = abilities_of((record.get("engine") or {}).get("name")).checks_model
     is_ours = record.get("origin") not in ("imported", "synthetic")
     return RequestedModel(record.get("model"), is_ours and was_checked, fields.api_traits(record))
@@ -45,7 +45,7 @@ def choose_model(wanted: RequestedModel, target: Target) -> str:
 
 
 def _try_model(name: str, wanted: RequestedModel, target: Target) -> str:
-    """The target lists no models, so a request for one token is the only way to check the name."""
+    """Check the model's name with a request for one token, for a target that lists no models."""
     reply = target.try_request(fallback_writer(wanted.api), name)
     if reply.status_code in MISSING_ROUTE_STATUSES and writer_for(wanted.api) != fallback_writer(wanted.api):
         reply = target.try_request(writer_for(wanted.api), name)

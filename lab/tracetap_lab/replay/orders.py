@@ -18,7 +18,7 @@ class Address:
     keeps_connections: bool = True
 
 
-@dataclass(frozen=True, slots=True, repr=False)  # No repr: the request holds a key and users' text.
+@dataclass(frozen=True, slots=True, repr=False)  # No repr, because the request holds a key and users' text.
 class SendOrder:
     """Send this at `due`; or, with `slots`, as soon as fewer than that many requests are in flight."""
 

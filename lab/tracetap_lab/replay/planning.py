@@ -109,7 +109,7 @@ class Planner:
         self._scaler = scaler or ContextScaler()
         self._generator = PromptGenerator(str(options.seed), self._scaler)
         self._conversations = Conversations()
-        # Where the engine has such a field, every run of load starts with a cold cache.
+        # On an engine that has this field, every replay of load starts with a cold cache.
         self._cache_salt = None if self._replay.as_recorded else secrets.token_hex(8)
 
     def plan(
@@ -170,7 +170,7 @@ class Planner:
         if is_generated and api.is_conversation:
             if self._options.completions:
                 return COMPLETIONS
-            # A generated request has nothing to keep but its lengths, so those decide the API.
+            # For a generated request only the lengths matter, so choose an API that can force them.
             if api.name not in forced_apis and CHAT.api.name in forced_apis:
                 return CHAT
         return fallback_writer(api) if own.path in target.missing_paths else own
@@ -272,7 +272,7 @@ def _split_into_batch(words: bytes, sizes: list[int]) -> list[Message]:
 
 
 def _salted(messages: list[Message], salt: str, writer: Writer, *, keep_length: bool) -> list[Message]:
-    """Opens each prompt with words that come from the salt."""
+    """Start each prompt with words derived from the salt."""
     tag = spell(random_words(salt, SALT_WORDS))
 
     def tagged(message: Message) -> Message:

@@ -38,7 +38,7 @@ def calls_tools(request: RecordedRequest) -> bool:
 
 
 def draw_pools(records: Records, names: Sequence[Pool], size: int, seed: int, context: int | None) -> Pools:
-    """Strata are relative to the load itself, so that any load has short and long requests."""
+    """Draw the pools. Their limits are relative to the load, so that any load has short and long requests."""
     pools = Pools({}, {})
     prompts, outputs = Values(), Values()
     for request in _usable(records, context, pools):

@@ -39,7 +39,7 @@ _UNIX_MINUS_MONOTONIC_S = time.time() - time.monotonic()
 
 
 def _exchange(planned: PlannedRequest, raw: RawReply) -> Exchange:
-    """Its arrival is the scheduled time, so every latency includes any lag in sending."""
+    """The reply as an exchange. Its arrival is the scheduled time, so latencies include any send lag."""
     return Exchange(
         arrival_order=raw.number,
         arrived_at=raw.due + _UNIX_MINUS_MONOTONIC_S,
@@ -88,7 +88,7 @@ class ReplayRecorder:
         assert not isinstance(record, LeftOut)
         original = planned.request.record
         record["replay_of"] = original["request_id"]
-        # Whose request it was carries over, so that grouping works and `erase` finds this copy too.
+        # Copy who sent the original, so that grouping works and `erase` finds this record too.
         record["client"], record["scenario"] = original.get("client"), original.get("scenario")
         if labels := original.get("labels"):
             record["labels"] = labels
@@ -189,7 +189,7 @@ class Results:
 
     @cached_property
     def overview(self) -> Overview:
-        """Ask for it only after the run."""
+        """The summary of the results. Call it only after the run."""
         return Overview(open_requests(self.folder), self._slo)
 
     def __enter__(self) -> "Results":

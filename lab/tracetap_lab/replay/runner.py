@@ -25,7 +25,8 @@ START_DELAY_PER_REQUEST_S = 0.001
 MAX_PREPARED = 2000
 POLL_S = 0.1  # how soon Ctrl-C is noticed
 MAX_BYTES_IN_FLIGHT = 2**30
-MAX_BACKLOG_BYTES = 64 * 2**20  # of replies that wait to become records; past it they go first
+# Past this many bytes of waiting replies, building their records takes priority.
+MAX_BACKLOG_BYTES = 64 * 2**20
 
 type Sink = Callable[[PlannedRequest, RawReply], None]
 
@@ -79,7 +80,10 @@ class Runner:
         _Play(self, source, sink, start, limit).run(first)
 
     def in_slots(self, source: RequestSource, sink: Sink, slots: int) -> None:
-        """Keep that many requests in flight. As many again wait in the sender, to leave no gap."""
+        """Keep that many requests in flight.
+
+        As many again are queued in the sender, so that no slot idles.
+        """
         _Play(self, source, sink, time.monotonic(), 2 * slots, slots).run([])
 
 

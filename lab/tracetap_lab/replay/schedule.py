@@ -120,7 +120,7 @@ class Schedule:
         return self._due[0][0] if self._due else None
 
     def take(self) -> tuple[int, float]:
-        """The number of the request that is due next, and how long its waits have put it off."""
+        """The number of the request that is due next, and how much its waits have delayed it."""
         due_s, number = heapq.heappop(self._due)
         if self._is_timed and number == self._latest_start:
             self._start_next_run(0)

@@ -154,6 +154,6 @@ def _start_s(start: str | None, first_s: float) -> float:
 
 
 def _draw(seed: int, request: RecordedRequest) -> float:
-    """From 0 to 1, and the same for all turns of a session and of its sub-agents."""
+    """A number from 0 to 1 for sampling, the same for all turns of a session and of its sub-agents."""
     name = f"{seed} {request.agent_run or request.record['request_id']}"
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) / 2**64

@@ -37,14 +37,18 @@ READS_BETWEEN_SENDS = 8
 
 
 class PreciseSelector(selectors.DefaultSelector):
-    """epoll rounds a timeout up to whole milliseconds. select, on epoll's own descriptor, does not."""
+    """A selector with precise timeouts.
+
+    It calls select on epoll's descriptor, since epoll rounds up to 1 ms.
+    """
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if timeout:
             select.select([self.fileno()], [], [], timeout)
             timeout = 0
         ready = super().select(timeout)
-        # asyncio serves all that is ready before any timer. The rest will be reported again.
+        # asyncio handles all ready sockets before any timer, so return only a few. The rest are reported
+        # again.
         return ready[: max(READS_BETWEEN_SENDS, len(ready) // 4)]
 
 

@@ -34,7 +34,7 @@ class SenderProcess:
             raise TracetapError(_DIED) from None
 
     def receive(self, timeout_s: float | None) -> list[RawReply]:
-        """The replies that have come, waiting at most so long for any bytes."""
+        """The replies that have arrived, waiting up to the timeout for any bytes."""
         if not self._selector.select(timeout_s):
             return []
         try:

@@ -71,7 +71,7 @@ class PromptGenerator:
         return prompt
 
     def _shared(self, request: RecordedRequest, ends: list[int], lead: int) -> tuple[int, bytearray]:
-        """How many leading blocks an earlier prompt had too, and its words that this one repeats."""
+        """How many leading blocks an earlier prompt also had, and the words that this one repeats."""
         blocks, prefix = [_ROOT, *request.hashes], request.record.get("prefix") or {}
         depth = next((i for i in range(len(blocks) - 1, 0, -1) if self._seen.get(blocks[i])), 0)
         earlier, shared, _ = self._seen.get(blocks[depth]) or (b"", 0, 0)

@@ -25,7 +25,7 @@ class Job:
     cached_tokens: int = 0
     """Prompt tokens that were cached when it was recorded. For whole `blocks`, the prefix cache decides."""
     alone_s: float = 0.0
-    """Time on an idle engine with a cold cache. Using it reveals the output's length."""
+    """Its time on an idle engine with a cold cache. A policy that reads it knows the output's length."""
 
     index: int = 0
     """The request's position in a simulated trace."""

@@ -59,7 +59,7 @@ class KvMemory:
         return min(found * job.block_tokens, job.prompt_tokens - 1)
 
     def admit(self, job: Job, spare_tokens: int) -> int | None:
-        """Hold the job's context if that leaves `spare_tokens`. Return how much of it is computed already."""
+        """Reserve the job's context if `spare_tokens` stay free. Return how many of its tokens are cached."""
         context = job.prompt_tokens + job.generated
         blocks = _sized_blocks(job) if job.blocks and self._prefix_cache else ()
         shared = sum(size for block, size in blocks if block in self._holders) if blocks else 0
@@ -83,7 +83,7 @@ class KvMemory:
         return min(found, context - 1)  # The last token is always computed: it yields the next one.
 
     def grow(self, tokens: int) -> None:
-        """Take room for decoded tokens, and evict the cache that all growth since the last call displaced."""
+        """Reserve room for decoded tokens, and evict as much of the cache as that displaces."""
         self.used_tokens += tokens
         while (excess := self.used_tokens + self._idle_tokens - self.capacity_tokens) > 0 and self._idle:
             key, size = self._idle.popitem(last=False)

@@ -214,7 +214,10 @@ class _EventLoop:
                 self._record(self._prefilled.pop(job.index, job), job, replica.number)
 
     def _record(self, first: Job, last: Job, replica: int) -> None:
-        """`first` prefilled the request and `last` finished it. With one pool they are the same job."""
+        """Store a request's times.
+
+        `first` prefilled it and `last` finished it; with one pool they are one job.
+        """
         lag_s, overhead_s = self._profile.lag_steps * first.previous_step_s, self._profile.overhead_ms / 1000
         first_token_s, finished_s = first.first_token_s + lag_s, last.finished_s + lag_s
         self._rows[last.index] = (

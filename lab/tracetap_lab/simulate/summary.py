@@ -45,7 +45,7 @@ def short_half(requests: Sequence[Request], profile: Profile) -> Mask:
 
 
 def meets(requests: Sequence[Request], phases: SimulatedPhases, slo: Slo) -> Mask:
-    """A request that failed in the source is a miss here too."""
+    """Which requests meet the SLO. One that failed in the source is a miss here too."""
     in_time: Mask = (phases.ttft_ms <= (slo.ttft_ms or np.inf)) & (phases.tpot_ms <= (slo.tpot_ms or np.inf))
     return in_time & succeeded(requests)
 
@@ -64,7 +64,7 @@ def unflagged(requests: Sequence[Request]) -> Mask:
 
 
 def summarise(traffic: Traffic, cluster: Cluster, phases: SimulatedPhases, slo: Slo) -> dict[str, Any]:
-    """An overloaded run has no `waits`: what it shows is under `waits_in_this_trace`."""
+    """Summarise a run. An overloaded run has no `waits`; see `waits_in_this_trace` instead."""
     requests, duration_s = traffic.requests, float(phases.finished_s.max() - phases.arrival_s.min())
     sound, met = unflagged(requests), meets(requests, phases, slo)
     short, load = short_half(requests, cluster.profile), overload(traffic, cluster, phases)

@@ -13,7 +13,7 @@ MAX_SHIFT_S = 60.0  # Copies of a run start up to this much later, so that they 
 
 
 def grown(traffic: Traffic, factor: float) -> Traffic:
-    """Independent requests arrive faster. Agents wait for their replies, so their runs are copied instead."""
+    """Multiply the traffic. Independent requests arrive faster, and agent runs are copied."""
     if not traffic.waits or factor == 1:
         return traffic.faster(factor)
     names = traffic.run_names()

@@ -32,11 +32,11 @@ class Headroom:
     failing_factor: float | None
     """None if it passed even at `MAX_HEADROOM`."""
     met_slo: float | None
-    """At the failing factor, in the stretch of the trace that has the most misses."""
+    """The share that meets the SLO at the failing factor, in the stretch with the most misses."""
     met_slo_with: dict[str, float]
     """The same with each of `CHANGES`."""
     limit: str | None
-    """The one whose change helps most."""
+    """The resource whose change helps most."""
 
 
 def find_headroom(search: Search, cluster: Cluster) -> Headroom:

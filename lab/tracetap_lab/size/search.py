@@ -34,7 +34,10 @@ class Search:
     max_gpus: int
 
     def check(self, cluster: Cluster) -> Layout | None:
-        """None if too many requests miss the SLO, or if the queue would grow without bound."""
+        """Simulate a layout.
+
+        None if too many requests miss the SLO, or if the queue would grow without bound.
+        """
         requests = self.traffic.requests
         max_misses = (1 - self.attain) * succeeded(requests).sum() + 1e-6
         phases = play_within(self.traffic, cluster, self.slo, max_misses)
@@ -91,7 +94,7 @@ def _prefill_ms(profile: Profile, prompt: int, cached: int) -> float:
 
 
 def lowest_passing[T](check: Callable[[int], T | None], guess: int, most: int) -> T | None:
-    """The result at the lowest count from 1 to `most` that has one. Steps double from `guess`, then halve."""
+    """The result for the lowest count up to `most` that passes. Steps double from `guess`, then halve."""
     failed, passed, best, count, stride = 0, most + 1, None, guess, 1
     while passed - failed > 1:
         if (result := check(count)) is None:

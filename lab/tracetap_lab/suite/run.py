@@ -64,7 +64,7 @@ def on_target(
     out: Path | None,
     progress: Progress = no_progress,
 ) -> SuiteResult:
-    """Prompts are salted, so that an earlier run leaves no cache hits."""
+    """Run the suite on a server. Prompts are salted, so that an earlier run leaves no cache hits."""
     options = ReplayOptions.parse({"speed": speed, "model": model, "slo": str(suite.slo), "cold": True})
     load = ReplayData([suite.label], describe_suite(suite), lambda: suite_records(suite))
     outcome = replay(load, [target], options, out and out / suite.name, progress)

@@ -27,7 +27,7 @@ type Start = tuple[float, int, int]
 
 
 def generate(model: SessionModel, duration_s: float, rate_per_s: float | None, seed: int) -> list[Request]:
-    """With a rate, sessions start more or less often, and think times stay."""
+    """Generate the load. A rate changes how often sessions start, but not their think times."""
     expected = (rate_per_s or model.rate_per_s) * duration_s
     scale = model.rate_per_s / (rate_per_s or model.rate_per_s)
     longest_s = max(session[-1].arrival_s - session[0].arrival_s for session in model.sessions)
@@ -113,7 +113,7 @@ class _RequestMaker:
         )
 
     def _near(self, value: float, ordered: list[float] | list[int]) -> float:
-        """The tails move least, since one extreme value can carry much of a mean."""
+        """A nearby quantile. The tails move least, since one extreme value can dominate a mean."""
         last = len(ordered) - 1
         rank = self._dice.uniform(bisect_left(ordered, value), bisect_right(ordered, value) - 1)
         reach = min(QUANTILE_JITTER * last, rank / 10, (last - rank) / 10)

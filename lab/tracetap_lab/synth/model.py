@@ -1,4 +1,4 @@
-"""What synth learns: sessions as shapes, and the gaps between their starts, in the order that they came."""
+"""What synth learns: each session's lengths and times, and the gaps between their starts, in order."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -81,7 +81,7 @@ def common_blocks(requests: Sequence[Request]) -> set[int]:
 
 
 def sessions_of(requests: Sequence[Request], common: set[int]) -> list[Session]:
-    """By `session_id`. Without one, a request joins the session whose own blocks it repeats."""
+    """Group requests by `session_id`. A request without one joins the session whose blocks it repeats."""
     sessions: list[Session] = []
     homes: dict[str | int | None, Session] = {}
     for request in requests:

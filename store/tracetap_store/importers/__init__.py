@@ -45,7 +45,7 @@ RECORDS = ImportFormat(
     _own_record,
 )
 TABLE = ImportFormat("table", ("prompt_tokens,completion_tokens",), columns.mapped)
-# In the order in which they are tried: a format comes before one whose columns it also has.
+# They are tried in this order, so a format must come before any whose columns are a subset of its own.
 FORMATS = {
     form.name: form
     for form in (

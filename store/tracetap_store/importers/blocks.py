@@ -9,7 +9,7 @@ from tracetap_record.record import Prefix
 from tracetap_store.importers.cells import BadRow, FileRow
 from tracetap_store.importers.context import ImportContext
 
-_BLOCK_SIZES = (512, *(2**power for power in range(13)))  # Mooncake's comes first, and so wins a tie.
+_BLOCK_SIZES = (512, *(2**power for power in range(13)))  # Mooncake's size comes first, so it wins a tie.
 
 
 def block_ids(row: FileRow) -> list[int] | None:
@@ -34,7 +34,7 @@ def infer_block_size(head: list[FileRow]) -> int:
 
 
 def block_prefix(row: FileRow, context: ImportContext, block_size: int) -> Prefix | None:
-    """The partial last block is kept, because published figures count it."""
+    """A row's `prefix`. The partial last block is kept, because published figures count it."""
     ids, length = block_ids(row), row.count("input_length")
     if ids is None:
         return None
@@ -48,7 +48,7 @@ def block_prefix(row: FileRow, context: ImportContext, block_size: int) -> Prefi
 def chained_prefix(
     known: list[str], ids: Iterable[object], context: ImportContext, block_size: int, length: int
 ) -> Prefix:
-    """Continues the `known` hashes. Some traces' ids stand for one block alone, so all ids are chained."""
+    """Continue the `known` chain of hashes. Ids are always chained, since some traces do not chain them."""
     link = known[-1] if known else context.namespace
     added = [link := hashlib.blake2b(f"{link}{block}".encode(), digest_size=8).hexdigest() for block in ids]
     scheme = f"ids-{context.namespace}"

@@ -23,11 +23,11 @@ _NUMERIC_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
 
 
 class BadRow(ValueError):
-    """What is wrong with one row. Whoever catches it adds the file and the line."""
+    """What is wrong with one row. The code that catches it adds the file and the line."""
 
 
 class NoRequest(BadRow):
-    """A valid row that holds no answered question, as the pieces of a long chat often are. It is counted."""
+    """A valid row with no answered question, such as a fragment of a long chat. It is counted and skipped."""
 
 
 @lru_cache(maxsize=4096)
@@ -37,7 +37,7 @@ def column_key(name: str) -> str:
 
 
 class FileRow:
-    """A row that could not be parsed holds its `fault`, and raises it when a cell is asked for."""
+    """One row of a file. If it could not be parsed, reading any cell raises its `fault`."""
 
     __slots__ = ("_cells", "_decimal_mark", "_fault", "_given", "line")
 
@@ -51,7 +51,7 @@ class FileRow:
         return set(self._cells)
 
     def as_record(self) -> Record:
-        """One of our own records: the row itself, or the column that holds it in a Parquet export."""
+        """The row as a tracetap record: the row itself, or the column that holds it in a Parquet export."""
         whole = self.get("record")
         try:
             return cast(Record, orjson.loads(whole) if isinstance(whole, str) else self._given)
@@ -77,7 +77,7 @@ class FileRow:
         return value
 
     def label(self, name: str) -> str | None:
-        """An id or a name, which one tool saves as 7 and another as 7.0."""
+        """An id or a name as text. 7 and 7.0 give the same result."""
         value = self.get(name)
         return None if value is None else re.sub(r"^(-?\d+)\.0$", r"\1", str(value))
 

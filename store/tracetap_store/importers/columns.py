@@ -21,7 +21,7 @@ _UNIX_2001_S, _UNIX_2286_S = 1e9, 1e10
 
 
 def parse_mapping(pairs: list[str]) -> dict[str, str]:
-    """From `FIELD=COLUMN` or `FIELD=COLUMN:UNIT`, several of which may share one string."""
+    """Parse `FIELD=COLUMN` or `FIELD=COLUMN:UNIT`. One string may hold several of these."""
     mapping = {}
     for pair in (pair for given in pairs for pair in re.split(r",\s*(?=\w+=)", given)):
         name, _, column = (part.strip() for part in pair.partition("="))
@@ -88,11 +88,11 @@ class MappedRow:
         return self._row.count(column) if (column := self._present(name)) else None
 
     def hashed(self, name: str, purpose: str) -> str | None:
-        """Keyed as the sidecar keys it, so that `tracetap erase` finds it."""
+        """The cell's hash, made as the sidecar makes it, so that `tracetap erase` finds it."""
         return (value := self.label(name)) and self._context.keys.hash(purpose, value)
 
     def millis(self, name: str) -> float | None:
-        """A column's name can carry its unit: `e2e_s` serves for `e2e_ms`."""
+        """A duration in milliseconds. A column's name can give another unit, as in `e2e_s`."""
         column, unit = _column(name, self._context.options)
         spellings = (
             [f"{name.removesuffix('ms')}{u}" for u in SECONDS_PER_UNIT] if column == name else [column]
@@ -144,7 +144,7 @@ def _column(name: str, options: ImportOptions) -> tuple[str, str | None]:
 
 
 def _unit_in(column: str) -> str | None:
-    """From a name such as `latency_ms` or `Latency (s)`."""
+    """The unit in a column's name, such as `latency_ms` or `Latency (s)`."""
     *words, last = re.split(r"[\W_]+", column.lower().rstrip(")] "))
     last = "s" if last in ("sec", "secs", "seconds") else last
     return last if words and last in SECONDS_PER_UNIT else None

@@ -42,7 +42,7 @@ class ImportOptions:
 
 
 class ImportContext:
-    """One pass over one file. `head` holds its first rows, and `namespace` sets its ids apart."""
+    """One pass over one file. `head` holds its first rows, and `namespace` keeps its ids unique."""
 
     def __init__(self, options: ImportOptions, head: list[FileRow], namespace: str) -> None:
         self.options, self.head, self.namespace = options, head, namespace
@@ -103,7 +103,7 @@ def to_ms(seconds: float) -> float:
 
 
 def arrival(unix_s: float, *flags: str, **fields: Any) -> Record:
-    """The start of an imported record. Fields that the source does not have stay absent."""
+    """A new record with its arrival time. Fields that the source does not have stay absent."""
     if not 0 <= unix_s <= _LAST_UNIX_S:
         raise BadRow("its time is not between 1970 and 9999")
     record = {"timestamp": format_timestamp(unix_s), **fields, "flags": list(flags) or None}

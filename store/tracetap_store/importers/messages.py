@@ -20,7 +20,7 @@ _ROLES = {
 
 
 def read_messages(row: FileRow, listed: object) -> Iterator[tuple[Message, FileRow]]:
-    """Each message, beside the entry that it came from. A `system` column of the row comes first."""
+    """Each message, paired with its source entry. A `system` column of the row comes first."""
     entries = _objects(listed, "conversations should be a list of messages")
     if len(entries) > MAX_MESSAGES:
         raise BadRow(f"has more than {MAX_MESSAGES} messages")
@@ -91,7 +91,7 @@ def _messages(source: FileRow, position: int) -> Iterator[Message]:
 
 
 def _calls_in(text: str) -> list[dict[str, Any]]:
-    """Text that is not a call in JSON stays the assistant's text."""
+    """The tool calls in a message's JSON text. Any other text stays the assistant's text."""
     try:
         calls = _objects(text, "")
     except BadRow:

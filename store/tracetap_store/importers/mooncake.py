@@ -86,7 +86,7 @@ def _timestamp_s(row: FileRow, context: ImportContext) -> float:
 
 
 def _exported(row: FileRow, name: str) -> str | None:
-    """Our exports name sessions in fields of their own, and those names are hashes already."""
+    """The session ids in a row that tracetap exported. They are hashes already."""
     return row.label(name) if row.get("origin") else None
 
 

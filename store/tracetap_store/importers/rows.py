@@ -104,7 +104,7 @@ def _object(value: Any) -> dict[str, Any] | BadRow:
 
 
 def _json_rows(text: IO[str], path: Path) -> Iterator[FileRow]:
-    """The members of one big array, or objects one after another, without holding them all."""
+    """Yield the items of one big array, or consecutive objects, without holding them all in memory."""
     decoder, line = json.JSONDecoder(), 1
     buffer = text.read(_PEEK_BYTES)
     in_array = buffer.lstrip().startswith("[")

@@ -42,7 +42,7 @@ _BY_OPERATION = {writer.api.operation: writer for writer in (CHAT, COMPLETIONS, 
 
 
 def fallback_writer(api: Api) -> Writer:
-    """For a target that lacks the API."""
+    """The writer to use for a target that lacks the recorded API."""
     return CHAT if api.is_conversation else _BY_OPERATION[api.operation]
 
 

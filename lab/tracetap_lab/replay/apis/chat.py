@@ -77,7 +77,7 @@ def _tool(tool: Body) -> Body:
 
 
 def _function_tools(tools: list[Body]) -> Iterator[Body]:
-    """Engines accept only functions here. A tool without a name was run by the server, and is left out."""
+    """The tools as functions, which is all that engines accept here. Server-run tools are left out."""
     for tool in tools:
         if function := tool.get("function"):
             parameters = (
@@ -90,7 +90,7 @@ def _function_tools(tools: list[Body]) -> Iterator[Body]:
 
 
 def _translated(messages: list[Message]) -> Iterator[Message]:
-    """Many chat templates accept one system message, at the start, and know no `developer` role."""
+    """Adapt messages to templates that allow one system message, at the start, and no `developer` role."""
     opening = list(takewhile(lambda message: message["role"] in _INSTRUCTION_ROLES, messages))
     if opening:
         yield {

@@ -53,7 +53,7 @@ def raw_arguments(call: ToolCall) -> str:
 
 
 def argument_object(call: ToolCall) -> Body:
-    """Engines parse the arguments in a history, so free-form text becomes the value of `input`."""
+    """The arguments as an object, since engines parse them. Free-form text becomes the value of `input`."""
     text = raw_arguments(call)
     try:
         parsed = orjson.loads(text or "{}")
@@ -63,7 +63,7 @@ def argument_object(call: ToolCall) -> Body:
 
 
 def json_arguments(call: ToolCall) -> str:
-    """As recorded if that is a JSON object, since other spacing would give other tokens."""
+    """The arguments as JSON text. A recorded object is kept as it is, since spacing changes the tokens."""
     text, value = raw_arguments(call), argument_object(call)
     return text if text and value != {"input": text} else orjson.dumps(value).decode()
 

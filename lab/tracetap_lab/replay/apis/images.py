@@ -12,7 +12,7 @@ MAX_SIDE_PIXELS = 16_384  # A client may claim any size in an image's header.
 
 
 def image_base64(part: Part) -> str:
-    """A PNG. Images that were equal are equal again and others differ, as an engine's image cache needs."""
+    """A PNG in base64. Equal originals give equal images and others differ, so image caches act the same."""
     width, height = (min(side or 1, MAX_SIDE_PIXELS) for side in (part.get("width"), part.get("height")))
     return _striped_png(width, height, part.get("hash") or "")
 

@@ -5,7 +5,7 @@ from tracetap_lab.scheduler.policies.base import Policy
 
 
 class Priority(Policy):
-    """All jobs age at the same rate, so their order is known on arrival."""
+    """Priorities with ageing. All jobs age at the same rate, so their order is known on arrival."""
 
     uses_priorities = True
 

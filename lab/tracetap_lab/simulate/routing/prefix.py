@@ -10,7 +10,7 @@ AFFINITY = 3
 
 
 class PrefixAware(Router):
-    """Weighs cached blocks against load: the lowest (tokens to prefill) × (requests that they delay) wins.
+    """Weighs cached blocks against load: it minimises (tokens to prefill) × (requests that they delay).
 
     The router knows each replica's cache exactly, as one does that subscribes to the engines' KV events.
     """
