@@ -57,7 +57,10 @@ def common_pairs() -> list[str]:
 
 def entries() -> dict[str, str]:
     """Each value is a cost: minus the natural logarithm of the probability, in tenths."""
-    counts = {word: count for word, count, tag in _dictionary() if not _is_full_name(word, tag)}
+    # A frequent word that is tagged as a name is a famous person, or a mistake such as 马拉松.
+    counts = {
+        word: count for word, count, tag in _dictionary() if count > 250 or not _is_full_name(word, tag)
+    }
     counts |= dict.fromkeys(own_words("Chinese words"), 3000)
     shares = _shares(counts)
     shares |= {SURNAME + name: share for name, share in _surnames().items()}

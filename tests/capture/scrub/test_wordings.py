@@ -49,3 +49,7 @@ def test_labelled_texts_meet_the_targets(rows, lower_targets):
         name: shares[name] for name, target in (TARGETS | lower_targets).items() if shares[name] < target
     } == {}
     assert shares[CLEAN] <= 0.05
+
+
+def test_impersonal_texts_without_slots_stay():
+    assert [text for text in wordings("fixed") if SCRUBBER.text(text) != text] == []

@@ -66,7 +66,7 @@ def _readings(surname: str, given: str) -> list[tuple[int, int]]:
     """The length and the cost of each name that could start here."""
     characters = _characters()
     cost, readings = characters.surnames.get(surname, NEVER), []
-    for size, character in enumerate(given, 1):
+    for size, character in enumerate(given.rstrip("都是的了在也就不又为以"), 1):
         cost += characters.given[character]
         if cost + NAME_COST[size] < MAX_COST[size] and cost + NAME_COST[size] - CUE_BONUS < _words_cost(
             surname + given[:size]

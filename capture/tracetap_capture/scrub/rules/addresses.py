@@ -37,6 +37,7 @@ _SMALL_WORD = rf"(?!{_NOT_A_STREET_NAME} )(?:[a-z]{{3,20}}|[nsew]|\d{{1,3}}(?:st
 _NOT_A_HOUSE = r"(?<![Cc]hapter )(?<![Ss]ection )(?<![Ss]tep )(?<![Pp]art )(?<!Top )"
 _NUMBER_FIRST = (
     rf"(?=\d)(?!\d (?:\w+ ){{1,4}}{any_of(_RARE_STREETS)}\b(?!, [A-Z])){_NOT_A_HOUSE}{_HOUSE},? "
+    r"(?![KMGT]B |Point |Year |Day |Inch |Wheel )"
     rf"(?:(?:{_NAME_WORD} ){{1,4}}(?:{_STREET}|{_SMALL_STREET})"  # 12 W 4th Ave
     rf"|(?:{_SMALL_WORD} ){{1,3}}{_SMALL_STREET}|Broadway)\b"  # 12 elm street
 )
@@ -70,7 +71,7 @@ _NAME_FIRST = (
 
 # The Romance languages: the kind of street comes first, and the number on either side.
 
-_OPENINGS = r"""rue avenue av\.? bd\.? boulevard impasse allée chemin quai place route cours calle c/ avenida
+_OPENINGS = r"""rue avenue av\.? bd\.? boulevard impasse allée chemin quai place route calle c/ avenida
     avda\.? paseo plaza carrera diagonal transversal gran\svía
     lieu-dit cra\.? camino carretera calzada ronda pasaje jirón rua r\. travessa alameda
     praça largo estrada rodovia via viale piazza corso ul\."""
@@ -84,7 +85,7 @@ _NUMBER_SIGN = r",? (?:(?i:n\.?[º°o]?\.?|número|#) ?)?"
 _NOT_ENGLISH = r"(?!via |(?i:place|route) )"
 _ROMANCE = (
     rf"{_HOUSE}(?: bis| ter)?,? "
-    rf"(?:(?!via ){_OPENING} {_PROPER}|{_SURE_OPENING} {_ANY_CASE})"  # 33 rue de Provence
+    rf"(?:(?!via |(?:place|route) (?!d)){_OPENING} {_PROPER}|{_SURE_OPENING} {_ANY_CASE})"  # 3 rue Cler
     rf"|{_NOT_ENGLISH}(?:{_OPENING} ?{_PROPER}|{_SURE_OPENING} {_ANY_CASE})"
     rf"{_NUMBER_SIGN}{_LAST_NUMBER}"  # Rua Augusta, 17
     rf"|{_OPENING} \d{{1,3}}[A-Za-z]?(?: [A-Z]\w+)? (?:#|No\.?) ?\d[\w-]*"  # Carrera 15 # 93-47

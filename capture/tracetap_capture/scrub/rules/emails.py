@@ -19,6 +19,10 @@ _NOT_TOP_LEVEL = re.compile(
     r"png|jpe?g|gif|svg|webp|css|js|ts|json|html|txt|tgz|service|socket|timer|shape|weight|bias|mT|real"
     r"|imag|dot|transpose|reshape|view|sum|mean"
 )
+_STAND_IN = re.compile(
+    r"(?i)(?:user(?:name)?|test|you|your[\w.-]*|name|e?mail|example|foo|admin|no-?reply|someone|info|support)"
+    r"@(?:example\.(?:com|org|net)|(?:your|my)?(?:domain|company)\.com)"
+)
 _REMOTE_PATH = re.compile(r":[\w~/.-]*/")  # git@github.com:owner/repo
 _URL_USER = re.compile(r"://[^\s/@]*\Z")  # The password rules take scheme://user:password@host.
 
@@ -31,6 +35,8 @@ def _find_email(text: str, at: int) -> Iterator[Span]:
     if not (local := _LOCAL_REVERSED.match(before[::-1])):
         return
     if local[0] == "tig" or _REMOTE_PATH.match(text, domain.end(), domain.end() + 80):
+        return
+    if _STAND_IN.fullmatch(text, sign - local.end(), domain.end()):
         return
     if not ((user := _URL_USER.search(before)) and ":" in user[0][1:]):
         yield Span(sign - local.end(), domain.end(), "email")

@@ -19,6 +19,7 @@ _IMPERSONAL = re.compile(
     | 10\.(?:96|43)\.0\.10? | 10\.244\..* | 172\.1[78]\.0\.\d  # the default networks of Kubernetes and Docker
     | 10\.0\.2\.(?:2|15) | 192\.168\.(?:49|65|122)\.[12] | 10\.8\.0\.[12]  # and of virtual machines and VPNs
     | 169\.254\.169\.254                            # the clouds' metadata service
+    | 1\.0\.0\.1 | 208\.67\.22[02]\.22[02] | 77\.88\.8\.[18] | 119\.29\.29\.29 | 223\.6\.6\.6  # public DNS
     | 1\.2\.3\.4                                    # the usual example
     | 8\.8\.8\.8 | 8\.8\.4\.4 | 1\.1\.1\.1 | 9\.9\.9\.9 | 114\.114\.114\.114 | 223\.5\.5\.5  # public DNS
     """,

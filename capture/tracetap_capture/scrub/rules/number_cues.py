@@ -91,7 +91,8 @@ NUMBER_CUES = Cues(
             nota fiscal, bestell*, rechnung*, auftrag*, sendung*, kundennummer, artikel*, betrag, pedido,
             factura, fatura,
             seguimiento, rastreio, protocolo, referencia, importe, valor, commande, facture, colis, suivi,
-            référence, montant, 注文, 伝票, 追跡, 請求, 型番, ऑर्डर, accounts, aws account, account id""",
+            référence, montant, 注文, 伝票, 追跡, 請求, 型番, ऑर्डर, accounts, cells, RMA, PO, arn,
+            meeting id, patent, applications, aws account, account id""",
     }
 )
 

@@ -30,7 +30,7 @@ _SHAPES = (
     Shape("card", _CARD_START + r"\d{4}[ -]\d{6}[ -]\d{4,5}", checksums.luhn),
     Shape(
         "card",
-        _CARD_START + r"(?<! -)(?:\d{15,19}|(?:4|3[068]\d)\d{11,12}|\d{6,8} \d{8,13})",
+        _CARD_START + r"(?<! -)(?:\d{15,19}|(?:4|3[068])\d{12}|\d{6,8} \d{8,13})",
         checksums.luhn,
         sure=False,
     ),
@@ -48,7 +48,7 @@ _SHAPES = (
     # North America.
     Shape("phone", r"(?:1[ -]?)?[(（]\d{3}[)）][ -]?\d{3}[ .–-]?\d{4}" + EXTENSION),
     Shape("phone", r"(?:1[ .-])?\d{3}(?:[–-][2-9]\d\d[–-]|\.\d{3}\.)\d{4}" + EXTENSION, sure=False),
-    Shape("phone", r"(?:1 )?[2-9]\d\d \d{3}[ -]\d{4}(?! \d)", sure=False),
+    Shape("phone", r"(?<!\d )(?:1 )?[2-9]\d\d \d{3}[ -]\d{4}(?! \d)", sure=False),
     # Russia.
     Shape("phone", r"(?:[78][ -]?)?\(\d{3,5}\)[ -]?\d{1,3}[ -]?\d\d[ -]?\d\d"),
     Shape("phone", r"(?:[78][ -]?)?[3489]\d\d[ -]\d{3}[ -]\d\d[ -]\d\d"),

@@ -165,7 +165,7 @@ _BY_POLICY = (
     r"(?<![^\s\"'`(:=*«“"
     + HAN
     + KANA
-    + r"])(?!(?i:issue|bug|order|ticket|case|invoice|item|room|step|task|build))"
+    + r"])(?!(?i:windows|issue|bug|order|ticket|case|invoice|item|room|step|task|build))"
     r"(?=\S{0,20}\d)[A-Z][A-Za-z0-9]{2,20}(?:(?<=[a-z]\d\d)[!#$]|(?<=[a-z]\d{4})[!#$@*]|(?<=[a-z])[!#$@&]\d{2,4}[!#$]?"
     r"|[!&][A-Za-z]{3,12}\d{0,4})"
     r"(?![^\s\"'`),;*»”。，" + HAN + KANA + r".]|\.\w)"

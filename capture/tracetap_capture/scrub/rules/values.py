@@ -29,7 +29,7 @@ _TECHNICAL = re.compile(
     r"""(?ix) (?: sha|md|aes|rsa|utf|base|argon|pbkdf|bcrypt|hmac|ed|x|oauth|wpa|tls|ssl|pkcs|rfc|cve|iso|ora
     |nist|sp|fips|http|ipv|win|windows|ubuntu|centos|debian|macos|ios|iphone|android|office|python|java|php
     |mysql|postgres|sqlite|psycopg|urllib|oracle|u?int|float|latin|ntlmv|scram-sha|v|arg|param|user|str
-    ) [-_ ]? [0-9][0-9.]* (?:[-_+]?[0-9]{0,4}[a-z]{1,6}[0-9]*|-[0-9]+)? \Z
+    ) [-_ ]? [0-9][0-9.]* (?:[-_+]?[0-9]{0,4}[a-z]{1,6}[0-9]*|-[0-9]+|-[a-z]+ed)? \Z
     | (?-i:[A-Z]{2,8}-[0-9-]+\Z) | 1password | \#[0-9a-f]{6}\Z | 0x[0-9a-f]+\Z
     | [0-9]+(?:[-+–][0-9]*)?-?(?:char|digit|bit|byte|day|min|hour|word|factor|step|[а-я])
     | [a-z_]*(?:password|passwd|pwd|key|token|secret)[0-2]?\Z | a-z"""
