@@ -67,10 +67,6 @@ class Row(NamedTuple):
         start_s = self.arrival_s + sum(durations_s[:index])
         return start_s, start_s + durations_s[index]
 
-    def shares_engine(self, other: "Row") -> bool:
-        """The replica's name alone is not enough, since several engines on one host share it."""
-        return self.instance == other.instance and self.replica == other.replica
-
 
 def column_reader(name: str) -> Callable[[Record], Any]:
     """The function that reads one column of the flat row from a record."""

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.exchanges import user
 from tests.support.processes import TRACETAP, free_port, refusal, running, tracetap, wait_for
-from tests.support.records import make_record
+from tests.support.records import START_S, make_record
 from tests.support.segments import write_segment
 from tests.support.servers import sidecar, simulated_engine
 
@@ -55,6 +55,19 @@ def test_a_line_a_request_with_a_filter(capture):
     assert [line.split()[2:] for line in lines] == [
         ["x", "100", "20", "25%", ttft, "1.00s", "░░▓▓▓█████", "stop"] for ttft in ("900ms", "1.00s")
     ]
+
+
+def test_a_line_has_the_sender_the_replica_and_any_date_but_todays(tmp_path):
+    old = make_record(0, labels={"team": "search"}, engine={"replica": "llm-0"}, model="x")
+    new = make_record(
+        1, time.time() - START_S, client={"api_key_hash": "ab" * 8}, engine={"replica": "llm-1"}
+    )
+    write_segment(tmp_path, [old, new])
+    first, second = (line.split() for line in tracetap("tail", tmp_path, "--no-follow").stdout.splitlines())
+    assert (first[0], first[-2:]) == ("2026-03-02T09:41:07.000", ["team=search", "llm-0"])
+    assert (second[0][-12:], second[-2:]) == (new["timestamp"][11:23], ["ab" * 8, "llm-1"])
+    assert "T" not in second[0] or time.strftime("%F", time.gmtime()) not in new["timestamp"]  # past midnight
+    assert "search" in in_terminal("tail", tmp_path, "--no-follow", until="abababab")
 
 
 def test_control_characters_never_reach_the_terminal(capture):

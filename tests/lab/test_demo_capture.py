@@ -1,6 +1,9 @@
 import pytest
 
 from tests.support.processes import tracetap
+from tracetap_analysis.explain.case import gather
+from tracetap_analysis.explain.period import explain_period
+from tracetap_analysis.explain.summary import summarise
 from tracetap_lab.demo.simulated import write_demo_capture
 from tracetap_record.selection import Selection
 from tracetap_store.reader import open_requests
@@ -33,3 +36,14 @@ def test_other_teams_wait_only_during_the_incident(demo):
     requests = open_requests(demo.folder, Selection())
     assert requests.value(f"{wait} < {since_s}") < 100
     assert requests.value(f"{wait} BETWEEN {since_s} AND {until_s}") > 5000
+
+
+def test_explain_names_the_team_and_does_not_take_the_long_incident_for_the_usual(demo):
+    requests = open_requests(demo.folder)
+    period = explain_period(requests).data
+    assert (period["cause"]["kind"], period["cause"]["name"]) == ("client_rate", demo.incident_team)
+    victim = summarise(gather(period["worst"][0]["trace_id"], requests))
+    ahead = victim["ahead"]["groups"][0]
+    assert ahead["name"] == demo.incident_team
+    assert ahead["usual_share"] == pytest.approx(period["groups"][0]["usual_share"], abs=0.1)
+    assert victim["timeline"][0]["usual_ms"] < 50

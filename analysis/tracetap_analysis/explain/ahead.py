@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tracetap_analysis.explain.evidence import LONG_WAIT_MS_SQL
 from tracetap_analysis.explain.senders import UNNAMED, Senders
 from tracetap_record.row import Row
 from tracetap_store.table import Table
@@ -9,8 +10,7 @@ from tracetap_store.table import Table
 MIN_WAIT_MS = 25
 MIN_CALM_REQUESTS = 5
 MAX_LISTED = 5
-# A request is congested if it waited this share of the explained request's wait, or longer.
-_CONGESTED_SHARE = 0.25
+_BACKLOG_SHARE = 0.25  # Any wait of this share of the explained request's wait shows a backlog too.
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,8 @@ def find_ahead(request: Row, table: Table, senders: Senders) -> Ahead | None:
             GROUP BY name
         ), backlogs AS (
             SELECT arrival_s AS from_s, max(arrival_s + wait_ms / 1000) OVER (ORDER BY arrival_s) AS until_s
-            FROM nearby WHERE wait_ms >= {_CONGESTED_SHARE * wait_ms} AND is_same_engine
+            FROM nearby
+            WHERE wait_ms >= least({_BACKLOG_SHARE * wait_ms}, {LONG_WAIT_MS_SQL}) AND is_same_engine
         ), calm AS (
             SELECT name, count(*) AS requests, sum(ended_s - started_s) AS ran_s
             FROM nearby ASOF LEFT JOIN backlogs ON ended_s >= from_s

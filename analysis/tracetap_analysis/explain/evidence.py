@@ -13,6 +13,8 @@ MIN_PEERS = 3
 NEAREST_PEERS = 50
 PREFILL_OVERHEAD_TOKENS = 64  # Even the shortest prompt takes an engine step.
 LONG_PREFILL_TOKENS = 2048  # Always long. Four times the median is long too, if it is a quarter of this.
+# A wait this long, in the table `nearby`, shows a backlog.
+LONG_WAIT_MS_SQL = "greatest(500, 4 * (SELECT median(wait_ms) FROM nearby))"
 MIN_MISSED_TOKENS = 64  # Engines cache whole blocks, so a few tokens are always computed again.
 
 
@@ -96,11 +98,11 @@ def find_usual(request: Row, table: Table, missed_tokens: int) -> Usual:
     [found] = table.query(
         f"""WITH alike AS (
             SELECT *, is_same_engine AND arrival_s <= {request.ended_s} AND ended_s >= {request.arrival_s}
-                AS ran_beside
+                OR coalesce(queue_delay_ms, 0) >= {LONG_WAIT_MS_SQL} AS was_slowed
             FROM neighbours WHERE {equals("model", request.model)} AND NOT (flagged OR prefill_half)
         ), peers AS (
-            -- Requests that ran beside it were slowed too, and would make that look usual.
-            FROM alike WHERE NOT ran_beside OR (SELECT count(*) FROM alike WHERE NOT ran_beside) < {MIN_PEERS}
+            -- Requests that ran beside it or met a backlog would make slowness look usual.
+            FROM alike WHERE NOT was_slowed OR (SELECT count(*) FROM alike WHERE NOT was_slowed) < {MIN_PEERS}
         ), nearest AS (
             SELECT prefill_dur_ms, {size} / (computed_tokens + {PREFILL_OVERHEAD_TOKENS}) AS scale FROM peers
             WHERE prefill_dur_ms IS NOT NULL AND scale BETWEEN 0.5 AND 2

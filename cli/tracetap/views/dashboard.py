@@ -33,7 +33,7 @@ def dashboard(
     lines = [title, *_missing(missing), Text("requests ", "dim") + sparks, _rates(summary)]
     lines += [Text(printable(f"capture is off on {off}"), "bold yellow") for off in switched_off]
     lines += [Text(), *_latencies(summary), Text(), *_engines(summary), Text(), *_groups(summary)]
-    lines += [Text("slowest requests", "bold"), heading()]
+    lines += [Text("slowest requests", "bold"), heading(next(iter(summary.slowest), None))]
     lines += map(request_line, summary.slowest[: max(0, height - len(lines))])
     return Text("\n", no_wrap=True, overflow="crop").join(lines)
 

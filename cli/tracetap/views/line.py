@@ -1,5 +1,7 @@
 """One readable line for each request."""
 
+from datetime import UTC, datetime
+
 from rich.text import Text
 
 from tracetap.output import printable, stdout
@@ -8,7 +10,7 @@ from tracetap_record.record import Record
 from tracetap_record.transcript import turn_text
 
 BAR_CELLS = 10
-WIDE_COLUMNS = 130
+WIDE_COLUMNS = 165
 # Each phase has a character of its own, so that the bar reads without colour too.
 PHASES = {
     "queue_delay_ms": ("queue", "░", "yellow"),
@@ -29,16 +31,37 @@ def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.0%}"
 
 
-def _names(time: str, trace: str, model: str) -> Text:
-    """Full names in a pipe or a wide terminal. Otherwise shortened, so that the line fits 80 columns."""
-    if stdout.is_terminal and stdout.width < WIDE_COLUMNS:
-        model = model if len(model) <= 12 else "…" + model[-11:]
-        return Text.assemble((f"{time[:8]:<8} {trace[:8]:<8} ", "dim"), f"{model:<12} ")
-    return Text.assemble((f"{time:<12} {trace:<32} ", "dim"), f"{model:<22} ")
+def _is_narrow() -> bool:
+    return stdout.is_terminal and stdout.width < WIDE_COLUMNS
 
 
-def heading() -> Text:
-    text = _names("UTC", "trace", "model") + _FIGURES.format("in", "out", "cache", "ttft", "total")
+def _names(time: str, trace: str, name: str) -> Text:
+    """Full names in a pipe or a wide terminal. Otherwise shortened, so that the figures fit 80 columns."""
+    if _is_narrow():
+        name = name if len(name) <= 12 else "…" + name[-11:]
+        return Text.assemble((f"{time:<8} {trace[:8]:<8} ", "dim"), f"{name:<12} ")
+    return Text.assemble((f"{time:<12} {trace:<32} ", "dim"), f"{name:<22} ")
+
+
+def _arrival(timestamp: str) -> str:
+    """With the date unless it is today's, in UTC. It is one word, so that scripts can split the line."""
+    day, _, time = timestamp.removesuffix("Z").partition("T")
+    time = time[:8] if _is_narrow() else time
+    return time if day == datetime.now(UTC).date().isoformat() else f"{day}T{time}"
+
+
+def _sender(record: Record) -> str | None:
+    """The labels, or else the client."""
+    labels = record.get("labels") or {}
+    named = labels.values() if _is_narrow() else (f"{name}={value}" for name, value in labels.items())
+    return ",".join(named) or fields.client(record)
+
+
+def heading(first: Record | None = None) -> Text:
+    """It lines up with the `first` record's line, which may have a date."""
+    time = "UTC".ljust(len(_arrival(first["timestamp"])) if first else 0)
+    name = "client/model" if _is_narrow() else "model"
+    text = _names(time, "trace", name) + _FIGURES.format("in", "out", "cache", "ttft", "total")
     text.stylize("dim")
     for name, mark, colour in PHASES.values():
         text.append(f"{mark}{name} ", colour)
@@ -46,7 +69,10 @@ def heading() -> Text:
 
 
 def request_line(record: Record) -> Text:
-    names = (record["timestamp"][11:23], record.get("trace_id"), record.get("model"))
+    model, sender, replica = record.get("model"), _sender(record), (record.get("engine") or {}).get("replica")
+    # A narrow terminal cuts the line's end, and the sender matters more than the model.
+    name, at_end = (sender, (replica, model)) if sender and _is_narrow() else (model, (sender, replica))
+    names = (_arrival(record["timestamp"]), record.get("trace_id"), name)
     counts = (fields.prompt_tokens(record), fields.completion_tokens(record))
     cached = fields.cached_tokens(record)
     figures = _FIGURES.format(
@@ -55,9 +81,8 @@ def request_line(record: Record) -> Text:
         duration(fields.ttft_ms(record)),
         duration(fields.e2e_ms(record)),
     )
-    return (
-        _names(*(printable(name or "-") for name in names)) + figures + _bar(record) + " " + _outcome(record)
-    )
+    line = _names(*(printable(one or "-") for one in names)) + figures + _bar(record) + " " + _outcome(record)
+    return line.append("".join(f"  {printable(one)}" for one in at_end if one), "dim")
 
 
 def _bar(record: Record) -> Text:

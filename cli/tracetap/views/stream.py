@@ -20,7 +20,7 @@ class RecordPrinter:
             return print_json(record, indent=False)
         lines = [request_line(record), *(text_lines(record) if self._text else ())]
         if self._needs_heading:
-            lines.insert(0, heading())
+            lines.insert(0, heading(record))
             self._needs_heading = False
         if stdout.is_terminal:
             stdout.print(Text("\n").join(lines), no_wrap=True, overflow="ellipsis")

@@ -103,7 +103,7 @@ def _describe(
         for label, column in (("TTFT", "ttft_ms"), ("total time", "e2e_ms"), ("time per token", "tpot_ms"))
         for worst in [max(slow, key=lambda one: one.get(column) or 0)]
         for now, usual in [(worst.get(column), overall.get(f"usual_{column}"))]
-        if now is not None and (usual is None or now >= 1.5 * usual)
+        if now is not None and (column == traffic.wait if usual is None else now >= 1.5 * usual)
     ]
     if overall["failed_requests"]:
         symptoms.append(f"{plural(overall['failed_requests'], 'request')} failed")

@@ -73,7 +73,7 @@ class Traffic:
         [usual] = self.table.query(
             f"""WITH buckets AS (
                 SELECT {self._bucket} AS bucket, count({self.wait}) AS requests,
-                    approx_quantile({self.wait}, 0.75) AS wait_ms, approx_quantile(tpot_ms, 0.75) AS tpot_ms,
+                    quantile_disc({self.wait}, 0.75) AS wait_ms, quantile_disc(tpot_ms, 0.75) AS tpot_ms,
                     avg(engine_failed::INTEGER) AS failures
                 FROM traffic WHERE selected GROUP BY 1 HAVING requests > 0
             ), ranked AS (
