@@ -28,7 +28,7 @@ from tracetap_capture.recorder.observer import EngineObserver
 from tracetap_capture.recorder.open_replies import OpenReplies
 from tracetap_capture.recorder.rate_limited_log import RateLimitedLog
 from tracetap_capture.recorder.reload import ConfigWatcher, rejection_message
-from tracetap_capture.recorder.totals import UsageTotals
+from tracetap_capture.recorder.totals import ManifestTotals
 from tracetap_capture.scrub import drop_text
 from tracetap_capture.selection import LeftOut
 from tracetap_capture.settings import Settings
@@ -62,7 +62,7 @@ class Recorder:
         self._settings, self._channel, self._ledger = settings, channel, ledger
         self._builder, self._observer, self._watcher = builder, observer, watcher
         self._exporters, self._on_change = exporters, on_change
-        self._on_left_out, self._totals = on_left_out, UsageTotals(ledger)
+        self._on_left_out, self._totals = on_left_out, ManifestTotals(ledger)
         self.config_is_valid = True
         self._engine = observer.engine
         self._joining: dict[str, bool] = {}  # For each record that the observer holds: whether it has text.

@@ -28,7 +28,7 @@ MAX_INTERVALS = 10_000
 type Table = Literal["unrecorded", "busy"]
 
 
-class UsageTotals:
+class ManifestTotals:
     """Adds up requests for the manifests. Use it only on the recorder's main thread."""
 
     def __init__(self, ledger: RecorderLedger) -> None:

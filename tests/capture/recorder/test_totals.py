@@ -7,7 +7,7 @@ from tests.support.exchanges import KEYS, build, builder, delta, exchange, user
 from tests.support.records import START_S, make_record
 from tracetap_capture.recorder import totals as module
 from tracetap_capture.recorder.ledger import RecorderLedger
-from tracetap_capture.recorder.totals import UsageTotals, manifest_rows
+from tracetap_capture.recorder.totals import ManifestTotals, manifest_rows
 from tracetap_record.times import format_timestamp
 
 LABELS = {"team": {"header": "x-team"}}
@@ -16,7 +16,7 @@ LONG = {"model": "m", "messages": [user("word " * 4000)], "stream": True}
 
 def rows(table, *requests):
     ledger = RecorderLedger(lambda _: None)
-    totals = UsageTotals(ledger)
+    totals = ManifestTotals(ledger)
     for record, reason in requests:
         totals.add(record, reason)
     return manifest_rows(ledger.unsealed(), table)
