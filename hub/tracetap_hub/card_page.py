@@ -2,6 +2,7 @@
 
 import re
 
+from tracetap_record.plurals import plural
 from tracetap_store.card import Card, Spread, Statistics
 from tracetap_store.provenance import NON_COMMERCIAL_LICENCES, OPEN_LICENCES, OWN, UNKNOWN
 
@@ -104,7 +105,9 @@ def _time_range(card: Card) -> str:
 def _length(spread: Spread | None, card: Card) -> str:
     if not spread:
         return "not recorded by the source"
-    share = "" if spread.requests == card.request_count else f"; known for {spread.requests:,} requests"
+    share = (
+        "" if spread.requests == card.request_count else f"; known for {plural(spread.requests, 'request')}"
+    )
     return f"{spread.mean:,.2f} {spread.unit} (median {spread.p50:,.0f}, p99 {spread.p99:,.0f}{share})"
 
 

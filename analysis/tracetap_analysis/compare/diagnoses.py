@@ -155,8 +155,8 @@ def _empty_outputs(reference: Side, run: Side) -> tuple[str, str] | None:
         if side.empty_outputs > 1 and side.empty_outputs >= EMPTY_SHARE * side.total.requests:
             text = (
                 f"{side.empty_outputs:,} of {side.label}'s "
-                f"{plural(side.total.requests, 'reply', 'replies')} are empty, so the engine did less "
-                "work than it seems."
+                f"{plural(side.total.requests, 'reply', 'replies')} came back empty, so the engine did "
+                "less work than it seems."
             )
             return text, "Check its chat template, stop sequences and max_tokens, and force output lengths."
     return None

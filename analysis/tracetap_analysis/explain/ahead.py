@@ -1,4 +1,4 @@
-"""Whose work a request waited for, against each sender's usual share of the engine."""
+"""Which senders' work a request waited for, compared with each sender's usual share of the engine."""
 
 from dataclasses import dataclass
 
@@ -18,9 +18,9 @@ class Share:
     name: str
     requests: int
     share: float
-    """Of the time that requests ran on this engine during the wait."""
+    """The sender's share of all running time on this engine during the wait."""
     usual_share: float | None
-    """Of the time that requests ran while there was no such backlog. None if that was too seldom."""
+    """The sender's share of running time when there was no backlog. None if that was too rare to measure."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,9 @@ class Ahead:
     """The largest first."""
 
     def clause(self) -> str:
-        """Names the sender whose share rose most, if it is a large one. Otherwise, the largest."""
+        """Words that name the sender whose share rose most, if that share is large, or else the largest
+        sender.
+        """
         risen = max(self.shares, key=lambda one: one.share - (one.usual_share or 0))
         top = risen if risen.share >= 0.3 else self.shares[0]
         if top.name == UNNAMED and len(self.shares) == 1:

@@ -29,7 +29,7 @@ class Case:
 
 
 def gather(trace_id: str, requests: Requests, by: str | None = None) -> Case:
-    """The request must be among `requests`. Its neighbours come from the same sources, selected or not.
+    """Collect the facts about one of `requests`. Its neighbours come from the same sources, selected or not.
 
     `by` is the label or column that tells senders apart.
     """
@@ -41,7 +41,7 @@ def gather(trace_id: str, requests: Requests, by: str | None = None) -> Case:
 def case_of(
     record: Record, trace: list[Row], earlier: Record | None, nearby: Table, senders: Senders
 ) -> Case:
-    """`evidence.load_nearby` must have been called on `nearby`."""
+    """Build the case. `evidence.load_nearby` must have been called on `nearby`."""
     request = Row.of(record)
     previous = evidence.compare_turns(record, earlier) if earlier else None
     return Case(

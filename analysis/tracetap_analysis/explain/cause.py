@@ -65,7 +65,7 @@ def _backlog(case: Case) -> Cause | None:
 
 
 def _whose_work(case: Case, requests_ahead: int) -> str:
-    """Nobody is named if most of the requests ahead have no record."""
+    """Words on whose requests were ahead. No sender is named if most of those requests have no record."""
     if requests_ahead > 2 * case.in_flight + 1:
         return f", of which only {case.in_flight:,} had a record, so the data cannot tell whose they were"
     return case.ahead.clause() if case.ahead else ""

@@ -12,7 +12,8 @@ from tracetap_store.table import ROW_COLUMNS, Table
 MIN_PEERS = 3
 NEAREST_PEERS = 50
 PREFILL_OVERHEAD_TOKENS = 64  # Even the shortest prompt takes an engine step.
-LONG_PREFILL_TOKENS = 2048  # Always long. Four times the median is long too, if it is a quarter of this.
+# A prefill is long from this size, or from a quarter of it if that is also four times the median.
+LONG_PREFILL_TOKENS = 2048
 # A wait this long, in the table `nearby`, shows a backlog.
 LONG_WAIT_MS_SQL = "greatest(500, 4 * (SELECT median(wait_ms) FROM nearby))"
 MIN_MISSED_TOKENS = 64  # Engines cache whole blocks, so a few tokens are always computed again.
@@ -124,7 +125,7 @@ def find_usual(request: Row, table: Table, missed_tokens: int) -> Usual:
 
 
 def find_long_prefills(request: Row, table: Table) -> list[LongPrefill]:
-    """Those on its engine during its lifetime, the largest overlap first."""
+    """The long prefills on its engine during its lifetime, the largest overlap first."""
     usual_tokens = table.value(f"SELECT {_median('computed_tokens')} FROM neighbours")
     usual_tokens = usual_tokens or request.computed_tokens or 0
     long_tokens = min(LONG_PREFILL_TOKENS, max(LONG_PREFILL_TOKENS / 4, 4 * usual_tokens))
@@ -150,7 +151,7 @@ def overlap_s(one: tuple[float, float], other: tuple[float, float]) -> float:
 
 
 def equals(column: str, value: str | None) -> str:
-    """SQL that treats null as a value."""
+    """SQL for an equality in which null equals null."""
     return f"({column} IS NOT DISTINCT FROM {'NULL' if value is None else sql_text(value)})"
 
 

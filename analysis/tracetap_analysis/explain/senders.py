@@ -14,7 +14,10 @@ class Senders:
 
     @classmethod
     def of(cls, table: Table, by: str | None) -> "Senders":
-        """The default is the label `team`, else the first label. A request without it goes by its client."""
+        """Identify senders by `by`, else the label `team`, else the first label.
+
+        Without a value, use the client.
+        """
         if by:
             return cls(by.strip().lower(), f"coalesce(({table.column(by)})::VARCHAR, '{UNNAMED}')")
         if not table.labels:

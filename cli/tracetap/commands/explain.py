@@ -38,7 +38,7 @@ def explain(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="The label or column that says whose work a request is.",
+            help="The label or column that identifies who sent a request.",
             show_default="team, else the first label, else the client",
         ),
     ] = None,

@@ -5,6 +5,7 @@ import typer
 
 from tracetap.flags.data import DEFAULT_HUB, HubFlag
 from tracetap.output import JsonFlag, print_json, printable
+from tracetap_record.plurals import plural
 
 
 def validate(
@@ -43,5 +44,5 @@ def validate(
     if json:
         print_json({**counts, "findings": findings})
     else:
-        print(", ".join(f"{n:,} {noun.removesuffix('s') if n == 1 else noun}" for noun, n in counts.items()))
+        print(", ".join(plural(n, noun.removesuffix("s")) for noun, n in counts.items()))
     raise typer.Exit(1 if faults else 0)

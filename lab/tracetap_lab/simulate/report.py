@@ -99,7 +99,7 @@ def simulation_report(simulation: Simulation) -> Report:
 
 def describe_profile(profile: Profile) -> str:
     budget = f"{profile.token_budget:,} tokens a step" if profile.token_budget else "no token budget"
-    return f"{profile.name} ({profile.slots} slots, {budget}, {profile.kv_capacity:,} KV tokens)"
+    return f"{profile.name} ({plural(profile.slots, 'slot')}, {budget}, {profile.kv_capacity:,} KV tokens)"
 
 
 def describe_replicas(cluster: Cluster) -> str:

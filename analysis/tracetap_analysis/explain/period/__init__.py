@@ -70,7 +70,7 @@ def explain_period(requests: Requests, by: str | None = None, progress: Progress
 
 
 def _slow_replicas(replicas: list[Figures]) -> list[Figures]:
-    """Those whose share of slow requests is at least a third of the worst replica's."""
+    """The replicas whose share of slow requests is at least a third of the worst replica's."""
     some = [one for one in replicas if one["slow_requests"] >= MIN_SLOW_IN_BUCKET]
     worst = max(one["slow_requests"] / one["requests"] for one in some)
     return [one for one in some if one["slow_requests"] / one["requests"] >= worst / 3]
@@ -81,7 +81,8 @@ def _changes(
 ) -> list[Change]:
     replicas = compared.figures_by("replica")
     found = list(changes.gone_replicas(compared, replicas, slowdown.window_s[0]))
-    # A burst on one replica of many is lost in the total. But when a replica is gone, all others get more.
+    # A burst on one replica of many hardly shows in the total. But when a replica is gone, all others get
+    # more requests.
     is_local = not found and len(slow) < len(replicas)
     senders = compared.figures_by("name", [one["replica"] for one in slow]) if is_local else everywhere
     found += changes.rate_changes(compared, senders, everywhere)

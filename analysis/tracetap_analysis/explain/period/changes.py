@@ -37,7 +37,7 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """Over the view `marked`. Rows that are `in_window` cover `window_s`, and usual ones `usual_s`."""
+    """Compares `marked`'s rows that are `in_window` (`window_s` long) with the usual ones (`usual_s`)."""
 
     table: Table
     senders: Senders
@@ -83,7 +83,7 @@ class Comparison:
 
 
 def gone_replicas(compared: Comparison, replicas: Sequence[Figures], since_s: float) -> Iterator[Change]:
-    """Those that answered until shortly before the slowdown, and were not replaced by new ones."""
+    """The replicas that answered until shortly before the slowdown, and were not replaced by new ones."""
     requests, usual = (sum(one[name] for one in replicas) for name in ("requests", "usual_requests"))
     gone = []
     for one in replicas:
@@ -171,7 +171,7 @@ def length_changes(
 
 
 def cache_change(compared: Comparison, senders: Sequence[Figures]) -> Iterator[Change]:
-    """In tokens, since longer prompts lower the ratio of hits without any being lost."""
+    """Look for fewer cached tokens. The ratio would mislead, since longer prompts lower it by themselves."""
     columns = ("cached_tokens", "usual_cached_tokens", "prompt_tokens", "usual_prompt_tokens")
     known = [one for one in senders if all(one[column] is not None for column in columns)]
     lost = {
@@ -214,6 +214,6 @@ def _mean(figures: Sequence[Figures], column: str, prefix: str = "") -> float:
 
 
 def _chance(figures: Sequence[Figures], column: str) -> float:
-    """How far a column's sum over the window can stray from the usual by chance."""
+    """How far a column's sum over the window can differ from the usual by chance alone."""
     variance = sum(one["requests"] * (one[f"usual_{column}_deviation"] or 0) ** 2 for one in figures)
     return _DEVIATIONS * math.sqrt(variance)

@@ -28,10 +28,11 @@ class Slowdown:
     until_s: float
     """The arrivals of the first and the last slow request."""
     window_s: tuple[float, float]
-    """The same in whole buckets, and one earlier: the requests that fill an engine are not yet slow."""
+    """The same span in whole buckets, plus one before it: the requests that fill an engine are not yet slow.
+    """
     slow_requests: int
     others: int
-    """Smaller slowdowns in the period."""
+    """How many smaller slowdowns the period has."""
 
 
 class Traffic:
@@ -102,7 +103,7 @@ class Traffic:
         return True
 
     def find_slowdown(self, since_s: float, until_s: float) -> Slowdown | None:
-        """The one with the most slow requests in the period. It may reach outside the period."""
+        """The slowdown with the most slow requests in the period. It may extend outside the period."""
         found = self.table.query(
             f"""WITH slow_buckets AS (
                 SELECT {self._bucket} AS bucket, count(*) FILTER ({self._is_slow}) AS slow,

@@ -87,7 +87,8 @@ def unrecorded_load(requests: Requests, by: str, window_s: tuple[float, float]) 
     for manifest in requests.reader.manifests():
         all_ms += sum(busy.request_ms for busy in manifest.busy if overlaps(busy.period))
         for row in manifest.unrecorded:
-            if row.reason != "sampled_out" and overlaps(row.period):  # A sample is like the whole.
+            # A sample represents the whole, so sampling hides nothing.
+            if row.reason != "sampled_out" and overlaps(row.period):
                 hidden_ms[name(row)] += row.request_ms
     if not all_ms or hidden_ms.total() < 0.2 * all_ms:
         return []

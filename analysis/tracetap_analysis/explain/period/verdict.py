@@ -1,4 +1,4 @@
-"""From the changes to one sentence. A cause is named only if the other changes can be its effects."""
+"""Turning the changes into one sentence. A cause is named only if the other changes can be its effects."""
 
 from collections.abc import Sequence
 
