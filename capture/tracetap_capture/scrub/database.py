@@ -4,6 +4,7 @@ import hashlib
 import os
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import hyperscan
@@ -14,7 +15,7 @@ FOLDER = Path(__file__).parent / "__pycache__"
 @cache
 def load_database(triggers: tuple[str, ...], once: tuple[int, ...]) -> hyperscan.Database:
     """Every trigger ignores letter case. Those numbered in `once` report only their first match."""
-    name = hashlib.sha256(ascii((triggers, once, hyperscan.__version__)).encode()).hexdigest()[:16]
+    name = hashlib.sha256(ascii((triggers, once, version("hyperscan"))).encode()).hexdigest()[:16]
     path = FOLDER / f"triggers-{name}.hyperscan"
     with suppress(OSError, hyperscan.error):  # It is missing or damaged, or was built for another processor.
         return hyperscan.loadb(path.read_bytes(), hyperscan.HS_MODE_BLOCK)

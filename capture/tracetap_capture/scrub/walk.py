@@ -74,10 +74,10 @@ def _scrubbed_parts(parts: list[Any], shape: Shape, scrub: Scrub, place: Place) 
     texts = scrub([part["text"] for part in with_text], place) if with_text else ()
     for part in with_text:
         part["text"] = None
-    parts = _scrubbed(parts, shape, scrub, place)
+    others: list[Any] = _scrubbed(parts, shape, scrub, place)
     for part, text in zip(with_text, texts, strict=True):
         part["text"] = text
-    return parts
+    return others
 
 
 def _scrubbed(value: Any, shape: Shape | None, scrub: Scrub, place: Place) -> Any:

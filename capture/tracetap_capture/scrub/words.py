@@ -54,6 +54,17 @@ def field_reach(text: str, at: int) -> int:
     return at - field.start() if field and not _MUTE_FIELD.fullmatch(field[1] or field[2]) else 0
 
 
+_ID = re.compile(
+    r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?:call|toolu|chatcmpl|cmpl|msg|resp|req|fc|rs)[_-][\w-]+"
+)
+
+
+def is_inside_id(text: str, start: int, end: int) -> bool:
+    """A UUID or the id of a tool call can look like a card, a phone or an IBAN by chance."""
+    ids = _ID.finditer(text, max(0, start - 48), end + 36)
+    return any(found.start() < end and start < found.end() for found in ids)
+
+
 class Cue(NamedTuple):
     kind: str
     gap: str

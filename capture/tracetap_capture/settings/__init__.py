@@ -84,8 +84,8 @@ def read_config(path: Path) -> dict[str, Any]:
         raise TracetapError(f"The config {path} is not YAML that can be read. Save it as UTF-8.") from None
     if not isinstance(document, dict | None):
         raise TracetapError(f"The config {path} should hold `key: value` lines, such as `content: none`.")
-    if document:
-        _refuse_repeated_keys(path, yaml.compose(text, yaml.SafeLoader))
+    if document and (root := yaml.compose(text, yaml.SafeLoader)):
+        _refuse_repeated_keys(path, root)
     values = {_setting_name(key): value for key, value in (document or {}).items()}
     if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
         raise TracetapError(f"{path} has version {version}; this tracetap reads version {CONFIG_VERSION}.")

@@ -120,7 +120,7 @@ def test_a_login_that_is_a_word_goes_only_from_paths():
 
 def test_uuids_and_tool_call_ids_stay():
     rng = random.Random(1)
-    ids = [str(uuid.UUID(int=rng.getrandbits(128), version=4)) for _ in range(4000)]
+    ids = [str(uuid.UUID(int=rng.getrandbits(128), version=4)) for _ in range(20_000)]
     ids += ["45391488-0343-6467-8123-415555012345", "chatcmpl-tool-4539148803436467", "call_13800138000"]
     assert [text for text in ids if SCRUBBER.text(text) != text] == []
 

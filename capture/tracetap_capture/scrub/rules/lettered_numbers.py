@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tracetap_capture.scrub.rules import checksums
 from tracetap_capture.scrub.rules.number_cues import NUMBER_CUES
 from tracetap_capture.scrub.spans import Rule, Span, any_of, around, following
+from tracetap_capture.scrub.words import is_inside_id
 
 CUE_REACH, LATE_CUE_REACH, IBAN_CUE_REACH = 48, 24, 28
 
@@ -27,7 +28,7 @@ _IBAN_LENGTHS = {
 def _find_iban(text: str, at: int) -> Iterator[Span]:
     start = at - len("GB00" + "0" * 4) - (text[at - 5] in " -")
     length = _IBAN_LENGTHS.get(text[start : start + 2].upper())
-    if not length or not (found := _IBAN.match(text, start)):
+    if not length or not (found := _IBAN.match(text, start)) or is_inside_id(text, start, at):
         return
     places = [place for place in range(*found.span()) if text[place] not in " -"][:length]
     account, end = "".join(text[place] for place in places), places[-1] + 1
@@ -60,6 +61,8 @@ def _find_lettered_id(text: str, at: int) -> Iterator[Span]:
         cues = NUMBER_CUES.before(text, found.start(), CUE_REACH) or NUMBER_CUES.after(
             text, found.end(), LATE_CUE_REACH
         )
+        if is_inside_id(text, *found.span()):
+            continue
         if _NATIONAL.fullmatch(found[0]):
             yield Span(*found.span(), "id")
         elif cues and cues[0].kind in ("passport", "id"):

@@ -19,7 +19,7 @@ from tracetap_capture.scrub.rules.number_cues import (
 )
 from tracetap_capture.scrub.rules.number_shapes import EXTENSION, Shape, find_shapes
 from tracetap_capture.scrub.spans import CLEAN, Rule, Span, run_start
-from tracetap_capture.scrub.words import Cue, field_reach
+from tracetap_capture.scrub.words import Cue, field_reach, is_inside_id
 
 CUE_REACH, WEAK_CUE_REACH, LATE_CUE_REACH, NEXT_TO = 72, 28, 36, 16  # In letters.
 MAX_LENGTH = 32  # In characters, separators included.
@@ -75,7 +75,7 @@ def _read_run(text: str, run: re.Match[str]) -> list[Span]:
     start, end = run.span()
     shaped = list(find_shapes(text, start, end, _stands_out))
     is_whole = shaped and shaped[0].start <= start + 1 and shaped[0].end >= end
-    if is_whole or not (kind := _cued_kind(text, start, end)) or _is_inside_id(text, start, end):
+    if is_whole or not (kind := _cued_kind(text, start, end)) or is_inside_id(text, start, end):
         return shaped
     is_in_brackets = text[start] in "(（" and not {")", "）"} & set(run[0])
     return [Span(start + is_in_brackets, end, kind, cued=True)]
@@ -84,7 +84,7 @@ def _read_run(text: str, run: re.Match[str]) -> list[Span]:
 def _stands_out(text: str, start: int, end: int, shape: Shape) -> bool:
     if text[start] == "+":  # Unless it is a sum, an exponent or a fraction.
         return not text.endswith((")", "]", "E"), 0, start) and text.count(".", start, end) != 1
-    if _is_inside_id(text, start, end):
+    if is_inside_id(text, start, end):
         return False
     if shape.sure:
         return True
@@ -97,17 +97,6 @@ def _stands_out(text: str, start: int, end: int, shape: Shape) -> bool:
 
 _TOKEN_BEFORE = re.compile(r"(?:[0-9][A-Za-z]{1,6}|\b[a-f]|[0-9A-Fa-f]{4}-|[0-9]\.)\Z")
 _TOKEN_AFTER = re.compile(r"[A-Za-z]{1,6}[0-9]|-[0-9A-Fa-f]{4}")
-
-
-_ID = re.compile(
-    r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?:call|toolu|chatcmpl|cmpl|msg|resp|req|fc|rs)[_-][\w-]+"
-)
-
-
-def _is_inside_id(text: str, start: int, end: int) -> bool:
-    """A UUID or the id of a tool call can look like a card or a phone by chance."""
-    ids = _ID.finditer(text, max(0, start - 48), end + 36)
-    return any(found.start() < end and start < found.end() for found in ids)
 
 
 def _is_inside_token(text: str, start: int, end: int) -> bool:
