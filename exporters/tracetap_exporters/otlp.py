@@ -20,6 +20,7 @@ from tracetap_exporters.table import ExporterContext
 from tracetap_record import fields
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
+from tracetap_record.row import PHASE_FIELDS
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,6 @@ TRACES_PATH = "/v1/traces"
 QUEUE_SPANS = 4096
 CLOSE_S = 5.0
 NS_PER_MS = 1_000_000
-PHASES = {"queue": "queue_delay_ms", "prefill": "prefill_dur_ms", "decode": "decode_dur_ms"}
 
 
 class OtlpExporter:
@@ -85,7 +85,7 @@ class OtlpExporter:
             first_token_ms = (timing.get("e2e_ms") or 0) - decode_ms
         before_ms = (metrics.get("queue_delay_ms") or 0) + (metrics.get("prefill_dur_ms") or 0)
         at_ns = start_ns + _ns(max(0, (first_token_ms or 0) - before_ms))
-        for name, field in PHASES.items():
+        for name, field in PHASE_FIELDS.items():
             if (duration_ms := fields.lookup(record, f"server_metrics.{field}")) is not None:
                 source = (metrics.get("source") or {}).get(field)
                 attributes = {"tracetap.source": source} if source else None

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -10,6 +11,8 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from tracetap_record.errors import TracetapError
+
+HASH_PATTERN = re.compile(r"[0-9a-f]{16}")  # what `Keys.hash` returns
 
 
 class Keys:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from tracetap_record.columns import FIGURES, stored_fields
 from tracetap_record.record import Record
 
-PHASES = ("queue", "prefill", "decode")
+# The engine's phases in order, each with its field in `server_metrics`.
+PHASE_FIELDS = {"queue": "queue_delay_ms", "prefill": "prefill_dur_ms", "decode": "decode_dur_ms"}
+PHASES = tuple(PHASE_FIELDS)
 
 
 class Row(NamedTuple):

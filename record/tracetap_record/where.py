@@ -12,7 +12,7 @@ from typing import NoReturn
 from tracetap_record import fields, terms
 from tracetap_record.columns import FIGURES, record_fields, sql_name
 from tracetap_record.errors import TracetapError
-from tracetap_record.keys import Keys, load_keys
+from tracetap_record.keys import HASH_PATTERN, Keys, load_keys
 from tracetap_record.record import Record
 from tracetap_record.terms import Term
 from tracetap_record.times import Clock
@@ -27,7 +27,6 @@ HASHED = {
     "client.user_hash": "user",
     "client.api_key_hash": "api_key",
 }
-_HASH = re.compile(r"[0-9a-f]{16}")
 _WORDS = {"null": None, "none": None, "true": True, "false": False}
 _ORDERS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -52,10 +51,10 @@ class FilterContext:
 
     def is_id(self, term: Term, given: str) -> Term:
         """Whether a hashed field holds this id, which is given as the client sent it or as its hash."""
-        if not _HASH.fullmatch(given.lower()):
+        if not HASH_PATTERN.fullmatch(given.lower()):
             self.hashed_fields.add(term.path)
         spellings = {given, self.keys.hash(HASHED[term.path], given)}
-        spellings |= set(filter(_HASH.fullmatch, [given.lower()]))
+        spellings |= set(filter(HASH_PATTERN.fullmatch, [given.lower()]))
         return terms.any_of([terms.equal(term, terms.constant(text)) for text in sorted(spellings)])
 
 

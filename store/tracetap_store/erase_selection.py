@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 
 from tracetap_record.fields import arrival_s, bare_id, lookup
-from tracetap_record.keys import Keys
+from tracetap_record.keys import HASH_PATTERN, Keys
 from tracetap_record.record import Record
 
-_HASH = re.compile(r"[0-9a-f]{16}")
 _START_OF_ID = re.compile(r"[0-9a-f]{8,31}")
 
 
@@ -38,7 +37,7 @@ class EraseSelection:
             if values
         }
         self._needs_secret = [
-            path for path, (_, values) in given.items() if not all(map(_HASH.fullmatch, values))
+            path for path, (_, values) in given.items() if not all(map(HASH_PATTERN.fullmatch, values))
         ]
         self._key_id, self._before_s = keys.key_id, before_s
         self._trace_ids = set(map(bare_id, trace_ids))

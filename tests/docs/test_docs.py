@@ -5,7 +5,7 @@ import pytest
 import typer.main
 
 import tracetap
-from tests.docs.reference import pages
+from tests.docs.reference import leaf_commands, pages
 from tests.support.tools import ROOT
 from tracetap.main import build_app
 
@@ -44,6 +44,18 @@ def test_every_command_line_in_the_docs_uses_flags_that_exist():
             if word.startswith("--"):
                 flags = {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
                 assert word.partition("=")[0] in flags | {"--help"}, line
+
+
+def test_every_option_has_a_help_text():
+    root = typer.main.get_command(build_app())
+    shown = [
+        (f"{name} {one.opts[0]}", one)
+        for name, command in leaf_commands("tracetap", root)
+        for one in command.params
+        if not getattr(one, "hidden", False)
+    ]
+    assert len(shown) > 100
+    assert [name for name, one in shown if not one.help] == []
 
 
 def test_the_readme_lists_every_page():

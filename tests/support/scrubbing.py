@@ -1,8 +1,9 @@
 """A scrubber for tests."""
 
-from tracetap_capture.scrub import PLACEHOLDER, Scrubber
+from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_record.keys import Keys
+from tracetap_record.transcript import PLACEHOLDER
 
 
 def new_scrubber(secret="a secret", names=False, **settings):

@@ -12,6 +12,7 @@ from tracetap_analysis.slo import Slo
 from tracetap_analysis.tally import COLUMNS, LATENCIES, VALUES, Tally, known, sample, tallies_by, tally_of
 from tracetap_record.columns import sql_text
 from tracetap_record.lengths import INPUT_EDGES_TOKENS
+from tracetap_record.row import PHASE_FIELDS
 from tracetap_store.table import Table as RequestTable
 
 DEFAULT_GROUPINGS = ("scenario", "client", "replica", "model_version")
@@ -19,7 +20,6 @@ MAX_DEFAULT_LABELS = 4
 MAX_GROUPS, OTHER_GROUPS = 1000, "(others)"
 GROUPS_SHOWN, BARS_SHOWN = 12, 8
 _SIZES = ("under 256", "256 to 1k", "1k to 4k", "4k to 16k", "over 16k")
-_PHASES = {"queue": "queue_delay_ms", "prefill": "prefill_dur_ms", "decode": "decode_dur_ms"}
 _STATISTICS = ("count", "mean", "p50", "p90", "p95", "p99", "max")
 
 
@@ -166,7 +166,7 @@ class Overview:
         shown = dict(list(({"all": self.total} | groups).items())[:BARS_SHOWN])
         phases = [
             Series(name, list(shown), [tally.values[key].mean for tally in shown.values()])
-            for name, key in _PHASES.items()
+            for name, key in PHASE_FIELDS.items()
             if values[key].count
         ]
         caption = "The engine's own figures."

@@ -2,8 +2,7 @@
 
 from tracetap_capture.scrub.no_text import drop_text
 from tracetap_capture.scrub.scrubber import Scrubber
-from tracetap_capture.scrub.spans import PLACEHOLDER
 
 RULES_VERSION = 2  # Manifests record it. Raise it with any release that changes what the rules find.
 
-__all__ = ["PLACEHOLDER", "RULES_VERSION", "Scrubber", "drop_text"]
+__all__ = ["RULES_VERSION", "Scrubber", "drop_text"]

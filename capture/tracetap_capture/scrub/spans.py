@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-PLACEHOLDER = re.compile(r"<(?P<kind>[A-Z][A-Z0-9_]{0,39})_(?P<hash>[0-9a-f]{8})>")
 MASK = "\ufffc"  # How a placeholder looks to the rules, so that its letters are neither a cue nor a value.
 BASE64 = "base64"  # The kind of a span that is removed only if it decodes to something that would be.
 CLEAN = ""  # The kind of a span that was read and holds nothing to remove.

@@ -25,11 +25,12 @@ def calibrate(
     token_budget: TokenBudgetFlag = None,
     kv_tokens: KvTokensFlag = None,
     tensor_parallel: Annotated[
-        int | None, typer.Option(min=1, help="GPUs in one replica, if the data does not say.")
+        int | None, typer.Option(metavar="N", min=1, help="GPUs in one replica, if the data does not say.")
     ] = None,
     replicas: Annotated[
         int | None,
         typer.Option(
+            metavar="N",
             min=1,
             max=1024,
             help="Engines behind the captured address, if the records do not name them.",
@@ -38,7 +39,10 @@ def calibrate(
     ] = None,
     routing: Annotated[
         str,
-        typer.Option(help="How requests were spread over the replicas. The choices are those of simulate."),
+        typer.Option(
+            metavar="NAME",
+            help="How requests were spread over the replicas. The choices are those of simulate.",
+        ),
     ] = "least-loaded",
     model_config: Annotated[
         Path | None,
@@ -49,13 +53,21 @@ def calibrate(
     gpu_memory_utilization: Annotated[
         float,
         typer.Option(
-            min=0.1, max=1, help="The share of GPU memory that the engine may use.", rich_help_panel=_KV
+            metavar="X",
+            min=0.1,
+            max=1,
+            help="The share of GPU memory that the engine may use.",
+            rich_help_panel=_KV,
         ),
     ] = 0.9,
     kv_bits: Annotated[
         int,
         typer.Option(
-            min=2, max=32, help="Bits in each KV cache value, such as 8 for FP8.", rich_help_panel=_KV
+            metavar="N",
+            min=2,
+            max=32,
+            help="Bits in each KV cache value, such as 8 for FP8.",
+            rich_help_panel=_KV,
         ),
     ] = 16,
     select: Annotated[

@@ -25,7 +25,9 @@ def doctor(
     upstream: Annotated[str | None, typer.Option(metavar="URL", help="The inference server.")] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="Model to send the request to. Default: the first that the engine lists."),
+        typer.Option(
+            metavar="NAME", help="Model to send the request to. Default: the first that the engine lists."
+        ),
     ] = None,
     admin: Annotated[
         str | None,

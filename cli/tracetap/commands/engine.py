@@ -17,18 +17,20 @@ def engine(
     policy: Annotated[
         str,
         typer.Option(
+            metavar="NAME",
             help=(
                 "Scheduling policy, as in simulate. The default acts as FCFS until a request sends a "
                 "priority."
-            )
+            ),
         ),
     ] = "priority",
     speed: Annotated[
-        float, typer.Option(min=0.001, max=1e6, help="Run this many times faster than the profile.")
+        float,
+        typer.Option(metavar="X", min=0.001, max=1e6, help="Run this many times faster than the profile."),
     ] = 1.0,
-    model: Annotated[str | None, typer.Option(help="Accept only this model name.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Accept only this model name.")] = None,
     max_model_len: Annotated[
-        int, typer.Option(min=2, help="The most tokens in a prompt and its reply together.")
+        int, typer.Option(metavar="N", min=2, help="The most tokens in a prompt and its reply together.")
     ] = 131_072,
     reply_metrics: Annotated[bool, typer.Option(help="Put each request's timings in its reply.")] = True,
     otlp_endpoint: Annotated[

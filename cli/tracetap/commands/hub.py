@@ -79,7 +79,9 @@ def query(
         str | None,
         typer.Option(metavar="NAME", help="A dataset's name, or its first parts, such as flows/prod."),
     ] = None,
-    scenario: Annotated[str | None, typer.Option(help="Only this scenario, such as chat or code.")] = None,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this scenario, such as chat or code.")
+    ] = None,
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="Only the conversation with this session_id.")
     ] = None,
@@ -87,7 +89,8 @@ def query(
         str | None, typer.Option(metavar="ID", help="One trace, by its id or the first 8 characters.")
     ] = None,
     flag: Annotated[
-        str | None, typer.Option(help="Only requests with this flag, such as error or outlier_long.")
+        str | None,
+        typer.Option(metavar="NAME", help="Only requests with this flag, such as error or outlier_long."),
     ] = None,
     min_input: Annotated[int | None, typer.Option(metavar="TOKENS", help="Minimum prompt length.")] = None,
     max_input: Annotated[int | None, typer.Option(metavar="TOKENS", help="Maximum prompt length.")] = None,

@@ -27,7 +27,7 @@ _DERIVED = "Sizes without a profile"
 def plan(
     sources: SourcesArgument,
     selection: Selection,
-    gpus: Annotated[int, typer.Option(min=1, max=1024, help="How many GPUs are available.")],
+    gpus: Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="How many GPUs are available.")],
     profile: ProfilesFlag,
     slo: SloFlag = None,
     attain: AttainFlag = 95,
@@ -36,7 +36,10 @@ def plan(
     ] = None,
     axis: Annotated[
         str,
-        typer.Option(help="The plots' unit of load: prefill (tokens/s per GPU), requests or utilisation."),
+        typer.Option(
+            metavar="NAME",
+            help="The plots' unit of load: prefill (tokens/s per GPU), requests or utilisation.",
+        ),
     ] = "prefill",
     sizes: Annotated[
         str | None,
@@ -45,7 +48,9 @@ def plan(
             help="Tensor-parallel sizes to compare. Default: 1,2,4,8 and those of the profiles.",
         ),
     ] = None,
-    requests: Annotated[int, typer.Option(min=20, help="Simulate this many requests at each load.")] = 4000,
+    requests: Annotated[
+        int, typer.Option(metavar="N", min=20, help="Simulate this many requests at each load.")
+    ] = 4000,
     window: Annotated[
         float | None,
         typer.Option(
@@ -60,6 +65,7 @@ def plan(
     speedup: Annotated[
         float,
         typer.Option(
+            metavar="X",
             min=1,
             max=2,
             help="How much faster computation gets each time the GPU count doubles.",
@@ -69,6 +75,7 @@ def plan(
     token_comm: Annotated[
         float,
         typer.Option(
+            metavar="X",
             min=0,
             max=10,
             help="Communication that each doubling adds, as a share of one GPU's time for a token.",
@@ -78,6 +85,7 @@ def plan(
     step_comm: Annotated[
         float,
         typer.Option(
+            metavar="X",
             min=0,
             max=10,
             help="Communication that each doubling adds, as a share of one GPU's base time for a step.",

@@ -47,10 +47,10 @@ def simulate(
     kv_tokens: KvTokensFlag = None,
     prefix_cache: PrefixCacheFlag = None,
     replicas: Annotated[
-        int, typer.Option(min=1, max=1024, help="How many engines are behind the router.")
+        int, typer.Option(metavar="N", min=1, max=1024, help="How many engines are behind the router.")
     ] = 1,
     routing: Annotated[
-        str, typer.Option(help=f"How a request's replica is chosen: {', '.join(ROUTINGS)}.")
+        str, typer.Option(metavar="NAME", help=f"How a request's replica is chosen: {', '.join(ROUTINGS)}.")
     ] = "session",
     speed: SpeedFlag = 1.0,
     sessions: Annotated[
@@ -62,6 +62,7 @@ def simulate(
     prefill_replicas: Annotated[
         int,
         typer.Option(
+            metavar="N",
             min=0,
             max=1024,
             help="Add this many replicas that only prefill. The --replicas then only decode.",
@@ -71,6 +72,7 @@ def simulate(
     cpu_cache_tokens: Annotated[
         int,
         typer.Option(
+            metavar="N",
             min=0,
             help="Give each replica a second cache tier of this size in CPU memory.",
             rich_help_panel=UNCHECKED,
@@ -85,7 +87,7 @@ def simulate(
             help="A request gains one level of priority each time it has waited this long.",
         ),
     ] = 10.0,
-    seed: Annotated[int, typer.Option(help="Random seed for --routing random.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Random seed for --routing random.")] = 0,
     slo: SloFlag = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

@@ -49,7 +49,9 @@ def size(
         str | None,
         typer.Option(metavar="NAME,...", help="Try only these routings. The choices are those of simulate."),
     ] = None,
-    max_gpus: Annotated[int, typer.Option(min=1, max=8192, help="Search up to this many GPUs.")] = 1024,
+    max_gpus: Annotated[
+        int, typer.Option(metavar="N", min=1, max=8192, help="Search up to this many GPUs.")
+    ] = 1024,
     slots: SlotsFlag = None,
     token_budget: TokenBudgetFlag = None,
     kv_tokens: KvTokensFlag = None,
@@ -58,6 +60,7 @@ def size(
     cpu_cache_tokens: Annotated[
         int | None,
         typer.Option(
+            metavar="N",
             min=1,
             help="The size of each replica's second cache tier in CPU memory.",
             show_default="4 times its KV capacity",

@@ -25,9 +25,12 @@ def synth(
         Path, typer.Option(metavar="FILE", dir_okay=False, help="The file to write the records to.")
     ],
     rate: Annotated[
-        float | None, typer.Option(min=1e-6, max=1e9, help="Requests per second. Default: the source's rate.")
+        float | None,
+        typer.Option(metavar="X", min=1e-6, max=1e9, help="Requests per second. Default: the source's rate."),
     ] = None,
-    seed: Annotated[int, typer.Option(help="Random seed. The same seed gives the same file.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Random seed. The same seed gives the same file.")
+    ] = 0,
     profile: ProfileFlag = None,
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,

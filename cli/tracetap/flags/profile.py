@@ -48,7 +48,7 @@ def weights_option(panel: str) -> Any:
 
 SpeedFlag = Annotated[
     float,
-    typer.Option(min=1e-6, max=1e6, help="Let requests arrive this many times faster."),
+    typer.Option(metavar="X", min=1e-6, max=1e6, help="Let requests arrive this many times faster."),
 ]
 ProfileFlag = Annotated[
     str | None,
@@ -67,12 +67,13 @@ ProfilesFlag = Annotated[
     ),
 ]
 SlotsFlag = Annotated[
-    int | None, typer.Option(min=1, help="The most requests in one batch (vLLM: max_num_seqs).")
+    int | None, typer.Option(metavar="N", min=1, help="The most requests in one batch (vLLM: max_num_seqs).")
 ]
 TokenBudgetFlag = Annotated[
-    int | None, typer.Option(min=1, help="The most tokens in one step (vLLM: max_num_batched_tokens).")
+    int | None,
+    typer.Option(metavar="N", min=1, help="The most tokens in one step (vLLM: max_num_batched_tokens)."),
 ]
-KvTokensFlag = Annotated[int | None, typer.Option(min=2, help="Tokens that fit in KV memory.")]
+KvTokensFlag = Annotated[int | None, typer.Option(metavar="N", min=2, help="Tokens that fit in KV memory.")]
 PrefixCacheFlag = Annotated[
     bool | None,
     typer.Option("--prefix-cache/--no-prefix-cache", help="Reuse the KV state of shared prefixes."),

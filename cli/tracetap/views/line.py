@@ -7,7 +7,7 @@ from rich.text import Text
 from tracetap.output import printable, stdout
 from tracetap_record import fields
 from tracetap_record.record import Record
-from tracetap_record.transcript import turn_text
+from tracetap_record.transcript import PLACEHOLDER, turn_text
 
 BAR_CELLS = 10
 WIDE_COLUMNS = 165
@@ -109,8 +109,6 @@ def _outcome(record: Record) -> Text:
 
 def text_lines(record: Record) -> list[Text]:
     """The last message and the answer, with placeholders picked out."""
-    from tracetap_capture.scrub import PLACEHOLDER  # The scrubber is slow to import.
-
     asked = [turn_text(message) for message in (record.get("messages") or [])[-1:]]
     answered = (record.get("error") or {}).get("message") or turn_text(record.get("completion") or {})
     lines = []

@@ -9,7 +9,7 @@ from tracetap_hub import index
 from tracetap_hub.adding import new_card
 from tracetap_hub.adding.options import AddOptions
 from tracetap_hub.cleaning import join
-from tracetap_hub.cleaning.cleaner import Cleaner, Job, SamplePool
+from tracetap_hub.cleaning.cleaner import Cleaner, CleaningJob, SamplePool
 from tracetap_hub.cleaning.local import build_locally
 from tracetap_hub.cleaning.notices import StepCounts
 from tracetap_hub.cleaning.spark import build_on_spark
@@ -68,11 +68,11 @@ def add(
 
 def _job(
     name: str, options: AddOptions, parts: list[Part], scratch: Path, selection: PortableSelection | None
-) -> Job:
+) -> CleaningJob:
     logs = scratch.absolute() / "logs.sqlite" if options.logs else None
     if logs:
         join.build_table(list(options.logs), replace(options.reading, columns=options.log_columns), logs)
-    return Job(
+    return CleaningJob(
         keys=load_keys(options.reading.secret),
         settings=options.settings,
         scenario=name.split("/")[2],

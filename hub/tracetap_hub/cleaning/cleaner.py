@@ -66,7 +66,7 @@ class SamplePool:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class CleaningJob:
     """The settings of one `hub add`. It is pickled for other processes."""
 
     keys: Keys
@@ -99,7 +99,7 @@ class Origin(NamedTuple):
 
 
 class Cleaner:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: CleaningJob) -> None:
         self._job, settings = job, job.settings
         self._noise = NoiseRules(settings)
         self._tokenizer = load_tokenizer(settings.tokenizer) if settings.tokenizer else None

@@ -19,7 +19,7 @@ import orjson
 
 from tracetap_hub import index
 from tracetap_hub.cleaning import selection, timeline
-from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, Job, Origin, lines_of
+from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, CleaningJob, Origin, lines_of
 from tracetap_hub.cleaning.notices import Notice, StepCounts
 from tracetap_hub.cleaning.sorting import sort_lines
 from tracetap_hub.dataset import write_dataset
@@ -42,7 +42,7 @@ _worker: Cleaner
 
 def build_locally(
     parts: list[Part],
-    job: Job,
+    job: CleaningJob,
     draft: Path,
     card: Card,
     steps: StepCounts,
@@ -132,7 +132,7 @@ def _worker_count() -> int:
     return min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, MAX_WORKERS)
 
 
-def _in_workers(job: Job, batches: Iterator[Batch]) -> Generator[list[Cleaned | Notice], None, None]:
+def _in_workers(job: CleaningJob, batches: Iterator[Batch]) -> Generator[list[Cleaned | Notice], None, None]:
     if (first := next(batches, None)) is None:
         return
     pending: deque[Future[list[Cleaned | Notice]]] = deque()
@@ -148,7 +148,7 @@ def _in_workers(job: Job, batches: Iterator[Batch]) -> Generator[list[Cleaned | 
             raise TracetapError("A cleaning process was killed, perhaps for lack of memory.") from None
 
 
-def _start(job: Job) -> None:
+def _start(job: CleaningJob) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

@@ -14,7 +14,7 @@ import orjson
 from cachetools import LRUCache
 
 from tracetap_capture.sessions import History, follow_history
-from tracetap_hub.cleaning.cleaner import CHECKSUM_CHARS, FACTS, Job
+from tracetap_hub.cleaning.cleaner import CHECKSUM_CHARS, FACTS, CleaningJob
 
 MAX_HISTORIES = 300_000  # About 50 MB, for one client's conversations that all open with the same message.
 _HOUR_S = 3600
@@ -32,7 +32,7 @@ class Tables(Protocol):
         """Only for small results."""
 
 
-def select(tables: Tables, job: Job, counts: Counter[str]) -> float | None:
+def select(tables: Tables, job: CleaningJob, counts: Counter[str]) -> float | None:
     """Define `kept (id, inferred)` and add to `counts`. Return the first kept arrival, or None."""
     tables.define(
         "records",
@@ -65,7 +65,7 @@ def inferred_sessions(histories: Iterable[tuple[Any, ...]]) -> Iterator[tuple[st
             yield record_id, follow_history(known, History(*history), new_ids.__getitem__)
 
 
-def _verdicts(job: Job) -> str:
+def _verdicts(job: CleaningJob) -> str:
     """`reason` says why a record is left out, and is null if it stays."""
     earlier = job.thresholds.bot_requests_an_hour - 1 if job.thresholds else 0
     query = f"""

@@ -20,7 +20,7 @@ import zstandard
 
 from tracetap_hub import index
 from tracetap_hub.cleaning import selection, timeline
-from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, Job, Origin, lines_of
+from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, CleaningJob, Origin, lines_of
 from tracetap_hub.cleaning.notices import Notice, StepCounts
 from tracetap_hub.dataset import describe_dataset, storing
 from tracetap_hub.summary import Entry, Summary
@@ -42,7 +42,13 @@ _SETTINGS = {
 
 
 def build_on_spark(
-    parts: list[Part], job: Job, draft: Path, card: Card, steps: StepCounts, progress: Progress, master: str
+    parts: list[Part],
+    job: CleaningJob,
+    draft: Path,
+    card: Card,
+    steps: StepCounts,
+    progress: Progress,
+    master: str,
 ) -> Card | None:
     """Write the dataset into `draft` and stage its index rows. None if no record stays."""
     draft = draft.absolute()
@@ -138,7 +144,9 @@ class _SparkTables:
 # The functions below run on the executors.
 
 
-def _clean(job: Job, draft: Path, driver_folder: Path, parts: Iterable[Part]) -> Iterator[Cleaned | Notice]:
+def _clean(
+    job: CleaningJob, draft: Path, driver_folder: Path, parts: Iterable[Part]
+) -> Iterator[Cleaned | Notice]:
     if not os.access(draft, os.W_OK):
         yield Notice(
             "fatal",
@@ -168,7 +176,12 @@ def _count(items: Iterable[Cleaned | Notice]) -> Iterator[tuple[int, int]]:
 
 
 def _write(
-    job: Job, draft: Path, start_s: float, first_orders: dict[int, int], number: int, rows: Iterable[Any]
+    job: CleaningJob,
+    draft: Path,
+    start_s: float,
+    first_orders: dict[int, int],
+    number: int,
+    rows: Iterable[Any],
 ) -> Iterator[Path]:
     """Write one range of the dataset. Each attempt of a task has its own folder, so retries are safe."""
     folder = draft.parent / f"piece-{number}-{secrets.token_hex(4)}"

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import orjson
 
-from tracetap_hub.cleaning.cleaner import Job
+from tracetap_hub.cleaning.cleaner import CleaningJob
 from tracetap_hub.summary import Entry, Summary
 from tracetap_store.jsonl import encode_record
 
 
 def entries(
-    kept: Iterable[tuple[bytes, str | None]], job: Job, start_s: float, first_order: int = 0
+    kept: Iterable[tuple[bytes, str | None]], job: CleaningJob, start_s: float, first_order: int = 0
 ) -> Iterator[Entry]:
     """`kept` has each of the cleaner's lines with its inferred session, in order of arrival."""
     for order, (line, session) in enumerate(kept, first_order):

@@ -12,10 +12,10 @@ from typing import Any
 
 import orjson
 
-from tracetap_capture.scrub import PLACEHOLDER
 from tracetap_record import fields
 from tracetap_record.keys import Keys
 from tracetap_record.record import Choice, Message, Prefix, Record
+from tracetap_record.transcript import PLACEHOLDER
 from tracetap_store.scratch import Numbering
 
 

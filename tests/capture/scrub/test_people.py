@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.records import make_record
 from tests.support.scrubbing import new_scrubber
-from tracetap_capture.scrub import PLACEHOLDER
+from tracetap_record.transcript import PLACEHOLDER
 
 
 def people_in(*turns):
