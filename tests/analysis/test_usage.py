@@ -81,6 +81,12 @@ def test_tokens_count_at_arrival_and_engine_time_when_it_passes(tmp_path):
     assert (later["requests"], later["engine_seconds"]) == (0, 20)
 
 
+def test_a_trace_without_timings_has_no_engine_time_and_no_idle_time(tmp_path):
+    totals = usage_of(tmp_path, [make_record(0), make_record(1, 500)])
+    assert (totals.total["engine_seconds"], totals.idle) == (0, [{"engine_seconds": 0}])
+    assert [note.kind for note in totals.notes] == ["no_timings"]
+
+
 def test_calendar_periods():
     first_s, last_s = map(parse_timestamp, ("2026-01-31", "2026-03-03"))
     assert [seconds / 86400 for _, seconds in split_by_period(first_s, last_s, "month")] == [1, 28, 2]
@@ -162,7 +168,8 @@ def test_the_manifests_totals_are_added_and_share_the_busy_time(tmp_path):
     assert column(total_usage(open_requests(tmp_path, Selection(where='team == "shy"')))) == {"shy": 150}
     # No record arrived in this period, and it starts inside the quarter.
     late = total_usage(open_requests(tmp_path, Selection(since="10:05")))
-    assert (column(late, "requests"), column(late)) == ({"shy": 3}, pytest.approx({"shy": 400 / 3}))
+    assert (column(late, "requests"), column(late)) == ({"shy": 3}, {"shy": 150})
+    assert total_usage(open_requests(tmp_path, Selection(since="10:14"))).total["engine_seconds"] <= 60
     with pytest.raises(TracetapError, match="No request"):
         total_usage(open_requests(tmp_path, Selection(since="10:15", until="11:00")))
 

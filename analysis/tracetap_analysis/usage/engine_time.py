@@ -60,13 +60,15 @@ class Quarter:
         """The factors that turn a record's share, and an unrecorded request's duration, into engine time.
 
         Unrecorded requests get their proportion of the summed durations, and at least the busy time that
-        no record covers. `selected_part` is below 1 if --since or --until falls inside the quarter.
+        no record covers. `selected_part` is below 1 if --since or --until falls inside the quarter. They
+        then still count whole, as their tokens do, as far as they fit in that part.
         """
         if not self.unrecorded_request_s:
             return 1, 0
-        most_s = self.unrecorded_request_s * selected_part
-        busy_s = max(self.recorded_s, min(self.busy_s, QUARTER_S) * selected_part)
-        proportion = self.unrecorded_request_s / max(self.request_s, self.unrecorded_request_s)
-        unrecorded_s = min(most_s, max(busy_s * proportion, busy_s - self.recorded_s))
+        request_s = max(self.request_s, self.unrecorded_request_s)
+        covered_s = self.recorded_s if selected_part == 1 else request_s - self.unrecorded_request_s
+        busy_s = max(self.recorded_s, min(self.busy_s, QUARTER_S * selected_part))
+        in_proportion_s = busy_s * self.unrecorded_request_s / request_s
+        unrecorded_s = min(self.unrecorded_request_s, max(in_proportion_s, busy_s - covered_s))
         left_s = min(self.recorded_s, busy_s - unrecorded_s)  # Any more belongs to lost or erased records.
         return left_s / self.recorded_s if self.recorded_s else 0, unrecorded_s / self.unrecorded_request_s

@@ -60,7 +60,8 @@ def sum_records(table: Table, columns: Sequence[str], selected: str, period: Per
             found.tokens.append((hour_s, group, amounts | {"cached_tokens": cached}))
     table.query(
         f"""CREATE OR REPLACE TABLE lanes AS SELECT replica, min(at_ms) / 1000 AS first_s,
-            max(end_ms) / 1000 AS last_s, row_number() OVER () AS lane FROM used GROUP BY replica;
+            max(end_ms) / 1000 AS last_s, row_number() OVER () AS lane
+        FROM used WHERE NOT lacks_times GROUP BY replica;
         CREATE OR REPLACE VIEW spans AS SELECT hash(selected, {names}) AS sender, lane,
             greatest(at_ms, {since_ms}) AS arrived_ms, start_ms AS started_ms,
             least(end_ms, {until_ms}) AS ended_ms

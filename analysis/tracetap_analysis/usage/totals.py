@@ -13,6 +13,7 @@ from tracetap_analysis.usage.notes import usage_notes
 from tracetap_analysis.usage.periods import QUARTER_S, period_named, period_start_s, split_by_period
 from tracetap_analysis.usage.prices import Prices
 from tracetap_analysis.usage.records import Group, sum_records
+from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.record import Record
 from tracetap_record.times import format_timestamp, parse_timestamp
@@ -62,7 +63,10 @@ def total_usage(
     announce("Adding up usage", requests, progress)
     sums = _Sums(requests, by, every)
     if not sums.amounts:
-        raise requests.nothing_found()
+        hint = " Their totals reach the capture folder when a segment is sealed."
+        raise TracetapError(
+            f"{requests.nothing_found()}{hint * (bool(requests.missing.left_out) and not requests.manifests)}"
+        )
     names = [f"by_{name}" if name in _OWN_COLUMNS else name for name in sums.by]
 
     def period(start_s: float) -> dict[str, str]:

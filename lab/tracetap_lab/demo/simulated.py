@@ -15,7 +15,7 @@ from tracetap_analysis.closed_loop import Wait
 from tracetap_analysis.workload import Request, Workload, block_ids
 from tracetap_capture.prefix import BLOCK_BYTES, PrefixHasher
 from tracetap_capture.scrub import Scrubber
-from tracetap_capture.settings import ScrubSettings
+from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_lab.demo.live_users import MODEL
 from tracetap_lab.demo.teams import BURSTING_TEAM, BYTES_PER_TOKEN, InventedCall, invent_calls
 from tracetap_lab.profile import load_profile
@@ -91,7 +91,11 @@ def simulate_with_load(workload: Workload, cluster: Cluster) -> Iterator[Record]
 
 def _drafts(calls: Sequence[InventedCall], keys: Keys, progress: Progress) -> Iterator[Record]:
     """What a sidecar would record of each call, apart from its timings and token counts."""
-    hasher, scrubber, draw = PrefixHasher(keys), Scrubber(keys, ScrubSettings()), random.Random(0)
+    hasher, scrubber, draw = (
+        PrefixHasher(keys),
+        Scrubber(keys, ScrubSettings.model_validate({})),
+        random.Random(0),
+    )
     for number, call in enumerate(tracked(calls, progress, "Inventing traffic", len(calls))):
         answer = cast(Choice, {name: value for name, value in call.reply.items() if name != "role"})
         record: Record = {
@@ -140,7 +144,7 @@ def _timed(calls: Sequence[InventedCall], drafts: Sequence[Record], start_s: flo
         record = simulated | draft
         record["timestamp"], record["instance"] = simulated["timestamp"], instance
         record["arrival_order"] = arrivals[instance]
-        record["completion"] = {**(draft["completion"] or {}), "usage": fields.usage(simulated)}
+        record["completion"] = (draft["completion"] or {}) | {"usage": fields.usage(simulated)}
         arrivals[instance] += 1
         yield record
 

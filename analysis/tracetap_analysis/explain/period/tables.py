@@ -36,7 +36,7 @@ def sender_rows(compared: Comparison, senders: Sequence[Figures]) -> list[dict[s
         prompt, cached = one[f"{prefix}prompt_tokens"], one[f"{prefix}cached_tokens"]
         return {
             f"{prefix}share": (one[f"{prefix}ran_s"] or 0) / total_s if total_s and seconds else None,
-            f"{prefix}requests_per_minute": 60 * one[f"{prefix}requests"] / seconds if seconds else None,
+            f"{prefix}requests_per_minute": 60 * one[f"{prefix}requests"] / seconds if seconds >= 1 else None,
             f"{prefix}prompt_tokens": prompt,
             f"{prefix}completion_tokens": one[f"{prefix}completion_tokens"],
             f"{prefix}cache_hit_ratio": min(1, cached / prompt) if prompt and cached is not None else None,
