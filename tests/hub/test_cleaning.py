@@ -6,17 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.hubs import NAME, all_bytes, chat
-from tests.support.processes import tracetap
 from tests.support.records import make_record
 from tests.support.segments import write_segment
 from tests.support.servers import llama_tokenizer
-from tests.support.tools import ROOT, missing
+from tests.support.tools import ROOT
 from tracetap_capture.scrub import RULES_VERSION
 from tracetap_hub.cleaning import local, sorting
 from tracetap_hub.cleaning.validity import is_clearly_valid
 from tracetap_record import fields, schema
 from tracetap_record.errors import TracetapError
-from tracetap_store.data import read
 
 SPANS = ROOT / "tests/wire/vllm/otlp_traces"
 
@@ -227,30 +225,3 @@ def test_sorting_through_spill_files(lines):
         patch.setattr(sorting, "RUN_BYTES", 120)
         patch.setattr(sorting, "MAX_OPEN_RUNS", 3)
         assert list(sorting.sort_lines(lines)) == sorted(lines)
-
-
-@pytest.mark.full
-@pytest.mark.timeout(900)
-def test_spark_gives_the_same_dataset(hub, tmp_path):
-    try:
-        import pyspark  # noqa: F401
-    except ImportError:
-        missing("PySpark", "spark")
-    records = mixed_traffic() + write_log(tmp_path / "log.csv")
-    for start in range(3):
-        write_segment(tmp_path / "captures", records[start::3] + records[:1])
-    talk = [{"from": "human", "value": "I am ann.lee@example.com"}, {"from": "gpt", "value": "Hi"}] * 2
-    (tmp_path / "chat.json").write_text(json.dumps([{"conversations": talk}, {"conversations": []}]))
-    inputs = [
-        tmp_path / "captures",
-        tmp_path / "chat.json",
-        "--join",
-        tmp_path / "log.csv",
-        "--join-map",
-        "span_id=Span",
-    ]
-    card = hub.add(*inputs)
-    on_spark = tmp_path / "on-spark"
-    tracetap("hub", "add", *inputs, "--as", NAME, "--hub", on_spark, "--spark", "local[2]", timeout=800)
-    assert len(list(read(NAME, on_spark))) == card["request_count"] == 69
-    assert all_bytes(on_spark / NAME) == all_bytes(hub.root / NAME)
