@@ -1,6 +1,6 @@
 """Sorting more lines than fit in memory, through unlinked temporary files that a kill cannot leave behind.
 
-DuckDB is not used here because the lines hold whole conversations, which it sorts more slowly.
+The lines hold whole conversations. DuckDB ran out of memory on 340 MB of them with a limit of 300 MB.
 """
 
 import heapq
