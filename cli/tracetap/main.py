@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from tracetap.overview import SUMMARY, overview
 from tracetap_record.errors import TracetapError
@@ -23,10 +24,28 @@ COMMANDS = {
 }
 
 
+class _GroupedHelp(TyperCommand):
+    """A command whose help lists each option under the heading in its `rich_help_panel`."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if line := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None)
+                groups.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(line)
+        for heading, lines in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(lines)
+
+
 def build_app(only: str | None = None) -> typer.Typer:
     """Import only the named command, if it exists, so that it starts quickly and stays small."""
     app = typer.Typer(
-        callback=lambda: None, help=SUMMARY, add_completion=False, pretty_exceptions_enable=False
+        callback=lambda: None,
+        help=SUMMARY,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Rich's tables cut long option names short in a terminal of 80 columns.
     )
     names = [name for group in COMMANDS.values() for name in group]
     for name in [only] if only in names else names:
@@ -34,17 +53,8 @@ def build_app(only: str | None = None) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=_GroupedHelp)(command)
     return app
-
-
-def _tidy_help(command: Any) -> None:
-    """Remove the `<bool>` that Typer would show after each flag that takes no value."""
-    for parameter in command.get_params(typer.Context(command)):
-        if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
-    for subcommand in getattr(command, "commands", {}).values():
-        _tidy_help(subcommand)
 
 
 def _run(first_argument: str | None) -> object:
@@ -58,7 +68,6 @@ def _run(first_argument: str | None) -> object:
         print(f"tracetap {version('tracetap')}")
         return 0
     command = typer.main.get_command(build_app(first_argument))
-    _tidy_help(command)
     return command(standalone_mode=False, prog_name="tracetap")
 
 
@@ -72,7 +81,8 @@ def main() -> None:
     except TracetapError as error:
         _fail(str(error), 1)
     except typer.TyperException as error:
-        if not (message := error.format_message()):  # no arguments: the help page has been printed
+        if (message := error.format_message()).startswith("Usage:"):  # A group was given no command.
+            print(message)
             sys.exit(error.exit_code)
         path = context.command_path if (context := getattr(error, "ctx", None)) else "tracetap"
         stop = "" if message.endswith((".", "?")) else "."

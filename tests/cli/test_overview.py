@@ -18,3 +18,18 @@ def test_the_overview_imports_no_command():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "tracetap.overview" in imports
     assert "tracetap.commands" not in imports
+
+
+def test_help_groups_the_settings_and_spells_out_long_names(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    page = tracetap("run", "--help").stdout
+    assert "--upstream-connect-seconds TIME" in page.partition("\nProxy:\n")[2]
+    assert not [word for word in ("<bool>", "<int", "<float", "…") if word in page]
+
+
+def test_a_group_without_a_command_lists_its_commands():
+    done = subprocess.run(
+        [sys.executable, "-m", "tracetap", "hub"], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stderr) == (2, "")
+    assert "\n  reindex " in done.stdout

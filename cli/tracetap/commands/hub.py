@@ -202,7 +202,7 @@ def publish(
     hub: HubFlag = DEFAULT_HUB,
     json: JsonFlag = False,
 ) -> None:
-    """Write a dataset into a tier's folder, with checksums and a catalogue page."""
+    """Publish a dataset in a tier's folder, with a catalogue page."""
     from tracetap_capture.settings import load_section
     from tracetap_hub import card_page
     from tracetap_hub.cleaning.cleaner import CleaningSettings
