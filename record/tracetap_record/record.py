@@ -338,7 +338,7 @@ class Record(TypedDict, total=False):
     previous_reply_id: str | None
     """The `reply_id` that this request continues from, without sending that history."""
     scenario: str | None
-    """`chat`, `code`, `summarization`, `tool_call`, or a value that the operator listed."""
+    """`chat`, `code`, `summarization`, `tool_call`, `embedding`, or a value that the operator listed."""
     model: str | None
     """As requested."""
     model_version: str | None
