@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import batched
 from pathlib import Path
+from threading import Event
 
 import duckdb
 
@@ -27,7 +28,7 @@ class MergedTables:
         self._scratch = scratch_folder(self)
         self._files: dict[Path, tuple[Path, ...]] = {}  # replaced whole, never changed
 
-    def update(self, tables: Sequence[Path]) -> None:
+    def update(self, tables: Sequence[Path], stop: Event) -> None:
         """Merge the tables that are new, and delete the copies of those that are gone, as after `erase`."""
         for file, members in self._files.items():
             if not all(map(Path.exists, members)):
@@ -35,7 +36,7 @@ class MergedTables:
                 file.unlink()
         merged = {table for members in self._files.values() for table in members}
         for members in batched([table for table in tables if table not in merged], TABLES_PER_FILE):
-            if len(members) == TABLES_PER_FILE:
+            if len(members) == TABLES_PER_FILE and not stop.is_set():
                 with suppress(duckdb.Error):  # A table was removed, or the disk is full: read them singly.
                     self._files = self._files | {self._merge(members): members}
 

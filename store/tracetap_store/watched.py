@@ -32,7 +32,7 @@ class WatchedSources:
         self._next_check_s = 0.0
         self._has_loaded = threading.Event()
         self._merger = threading.Thread(target=self._keep_merged, daemon=True)
-        self._is_closed = False
+        self._closed = threading.Event()
         self._merger.start()
 
     def reader(self, *, is_stale: bool = False) -> Reader:
@@ -51,18 +51,15 @@ class WatchedSources:
             return reader
 
     def close(self) -> None:
-        self._is_closed = True
+        self._closed.set()
         self._has_loaded.set()
         self._merger.join()
 
     def _keep_merged(self) -> None:
-        while self._has_loaded.wait() and not self._is_closed:
-            time.sleep(MERGE_DELAY_S)
+        while not self._closed.is_set() and self._has_loaded.wait() and not self._closed.wait(MERGE_DELAY_S):
             self._has_loaded.clear()
-            if self._reader and not self._is_closed:
-                self._merged.update(self._reader.kept_tables())
-            if self._is_closed:
-                return
+            if self._reader:
+                self._merged.update(self._reader.kept_tables(), self._closed)
 
 
 class _SharedReader(Reader):

@@ -86,7 +86,7 @@ def test_every_route_with_data_needs_the_token(folder):
 def test_the_command_needs_a_token_beyond_loopback_and_takes_it_from_the_environment(folder, tmp_path):
     assert "TRACETAP_UI_TOKEN" in refusal("ui", folder, "--listen", f":{free_port()}")
     with web_app(
-        tmp_path, "ui", folder, "--allow-host", "Tap.example", env={"TRACETAP_UI_TOKEN": TOKEN}
+        tmp_path, "ui", folder, "--allow-host", "https://Tap.example:8802/", env={"TRACETAP_UI_TOKEN": TOKEN}
     ) as url:
         signed = {"Authorization": f"Bearer {TOKEN}"}
         assert httpx.get(f"{url}/plotly.js").status_code == 401

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 from tracetap_analysis.explain.cause import duration
 from tracetap_analysis.reports import cell_text
-from tracetap_record.times import format_timestamp
+from tracetap_record.times import format_timestamp, parse_timestamp
 from tracetap_record.transcript import PLACEHOLDER
 
 UNKNOWN = "–"
@@ -47,6 +47,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "share": lambda part, whole: None if part is None or not whole else part / whole,
     "moment": lambda unix_s: format_timestamp(unix_s)[:19].replace("T", " "),
     "typed_time": lambda text: re.sub(r"^([\d-]{10})T([\d:]{8})(?:\.000|(\.\d+))Z$", r"\1 \2\3", text),
+    "unix_time": parse_timestamp,
     "text": cell_text,
     "width": lambda ratio: f"{100 * min(max(ratio or 0, 0), 1):.3f}%",
     "json": lambda value: orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS).decode(),

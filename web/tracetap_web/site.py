@@ -26,17 +26,20 @@ class Site:
         self.watched = WatchedSources(sources, hub, report_progress)
         self.jobs = Jobs[ResponseReturnValue]()
         self._lock = threading.Lock()
-        self._searches = TTLCache[object, Requests](KEPT_SEARCHES, SEARCH_LIFETIME_S)
+        self._searches = LRUCache[object, Requests](KEPT_SEARCHES)
+        self._recent = TTLCache[Requests, None](KEPT_SEARCHES, SEARCH_LIFETIME_S)  # Reuse does not renew these.
         self._colours = LRUCache[tuple[str, str], int](1000)
 
     def take_search(self, key: object) -> Requests | None:
         """A search reads every record, so its result is kept for the next page. One thread may hold it."""
         with self._lock:
-            return self._searches.pop(key, None)
+            found = self._searches.pop(key, None)
+            return found if found and found in self._recent else None
 
     def keep_search(self, key: object, found: Requests) -> None:
         with self._lock:
             self._searches[key] = found
+            self._recent.setdefault(found)
 
     def colours(self, by: str, names: Sequence[str]) -> list[int]:
         """A place in the palette for each name. A name keeps its colour from view to view where it can."""

@@ -1,6 +1,7 @@
 """`tracetap ui`"""
 
 import os
+import re
 import signal
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -72,7 +73,7 @@ class WebApp:
             )
         if token and len(token) < MIN_TOKEN_CHARS:
             raise TracetapError(f"{TOKEN_VARIABLE} is too short. Use at least {MIN_TOKEN_CHARS} characters.")
-        names = [name.strip().lower().strip("[]") for name in hosts]
+        names = [re.sub(r"^https?://|(:\d+)?/?$", "", name.strip().lower()).strip("[].") for name in hosts]
         self._access = Access(token, names if names or is_loopback(host) else None)
         self._listener = listen_on(host, port)
         name = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host

@@ -2,7 +2,7 @@
 import { count, iso, withAlpha } from "./format.js";
 import { AXIS_PX, BASELINE_PX, GUTTER_PX, ticks } from "./timeline_layout.js";
 
-const DECODE_ALPHA = 0.45;
+const DECODE_ALPHA = 0.6;
 const MIN_BAR_PX = 0.75;
 
 export const xOf = (state, seconds) =>
@@ -32,7 +32,7 @@ export function rectangles(state, track, bar) {
 
 function stripes(context, colour) {
   const tile = new OffscreenCanvas(5, 5).getContext("2d");
-  tile.fillStyle = withAlpha(colour, 0.4);
+  tile.fillStyle = withAlpha(colour, 0.3);
   tile.fillRect(0, 0, 5, 5);
   tile.fillStyle = colour;
   for (let x = 0; x < 5; x++) for (const y of [4 - x, (9 - x + 1) % 5]) tile.fillRect(x, y, 1, 1);
