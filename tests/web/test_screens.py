@@ -155,7 +155,7 @@ def session(page):
     page.click("tbody a")
     expect(page.locator(".waterfall")).to_contain_text("2,000 tokens of the turn before were computed again")
     expect(page.locator(".miss")).to_contain_text("message 1 (system), at character 11")
-    expect(page.locator("mark.after")).to_have_text(f"2. {HOSTILE}")
+    expect(page.locator("mark.after")).to_have_text("2")
     expect(page.locator("tr", has_text="Turn 2")).to_contain_text("5.3 s")
 
 

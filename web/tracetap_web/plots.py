@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from tracetap_analysis.figures import Figure
 
+SECONDS_FROM_MS = 5000
+
 
 def plot_data(figure: Figure, colours: Mapping[str, int] | None = None) -> dict[str, Any]:
     """`colours` gives places in the palette by the series' name. Other series take them in order."""
+    if figure.y_label == "ms" and any((y or 0) >= SECONDS_FROM_MS for one in figure.series for y in one.y):
+        in_seconds = [replace(one, y=[y and y / 1000 for y in one.y]) for one in figure.series]
+        figure = replace(figure, y_label="seconds", series=in_seconds)
     series = [
         {"name": one.name, "x": list(one.x), "y": list(one.y), "colour": (colours or {}).get(one.name, index)}
         for index, one in enumerate(figure.drawn())

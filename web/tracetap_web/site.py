@@ -27,7 +27,9 @@ class Site:
         self.jobs = Jobs[ResponseReturnValue]()
         self._lock = threading.Lock()
         self._searches = LRUCache[object, Requests](KEPT_SEARCHES)
-        self._recent = TTLCache[Requests, None](KEPT_SEARCHES, SEARCH_LIFETIME_S)  # Reuse does not renew these.
+        self._recent = TTLCache[Requests, None](
+            KEPT_SEARCHES, SEARCH_LIFETIME_S
+        )  # Reuse does not renew these.
         self._colours = LRUCache[tuple[str, str], int](1000)
 
     def take_search(self, key: object) -> Requests | None:

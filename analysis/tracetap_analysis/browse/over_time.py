@@ -142,8 +142,12 @@ def _traffic(plots: _Plots, is_split: bool) -> Iterator[Figure]:
 
 
 def _engines(plots: _Plots) -> Iterator[Figure]:
-    yield _figure("running", "Running in the engine", "requests", plots.lines(lambda cell: cell["running"]))
-    yield _figure("waiting", "Waiting in the engine", "requests", plots.lines(lambda cell: cell["waiting"]))
+    yield _figure(
+        "running", "Running in the engine", "requests, at arrivals", plots.lines(lambda cell: cell["running"])
+    )
+    yield _figure(
+        "waiting", "Waiting in the engine", "requests, at arrivals", plots.lines(lambda cell: cell["waiting"])
+    )
     yield _figure("kv", "KV cache in use", "%", plots.percents("kv_cache_usage"))
     yield _figure("gpu", "GPU use", "%", plots.percents("gpu_util"))
 

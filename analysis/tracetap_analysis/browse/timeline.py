@@ -81,7 +81,7 @@ def timeline(table: Table, period: Period, by: str | None) -> Timeline | None:
     if not facts["requests"]:
         return None
     since_s = facts["first_s"] if period.since_s is None else period.since_s
-    until_s = period.until_s or max(facts["last_s"] + 0.001, since_s + 0.1)
+    until_s = period.until_s or since_s + max(1.01 * (facts["last_s"] - since_s), 0.1)
     names, group_sql = largest_groups(table, "spans", "(sum(done_s - arrival_s), count(*))")
     tracks, track_sql, hidden_tracks = _tracks(table)
     rows = f'(SELECT *, {group_sql} AS "group", {track_sql} AS track FROM spans)'

@@ -23,6 +23,7 @@ class Difference:
     shared: str = ""  # the text just before the difference
     before: str = ""
     after: str = ""
+    following: str = ""  # what both go on with, if the difference is short
 
 
 def first_difference(earlier: Record, record: Record) -> Difference:
@@ -38,13 +39,23 @@ def first_difference(earlier: Record, record: Record) -> Difference:
                 place += f", which is now {new_place}" if new else ", which is now missing"
             at = len(commonprefix([before, after]))  # noqa: RUF071 (these are not paths)
             shared = "…" * (at > SHARED_CHARS) + before[max(0, at - SHARED_CHARS) : at]
-            return Difference("text", f"{place}, at character {at + 1:,}", shared, *_rests(at, before, after))
+            return Difference(
+                "text", f"{place}, at character {at + 1:,}", shared, *_rests(before[at:], after[at:])
+            )
     hashed = _by_hashes(earlier, record)  # They cover the text as it was sent, before scrubbing.
     return hashed if hashed.kind == "hashes" else Difference("none")
 
 
-def _rests(at: int, *texts: str) -> list[str]:
-    return [text[at : at + CHANGED_CHARS] + "…" * (len(text) > at + CHANGED_CHARS) for text in texts]
+def _rests(before: str, after: str) -> list[str]:
+    """The start of what differs in each, and of the ending that they share."""
+    same = len(commonprefix([before[::-1], after[::-1]]))  # noqa: RUF071 (these are not paths)
+    changed = [text[: len(text) - same] for text in (before, after)]
+    following = before[len(before) - same :] if max(map(len, changed)) <= CHANGED_CHARS else ""
+    return [*(_start(text, CHANGED_CHARS) for text in changed), _start(following, SHARED_CHARS)]
+
+
+def _start(text: str, chars: int) -> str:
+    return text[:chars] + "…" * (len(text) > chars)
 
 
 def _has_text(record: Record) -> bool:

@@ -16,7 +16,7 @@ from tracetap_record.row import Row
 from tracetap_record.selection import Period, Selection
 from tracetap_store.reader import Requests
 from tracetap_web.conversation import conversation_of
-from tracetap_web.view import View, screen
+from tracetap_web.view import NO_SPLIT, View, screen
 
 routes = Blueprint("request", __name__)
 
@@ -67,7 +67,7 @@ def raw_json(view: View) -> str:
 @routes.get("/part/explain")
 @screen
 def explain(view: View) -> str:
-    case = gather(*_named(view))
+    case = gather(*_named(view), None if view.args.get("by") == NO_SPLIT else view.args.get("by"))
     return view.render("parts/explain.html", summary=summarise(case), row=case.request)
 
 

@@ -1,8 +1,10 @@
 """Timeline: each replica's requests as bars, with the period's `explain` beside them."""
 
 from flask import Blueprint
+from tracetap_analysis.explain.period import explain_period
 
 from tracetap_analysis.browse.timeline import BAR_COLUMNS, MAX_BARS, timeline
+from tracetap_web.jobs import report_progress
 from tracetap_web.view import View, screen
 
 routes = Blueprint("timeline", __name__)
@@ -29,5 +31,11 @@ def show(view: View) -> str:
 
 @routes.get("/part/period")
 @screen
-def explain_period(view: View) -> str:
-    return ""
+def explain(view: View) -> str:
+    requests = view.select()
+    if not requests.value("SELECT 1 FROM requests LIMIT 1"):
+        return view.render("parts/period.html", report=None)
+    report = explain_period(requests, view.by, report_progress)
+    # The page already says what the sources lack.
+    caveats = [note for note in (*report.caveats, *report.notes) if note.kind not in ("missing", "selection")]
+    return view.render("parts/period.html", report=report, caveats=caveats)
