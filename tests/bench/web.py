@@ -20,6 +20,13 @@ from tests.support.records import START_S, make_record
 from tests.support.segments import write_segment
 
 MERGE_WAIT_S = 20
+CLICK_TO_PAINT = """async ([link, shown]) => {
+    const began = performance.now(), frame = () => new Promise(requestAnimationFrame);
+    document.querySelector(link).click();
+    while (!document.querySelector(shown)) await frame();
+    await frame();
+    return performance.now() - began;
+}"""
 
 
 def fetch_s(client, path):
@@ -71,10 +78,8 @@ def long_conversation(folder):
             ("a 2 MB conversation", "tbody a", "#history"),
             ("its whole history", "#history summary", "#history article"),
         ):
-            began = time.monotonic()
-            page.click(link)
-            page.wait_for_selector(shown)
-            print(f"{name:30}{time.monotonic() - began:6.2f} s, in Chromium", flush=True)
+            took_s = page.evaluate(CLICK_TO_PAINT, [link, shown]) / 1000
+            print(f"{name:30}{took_s:6.2f} s, in Chromium", flush=True)
 
 
 if __name__ == "__main__":

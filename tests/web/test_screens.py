@@ -11,7 +11,7 @@ from tests.support.segments import write_segment
 from tests.web.traffic import API_KEY, HOSTILE, SESSION, TEAM, USER, timed, write_traffic
 from tracetap_record.times import parse_timestamp
 
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=45_000)
 
 
 def test_the_screens(tmp_path):
@@ -77,7 +77,7 @@ def overview(page):
 def timeline(page):
     open_screen(page, "2", "Timeline")
     since, until = period(page)
-    expect(page.locator(".shares tbody tr").first).to_contain_text(TEAM)
+    expect(page.locator(".shares tr", has_text=TEAM).locator("td").last).to_have_text("0%")
     expect(page.locator(".shares tr", has_text="search").locator("td").last).to_have_text("100%")
     expect(page.locator("#period-explain .verdict")).to_be_visible()
 
@@ -101,12 +101,14 @@ def timeline(page):
     page.reload()
     expect(page.locator("#selected .verdict")).to_be_visible()
     page.keyboard.press("n")
-    assert "selected=req_00000022" in page.url
+    assert "selected=req_00000021" in page.url
 
     page.go_back()
     expect(heading).to_have_text(before)
     drag(page, page.locator("canvas").bounding_box(), 0.5, 0.515)
     expect(heading).to_contain_text(" ms")
+    page.go_back()
+    expect(heading).to_have_text(before)
 
 
 def search(page, field, text):
