@@ -19,6 +19,8 @@ _MARK = Markup('<mark class="scrubbed" title="Replaced by the scrubber">{}</mark
 def time_span(ms: float | None) -> str:
     if ms is None:
         return UNKNOWN
+    if ms >= 72 * 3_600_000:
+        return f"{ms / 86_400_000:,.1f} days"
     if ms >= 7_200_000:
         return f"{ms / 3_600_000:,.1f} h"
     return f"{ms / 60_000:.1f} min" if ms >= 120_000 else duration(ms)

@@ -1,9 +1,9 @@
 """Timeline: each replica's requests as bars, with the period's `explain` beside them."""
 
 from flask import Blueprint
-from tracetap_analysis.explain.period import explain_period
 
 from tracetap_analysis.browse.timeline import BAR_COLUMNS, MAX_BARS, timeline
+from tracetap_analysis.explain.period import explain_period
 from tracetap_web.jobs import report_progress
 from tracetap_web.view import View, screen
 

@@ -3,22 +3,25 @@
 
 export const AXIS_PX = 26;
 export const GUTTER_PX = 64;
+export const BASELINE_PX = 3;
 const TITLE_PX = 24;
 const GAP_PX = 10;
 const MIN_TRACK_PX = 130;
 const MAX_LANE_PX = 26;
 const MIN_LANE_PX = 1; // With thinner lanes than this, the means are drawn in place of single requests.
 const MIN_ZONE_PX = 22;
-const ROUNDING_S = 0.002; // Arrivals are recorded in whole milliseconds, so neighbours can seem to overlap.
-export const BASELINE_PX = 3;
+
+// Two requests that took turns in one slot can seem to overlap a little: arrivals are rounded to milliseconds,
+// and an engine schedules its next step while the last one still runs.
+const overlapOf = (seconds) => 0.002 + Math.min(0.05, seconds / 5);
 
 /** Give each bar the lowest lane that is free from `start` to `end`. Returns the number of lanes. */
 function assignLanes(bars, start, end, lane) {
   const freeAt = [];
   for (const bar of bars.toSorted((a, b) => a[start] - b[start])) {
-    const free = freeAt.findIndex((time) => time <= bar[start] + ROUNDING_S);
+    const free = freeAt.findIndex((time) => time <= bar[start]);
     bar[lane] = free < 0 ? freeAt.length : free;
-    freeAt[bar[lane]] = bar[end];
+    freeAt[bar[lane]] = bar[end] - overlapOf(bar[end] - bar[start]);
   }
   return freeAt.length;
 }
@@ -72,7 +75,7 @@ export function layOut(tracks, height, hasDurations) {
 const TICK_STEPS_S = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800]
   .concat([1, 2, 3, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours * 3600));
 
-/** Round times about 110 pixels apart, each with the range of an ISO time that tells them apart. */
+/** Round times at least 95 pixels apart, each with the range of an ISO time that tells them apart. */
 export function ticks(since, until, width) {
   const step = TICK_STEPS_S.find((seconds) => ((until - since) / seconds) * 95 <= width) ?? until - since;
   const end = step < 0.1 ? 23 : step < 1 ? 21 : step < 60 ? 19 : 16;
