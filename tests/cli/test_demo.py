@@ -16,8 +16,8 @@ def test_the_demo_shows_scrubbed_traffic_and_its_advice_works(tmp_path):
         assert all(f"<{kind}_" in text for kind in ("EMAIL", "PHONE", "CARD", "KEY"))
         assert not any(raw in text for raw in ("@example.com", "4111 1111", "sk-proj-", "1380013800"))
     advice = [shlex.split(line)[1:] for line in shown.splitlines() if line.startswith("  tracetap ")]
-    assert len(advice) == 5
-    for command in advice[:-1]:  # The last needs an engine of the user's.
+    assert len(advice) == 6
+    for command in advice[1:-1]:  # The first serves until it is stopped, and the last needs an engine.
         tracetap(*command, cwd=tmp_path)
 
 

@@ -26,6 +26,10 @@ TIMEOUT_S = 30
 
 def run_demo(tracetap: Sequence[str], out: Path, requests: int) -> Generator[Record]:
     """Yield each record as the sidecar makes it. `tracetap` is the command that starts this program."""
+    # A sidecar keeps serving when it cannot write, so find that out first.
+    out.mkdir(parents=True, exist_ok=True)
+    if not os.access(out, os.W_OK):
+        raise TracetapError(f"Cannot write to {out}. Choose another folder with --out.")
     engine, listen, admin = _free_addresses(3)
     sidecar = ["run", "--upstream", f"http://{engine}", "--listen", listen, "--admin", admin]
     sidecar += ["--out", str(out), "--replica", "demo"]  # So that it is never taken for a real engine.

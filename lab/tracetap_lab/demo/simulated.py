@@ -27,7 +27,7 @@ from tracetap_lab.simulate.traffic import Traffic
 from tracetap_record import fields
 from tracetap_record.keys import Keys, load_keys
 from tracetap_record.progress import Progress, no_progress, tracked
-from tracetap_record.record import Choice, Record, ServerMetrics
+from tracetap_record.record import Completion, Record, ServerMetrics
 from tracetap_record.transcript import turn_text
 from tracetap_store.jsonl import replacing
 from tracetap_store.manifest import Counts, EngineFacts, Manifest
@@ -97,7 +97,8 @@ def _drafts(calls: Sequence[InventedCall], keys: Keys, progress: Progress) -> It
         random.Random(0),
     )
     for number, call in enumerate(tracked(calls, progress, "Inventing traffic", len(calls))):
-        answer = cast(Choice, {name: value for name, value in call.reply.items() if name != "role"})
+        answer = cast(Completion, {name: value for name, value in call.reply.items() if name != "role"})
+        answer["finish_reason"] = "tool_calls" if "tool_calls" in answer else "stop"
         record: Record = {
             "request_id": f"demo_{number:05}",
             "timestamp": "",
@@ -119,7 +120,7 @@ def _drafts(calls: Sequence[InventedCall], keys: Keys, progress: Progress) -> It
             "status": 200,
             "messages": [message.copy() for message in call.messages],
             "tools": call.tools,
-            "completion": {**answer, "finish_reason": "tool_calls" if "tool_calls" in answer else "stop"},
+            "completion": answer,
         }
         hasher.annotate(record)
         if call.team == "support":  # Only these conversations contain personal details.

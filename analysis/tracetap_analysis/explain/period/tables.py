@@ -7,12 +7,12 @@ from typing import Any
 from tracetap_analysis.explain.period.changes import Comparison, Figures
 from tracetap_analysis.explain.period.slowdown import Traffic
 from tracetap_analysis.reports import Note, Table, percent
+from tracetap_analysis.usage.periods import QUARTER_S
 from tracetap_record.times import format_time, format_timestamp, parse_timestamp
 from tracetap_store.reader import Requests
 from tracetap_store.totals import UnrecordedUsage
 
 MAX_SENDERS, MAX_WORST = 8, 5
-_QUARTER_S = 900
 
 
 def latencies(traffic: Traffic, by: str) -> list[Figures]:
@@ -78,7 +78,7 @@ def unrecorded_load(requests: Requests, by: str, window_s: tuple[float, float]) 
     """A warning if requests that opted out or were taken for noise made much of the load."""
 
     def overlaps(period: str) -> bool:
-        return window_s[0] - _QUARTER_S < parse_timestamp(period) < window_s[1]
+        return window_s[0] - QUARTER_S < parse_timestamp(period) < window_s[1]
 
     def name(row: UnrecordedUsage) -> str:
         return f"{by} {row.labels[by]}" if by in row.labels else f"client {row.api_key_hash or '(none)'}"
