@@ -18,7 +18,7 @@ from tracetap_store.missing import Missing
 from tracetap_store.reader import Reader, Requests
 from tracetap_store.rows_sql import without_text
 from tracetap_store.sidecar_client import SidecarClient, is_sidecar
-from tracetap_store.table import MemoryTable, Table, UnknownColumn
+from tracetap_store.table import MemoryTable, RowTable, UnknownColumn
 
 SLOWEST, MAX_GROUPS, HISTORY_BARS = 20, 100, 60
 LOSS_POLL_S = 2
@@ -59,7 +59,7 @@ def stored_summary(
     return summarise(requests, window_s, by), requests
 
 
-def summarise(table: Table, window_s: float | None, by: str | None, now_s: float = 0) -> ActivitySummary:
+def summarise(table: RowTable, window_s: float | None, by: str | None, now_s: float = 0) -> ActivitySummary:
     """The window that ends with the newest request, or at `now_s` if that is later."""
     [known] = table.query("SELECT min(arrival_s) AS first_s, max(ended_s) AS last_s FROM requests")
     until_s = max(now_s, known["last_s"] or 0)

@@ -12,7 +12,7 @@ from tracetap_analysis.aggregates import CACHE_HIT_RATIO, distribution_sql, late
 from tracetap_analysis.slo import Slo
 from tracetap_analysis.stats import ratio
 from tracetap_record.record import Record
-from tracetap_store.table import MemoryTable, Table
+from tracetap_store.table import MemoryTable, RowTable
 
 LATENCIES = {
     "ttft_ms": "time to first token",
@@ -124,12 +124,12 @@ def tally(records: Iterable[Record], slo: Slo) -> Tally:
     return tally_of(MemoryTable(records), slo)
 
 
-def tally_of(table: Table, slo: Slo, rows: str = "requests") -> Tally:
+def tally_of(table: RowTable, slo: Slo, rows: str = "requests") -> Tally:
     """Add up `rows`, which is a table, or a query in brackets, that has the `COLUMNS`."""
     return _tally(slo, **table.query(f"SELECT {_aggregates(slo)} FROM {rows}")[0])
 
 
-def tallies_by(table: Table, slo: Slo, group: str, rows: str = "requests") -> dict[str, Tally]:
+def tallies_by(table: RowTable, slo: Slo, group: str, rows: str = "requests") -> dict[str, Tally]:
     """A tally for each non-null value of the SQL expression `group`, the one with the most requests first."""
     found = table.query(
         f"SELECT {group} AS label, {_aggregates(slo)} FROM {rows} WHERE {group} IS NOT NULL"
@@ -138,7 +138,7 @@ def tallies_by(table: Table, slo: Slo, group: str, rows: str = "requests") -> di
     return {row.pop("label"): _tally(slo, **row) for row in found}
 
 
-def sample(table: Table, values: Mapping[str, str], rows: str = "requests") -> list[dict[str, Any]]:
+def sample(table: RowTable, values: Mapping[str, str], rows: str = "requests") -> list[dict[str, Any]]:
     """Named SQL expressions for each request in order of arrival, thinned at random past `MAX_SAMPLE`."""
     columns = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
     return table.query(

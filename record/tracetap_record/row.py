@@ -11,6 +11,7 @@ from tracetap_record.record import Record
 # The engine's phases in order, each with its field in `server_metrics`.
 PHASE_FIELDS = {"queue": "queue_delay_ms", "prefill": "prefill_dur_ms", "decode": "decode_dur_ms"}
 PHASES = tuple(PHASE_FIELDS)
+LOAD_FIELDS = ("running", "waiting", "kv_cache_usage", "gpu_util")  # the engine's load, in `server_metrics`
 
 
 class Row(NamedTuple):

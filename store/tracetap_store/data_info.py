@@ -9,8 +9,9 @@ from typing import Any, cast
 from tracetap_store.card import read_card
 from tracetap_store.importers import FORMATS, RECORDS
 from tracetap_store.importers.cells import BadRow
-from tracetap_store.inputs import FilePart, Part, SegmentPart, is_dataset
+from tracetap_store.inputs import is_dataset
 from tracetap_store.manifest import Manifest
+from tracetap_store.parts import FilePart, SegmentPart, SourcePart
 from tracetap_store.provenance import OWN, Source
 from tracetap_store.record_lines import valid_record
 from tracetap_store.runs import RunManifest, read_run
@@ -46,7 +47,7 @@ def combined(infos: list[DataInfo]) -> DataInfo:
     )
 
 
-def describe_parts(place: Path | str, parts: list[Part]) -> DataInfo:
+def describe_parts(place: Path | str, parts: list[SourcePart]) -> DataInfo:
     if is_dataset(place):
         card = read_card(Path(place))
         return DataInfo(
@@ -77,7 +78,7 @@ def agreed(settings: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _checksum(part: Part) -> tuple[str, Manifest | None]:
+def _checksum(part: SourcePart) -> tuple[str, Manifest | None]:
     if isinstance(part, SegmentPart):
         if part.manifest:
             return part.manifest.sha256, part.manifest
@@ -95,14 +96,14 @@ def _checksum(part: Part) -> tuple[str, Manifest | None]:
         return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest(), None
 
 
-def _sources(parts: list[Part], run: RunManifest | None) -> list[Source]:
+def _sources(parts: list[SourcePart], run: RunManifest | None) -> list[Source]:
     sources = list(dict.fromkeys(map(_source, parts)))
     if run and run.data_sources and any(source.origin != "synthetic" for source in sources):
         return [source.model_copy(update={"is_run": True}) for source in run.data_sources]
     return sources
 
 
-def _source(part: Part) -> Source:
+def _source(part: SourcePart) -> Source:
     """If in doubt, treat records as captured, because captured records are never made public."""
     form, origins = FORMATS[part.format], set()
     for line in part.lines() if isinstance(part, FilePart) else ():

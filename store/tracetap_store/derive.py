@@ -28,8 +28,8 @@ import orjson
 from tracetap_record.columns import sql_text
 from tracetap_record.fields import bare_id
 from tracetap_record.selection import SHORTEST_TRACE_ID
-from tracetap_store.inputs import Part, SegmentPart
 from tracetap_store.integrity import matches_manifest
+from tracetap_store.parts import SegmentPart, SourcePart
 from tracetap_store.record_lines import valid_records
 from tracetap_store.rows_sql import no_rows, rows_from_json, without_text
 from tracetap_store.table import OFFLINE
@@ -80,7 +80,7 @@ class DerivedTable:
             return file.read(size)
 
 
-def kept_table(part: Part) -> DerivedTable | None:
+def kept_table(part: SourcePart) -> DerivedTable | None:
     """The table that an earlier command left, if the part has not changed since."""
     with suppress(OSError, ValueError, TypeError):
         if (key := _key(part)) and (path := find_table(part.name, key)):
@@ -93,7 +93,7 @@ def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=OFFLINE | {"threads": 1, "temp_directory": tempfile.mkdtemp(dir=scratch)})
 
 
-def derive_table(db: duckdb.DuckDBPyConnection, part: Part, scratch: Path) -> DerivedTable:
+def derive_table(db: duckdb.DuckDBPyConnection, part: SourcePart, scratch: Path) -> DerivedTable:
     """Make the table. Keep it for later commands if `erase` can reach it, or else leave it in `scratch`."""
     key, path = _key(part), Path(tempfile.mkdtemp(dir=scratch), "table")
     damage: list[str] = []
@@ -149,7 +149,7 @@ def _share_a_record(one: DerivedTable, other: DerivedTable) -> bool:
     return not set(one.identities(*span)).isdisjoint(other.identities(*span))
 
 
-def _key(part: Part) -> str | None:
+def _key(part: SourcePart) -> str | None:
     return part.version and hashlib.sha256(f"{_layout()} {part.version}".encode()).hexdigest()[:16]
 
 

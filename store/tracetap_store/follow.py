@@ -14,8 +14,8 @@ from tracetap_record.errors import TracetapError
 from tracetap_record.plurals import plural
 from tracetap_record.record import Record
 from tracetap_store.history import segment_name
-from tracetap_store.inputs import SegmentPart
 from tracetap_store.jsonl import MAX_LINE_BYTES, decoded, parse_valid_record, past_limits
+from tracetap_store.parts import SegmentPart
 from tracetap_store.sidecar_client import SidecarClient, UnreachableError, is_sidecar
 from tracetap_store.store import FolderStore, Segment, Store, open_store
 

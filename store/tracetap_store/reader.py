@@ -33,12 +33,13 @@ from tracetap_store.hub_folder import DEFAULT_HUB
 from tracetap_store.importers import RECORDS
 from tracetap_store.importers.cells import BadRow
 from tracetap_store.importers.context import ImportOptions
-from tracetap_store.inputs import Part, SegmentPart, SidecarPart, is_dataset, locate, parts_of
+from tracetap_store.inputs import is_dataset, locate, parts_of
 from tracetap_store.manifest import Manifest
 from tracetap_store.missing import Missing
+from tracetap_store.parts import SegmentPart, SidecarPart, SourcePart
 from tracetap_store.record_lines import valid_record
 from tracetap_store.snapshot import snapshot
-from tracetap_store.table import ARRIVAL_ORDER, ROW_COLUMNS, Table, scratch_folder, thread_count
+from tracetap_store.table import ARRIVAL_ORDER, ROW_COLUMNS, RowTable, scratch_folder, thread_count
 
 type Sources = str | Path | Sequence[str | Path]
 
@@ -73,7 +74,7 @@ class Reader:
         self.parts = [part for parts in self.places.values() for part in parts]
         self.clock = Clock(newest_s=lambda: self.newest_s)
         self.progress, self._scratch = progress, scratch_folder(self)
-        self._loaded: dict[Part, tuple[Part, DerivedTable]] = {}
+        self._loaded: dict[SourcePart, tuple[SourcePart, DerivedTable]] = {}
         self.read_tables: Callable[[Sequence[Path]], str] = read_tables
 
     def select(self, selection: Selection = EVERYTHING, within: Period = ALL_TIME) -> "Requests":
@@ -89,7 +90,7 @@ class Reader:
             loaded = [(part, table) for part, table in loaded if table.may_hold(selection.trace_ids)]
         return Requests(self, parts, loaded, chosen, labels)
 
-    def parts_during(self, period: Period) -> list[Part]:
+    def parts_during(self, period: Period) -> list[SourcePart]:
         """The parts that may hold an arrival in the period."""
         parts = [part.during(period) if isinstance(part, SidecarPart) else part for part in self.parts]
         return [part for part in parts if not isinstance(part, SegmentPart) or part.overlaps(period)]
@@ -133,10 +134,10 @@ class Reader:
             missing.damage += [sentence.replace("{}", part.name) for sentence in table.damage]
         return missing
 
-    def _load(self, parts: list[Part]) -> list[tuple[Part, DerivedTable]]:
+    def _load(self, parts: list[SourcePart]) -> list[tuple[SourcePart, DerivedTable]]:
         worker = threading.local()
 
-        def derive(part: Part) -> tuple[Part, DerivedTable]:
+        def derive(part: SourcePart) -> tuple[SourcePart, DerivedTable]:
             if not hasattr(worker, "db"):
                 worker.db = connect(self._scratch)
             stable = snapshot(part)
@@ -154,14 +155,14 @@ class Reader:
         return [self._loaded[part] for part in parts]
 
 
-class Requests(Table):
+class Requests(RowTable):
     """The selected records of some sources, each once."""
 
     def __init__(
         self,
         reader: Reader,
-        parts: list[Part],
-        loaded: list[tuple[Part, DerivedTable]],
+        parts: list[SourcePart],
+        loaded: list[tuple[SourcePart, DerivedTable]],
         chosen: Filter,
         labels: list[str],
     ) -> None:

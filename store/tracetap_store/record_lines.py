@@ -12,8 +12,8 @@ from tracetap_record.schema import first_fault
 from tracetap_record.times import format_timestamp
 from tracetap_store.importers import RECORDS
 from tracetap_store.importers.cells import BadRow, DateReader, NoRequest
-from tracetap_store.inputs import Line, Part
 from tracetap_store.integrity import DamageError
+from tracetap_store.parts import Line, SourcePart
 
 MAX_NAMED_LINES = 3
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
@@ -40,14 +40,14 @@ def parse_line(number: int, line: bytes | Record | BadRow) -> Record:
     return record
 
 
-def valid_record(part: Part, line: Line) -> Record:
+def valid_record(part: SourcePart, line: Line) -> Record:
     record = parse_line(*line)
     if part.format == RECORDS.name and (problem := first_fault(record)):  # Importers only make valid records.
         raise BadRow(problem)
     return record
 
 
-def valid_records(part: Part, damage: list[str]) -> Iterator[Record | None]:
+def valid_records(part: SourcePart, damage: list[str]) -> Iterator[Record | None]:
     """Each line's record, or None if it has none. What is wrong with a segment is added to `damage`."""
     faults = 0
     try:

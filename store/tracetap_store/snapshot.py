@@ -11,8 +11,8 @@ from typing import IO, cast
 import orjson
 import zstandard
 
-from tracetap_store.inputs import FilePart, Line, Part, SegmentPart
 from tracetap_store.integrity import DamageError, checked_lines
+from tracetap_store.parts import FilePart, Line, SegmentPart, SourcePart
 from tracetap_store.record_lines import valid_records
 
 
@@ -21,7 +21,7 @@ class Snapshot:
 
     version = None
 
-    def __init__(self, part: Part, file: IO[bytes], name_in_file: str) -> None:
+    def __init__(self, part: SourcePart, file: IO[bytes], name_in_file: str) -> None:
         self.name, self.format, self.is_segment = part.name, part.format, part.is_segment
         self._file, self._name_in_file = file, name_in_file
         self.damage: list[str] = []  # found while the copy was made
@@ -37,7 +37,7 @@ class Snapshot:
             raise DamageError(" ".join(self.damage))
 
 
-def snapshot(part: Part) -> Part:
+def snapshot(part: SourcePart) -> SourcePart:
     """Return a snapshot of the part, or the part itself if it can simply be read again."""
     if isinstance(part, SegmentPart):
         with suppress(FileNotFoundError):

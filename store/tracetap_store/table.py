@@ -63,7 +63,7 @@ def _explained() -> Iterator[None]:
         ) from None
 
 
-class Table:
+class RowTable:
     """A DuckDB database with two views. `requests` has a row for each request, with each label as a column.
 
     `all_records` also has the prefill half of each split request. Use an object from one thread at a time.
@@ -156,7 +156,7 @@ class Table:
         )
 
 
-class MemoryTable(Table):
+class MemoryTable(RowTable):
     """The rows of valid records that are not stored, such as those of a live `top`."""
 
     def __init__(self, records: Iterable[Record] = ()) -> None:

@@ -10,8 +10,9 @@ import orjson
 from tracetap_record.errors import TracetapError
 from tracetap_record.schema import faults
 from tracetap_store.importers.context import ImportOptions
-from tracetap_store.inputs import Part, SegmentPart, is_segment_file, locate, parts_of
+from tracetap_store.inputs import is_segment_file, locate, parts_of
 from tracetap_store.jsonl import read_lines
+from tracetap_store.parts import SegmentPart, SourcePart
 from tracetap_store.segment_format import OPEN, SEALED
 
 MAX_DOCUMENT_BYTES = 256 * 2**20
@@ -58,7 +59,7 @@ class Validation:
                     warned.add(fault.field)
 
 
-def _files(place: Path | str) -> list[Part | Path]:
+def _files(place: Path | str) -> list[SourcePart | Path]:
     """Read plain files directly, since the importers would also accept other formats."""
     if isinstance(place, str):
         return list(parts_of(place, ImportOptions()))

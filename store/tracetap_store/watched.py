@@ -10,9 +10,10 @@ from tracetap_record.progress import Progress
 from tracetap_record.selection import Period
 from tracetap_record.times import Clock
 from tracetap_store.derive import DerivedTable
-from tracetap_store.inputs import Part, locate
+from tracetap_store.inputs import locate
 from tracetap_store.merged_tables import MergedTables
 from tracetap_store.missing import Missing
+from tracetap_store.parts import SourcePart
 from tracetap_store.reader import ALL_TIME, Reader
 from tracetap_store.sidecar_client import is_sidecar
 from tracetap_store.store import open_store
@@ -77,7 +78,7 @@ class _SharedReader(Reader):
         with self._lock:
             return super().missing(period)
 
-    def _load(self, parts: list[Part]) -> list[tuple[Part, DerivedTable]]:
+    def _load(self, parts: list[SourcePart]) -> list[tuple[SourcePart, DerivedTable]]:
         with self._lock:
             known, loaded = len(self._loaded), super()._load(parts)
             if len(self._loaded) > known:

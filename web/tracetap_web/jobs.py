@@ -17,7 +17,7 @@ class Abandoned(Exception):
 
 
 @dataclass(slots=True)
-class Job[T]:
+class BackgroundJob[T]:
     result: Future[T] = field(init=False)
     step: str = "Working"
     done: float = 0
@@ -35,7 +35,7 @@ class Job[T]:
         return time.monotonic() - self.wanted_s > ABANDONED_AFTER_S
 
 
-_current: ContextVar[Job[Any] | None] = ContextVar("job", default=None)
+_current: ContextVar[BackgroundJob[Any] | None] = ContextVar("job", default=None)
 
 
 def report_progress(step: str, done: float, total: float | None) -> None:
@@ -49,13 +49,13 @@ def report_progress(step: str, done: float, total: float | None) -> None:
 class Jobs[T]:
     def __init__(self) -> None:
         self._pool, self._lock = ThreadPoolExecutor(WORKERS), threading.Lock()
-        self._jobs: dict[str, Job[T]] = {}
+        self._jobs: dict[str, BackgroundJob[T]] = {}
 
-    def join_or_start(self, key: str, work: Callable[[], T]) -> Job[T]:
+    def join_or_start(self, key: str, work: Callable[[], T]) -> BackgroundJob[T]:
         with self._lock:
             self._jobs = {other: job for other, job in self._jobs.items() if not job.is_abandoned}
             if key not in self._jobs:
-                self._jobs[key] = job = Job[T]()
+                self._jobs[key] = job = BackgroundJob[T]()
                 job.result = self._pool.submit(_run, job, work)
             self._jobs[key].wanted_s = time.monotonic()
             return self._jobs[key]
@@ -65,7 +65,7 @@ class Jobs[T]:
             self._jobs.pop(key, None)
 
 
-def _run[T](job: Job[T], work: Callable[[], T]) -> T:
+def _run[T](job: BackgroundJob[T], work: Callable[[], T]) -> T:
     _current.set(job)
     report_progress(job.step, 0, None)
     return work()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tracetap_record.columns import sql_text
 from tracetap_record.times import DAY_S
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 MAX_GROUPS = 8
 OTHERS, UNNAMED = "(others)", "(none)"
@@ -44,7 +44,7 @@ class Buckets:
         return f"least(floor({self.position_sql(time_s)})::INTEGER, {self.count - 1})"
 
 
-def materialise(table: Table, name: str, select: str) -> None:
+def materialise(table: RowTable, name: str, select: str) -> None:
     """Keep a query's rows as a table, in any order, so that all threads can write them."""
     table.query(
         "SET preserve_insertion_order = false;"
@@ -52,12 +52,12 @@ def materialise(table: Table, name: str, select: str) -> None:
     )
 
 
-def name_sql(table: Table, by: str | None) -> str:
+def name_sql(table: RowTable, by: str | None) -> str:
     """SQL for the name of a request's group. `by` is a label or a column; without it there is one group."""
     return f"coalesce({table.column(by)}::VARCHAR, '{UNNAMED}')" if by else "'all'"
 
 
-def largest_groups(table: Table, rows: str, weight: str = "count(*)") -> tuple[list[str], str]:
+def largest_groups(table: RowTable, rows: str, weight: str = "count(*)") -> tuple[list[str], str]:
     """The largest values of the column `name`, then `OTHERS` if there are more; and SQL for a row's index."""
     found = table.query(
         f"SELECT name FROM {rows} GROUP BY 1 ORDER BY {weight} DESC, 1 LIMIT {MAX_GROUPS + 1}"

@@ -9,6 +9,7 @@ from typing import Any
 from tracetap_analysis.aggregates import CACHE_HIT_RATIO, latency_sql
 from tracetap_analysis.browse.buckets import Buckets, largest_groups, materialise, name_sql
 from tracetap_analysis.figures import Figure, Series
+from tracetap_record.row import LOAD_FIELDS
 from tracetap_record.times import parse_timestamp
 from tracetap_store.manifest import Manifest
 from tracetap_store.reader import Requests
@@ -20,7 +21,6 @@ _TOTALS = (
     " quantile_cont(ttft_ms, [0.5, 0.95]) AS ttft_ms, quantile_cont(tpot_ms, [0.5, 0.95]) AS tpot_ms,"
     f" {CACHE_HIT_RATIO} AS cache_hit_ratio"
 )
-_LOAD = ("running", "waiting", "kv_cache_usage", "gpu_util")
 
 type Cells = dict[tuple[int, int], dict[str, Any]]  # by group and bucket
 
@@ -43,7 +43,7 @@ def over_time(requests: Requests, by: str | None) -> OverTime | None:
         "over_time",
         f"SELECT {name_sql(requests, by)} AS name, arrival_s, failed,"
         f" {latencies}, cached_tokens, prompt_tokens, completion_tokens, prefill_half,"
-        f" coalesce(replica, instance, 'engine') AS engine, {', '.join(_LOAD)} FROM all_records",
+        f" coalesce(replica, instance, 'engine') AS engine, {', '.join(LOAD_FIELDS)} FROM all_records",
     )
     whole = "(FROM over_time WHERE NOT prefill_half)"
     [totals] = requests.query(
@@ -74,7 +74,7 @@ def over_time(requests: Requests, by: str | None) -> OverTime | None:
         )
         return _Plots(names, edges_s, {(row["grp"], row["bucket"]): row for row in found})
 
-    load = ", ".join(f"avg({name}) AS {name}" for name in _LOAD)
+    load = ", ".join(f"avg({name}) AS {name}" for name in LOAD_FIELDS)
     return OverTime(
         since_s,
         until_s,

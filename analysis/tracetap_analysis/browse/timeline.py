@@ -14,7 +14,7 @@ from tracetap_analysis.activity import LONGEST_REQUEST_S
 from tracetap_analysis.browse.buckets import Buckets, largest_groups, materialise, name_sql
 from tracetap_record.columns import sql_text
 from tracetap_record.selection import Period, Selection
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 BUCKETS = 360
 MAX_BARS = 6000
@@ -70,7 +70,7 @@ def in_flight_during(selection: Selection, period: Period) -> tuple[Selection, P
     return replace(selection, since=None, until=None), Period(since_s, period.until_s)
 
 
-def timeline(table: Table, period: Period, by: str | None) -> Timeline | None:
+def timeline(table: RowTable, period: Period, by: str | None) -> Timeline | None:
     """None if no request was in flight during the period."""
     _gather(table, period, by)
     [facts] = table.query(
@@ -114,7 +114,7 @@ def _overlaps(period: Period) -> str:
     return since + ("" if period.until_s is None else f" AND arrival_s < {period.until_s!r}::DOUBLE")
 
 
-def _gather(table: Table, period: Period, by: str | None) -> None:
+def _gather(table: RowTable, period: Period, by: str | None) -> None:
     materialise(
         table,
         "spans",
@@ -127,7 +127,7 @@ def _gather(table: Table, period: Period, by: str | None) -> None:
     )
 
 
-def _tracks(table: Table) -> tuple[list[Track], str, int]:
+def _tracks(table: RowTable) -> tuple[list[Track], str, int]:
     """The busiest engines in order of name, SQL for a row's track, and how many engines are left out.
 
     Sidecars that give one replica name, one after another, are restarts and share a track. Those that overlap
@@ -156,7 +156,7 @@ def _tracks(table: Table) -> tuple[list[Track], str, int]:
 
 
 def _count_passed(
-    table: Table, rows: str, buckets: Buckets
+    table: RowTable, rows: str, buckets: Buckets
 ) -> dict[tuple[int, int], tuple[list[int], list[list[float]]]]:
     """By track and group: each bucket's arrivals, and how many requests had passed each of the four times.
 

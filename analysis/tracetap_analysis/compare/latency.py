@@ -15,14 +15,14 @@ MIN_REQUESTS_FOR_TAIL = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Slowdown:
+class LatencyChange:
     key: str
     label: str
     change: IntervalEstimate  # as a share of the reference's latency
     verdict: Verdict
 
 
-def slowdowns(reference: Side, run: Side, pairs: Sequence[Pair], limit: float) -> Iterator[Slowdown]:
+def slowdowns(reference: Side, run: Side, pairs: Sequence[Pair], limit: float) -> Iterator[LatencyChange]:
     for key, (label, floor_ms) in LATENCIES.items():
         timed = np.array([both for pair in pairs if all(both := [one.latencies_ms.get(key) for one in pair])])
         for percent in (50, 95):
@@ -37,7 +37,7 @@ def slowdowns(reference: Side, run: Side, pairs: Sequence[Pair], limit: float) -
             allowed = max(limit, floor_ms / usual.value)
             verdict: Verdict = "unclear" if (change.value or 0) > allowed else "ok"
             is_certain = change.low is not None and change.low > allowed
-            yield Slowdown(
+            yield LatencyChange(
                 f"{key}.p{percent}", f"p{percent} {label}", change, "regression" if is_certain else verdict
             )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tracetap_analysis.explain.evidence import LONG_WAIT_MS_SQL
 from tracetap_analysis.explain.senders import UNNAMED, Senders
 from tracetap_record.row import Row
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 MIN_WAIT_MS = 25
 MIN_CALM_REQUESTS = 5
@@ -46,7 +46,7 @@ class Ahead:
         )
 
 
-def find_ahead(request: Row, table: Table, senders: Senders) -> Ahead | None:
+def find_ahead(request: Row, table: RowTable, senders: Senders) -> Ahead | None:
     """`table` has the `nearby` table that `evidence.load_nearby` makes."""
     # Without the engine's queue time, all the time to the first token may have been a wait.
     wait_ms = request.queue_delay_ms

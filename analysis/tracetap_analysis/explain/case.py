@@ -9,7 +9,7 @@ from tracetap_record.fields import timing
 from tracetap_record.record import Record
 from tracetap_record.row import Row
 from tracetap_store.reader import Requests
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def gather(trace_id: str, requests: Requests, by: str | None = None) -> Case:
 
 
 def case_of(
-    record: Record, trace: list[Row], earlier: Record | None, nearby: Table, senders: Senders
+    record: Record, trace: list[Row], earlier: Record | None, nearby: RowTable, senders: Senders
 ) -> Case:
     """Build the case. `evidence.load_nearby` must have been called on `nearby`."""
     request = Row.of(record)

@@ -7,7 +7,7 @@ from tracetap_analysis.explain.senders import Senders
 from tracetap_record.columns import sql_text
 from tracetap_record.record import Record
 from tracetap_record.row import Row
-from tracetap_store.table import ROW_COLUMNS, Table
+from tracetap_store.table import ROW_COLUMNS, RowTable
 
 MIN_PEERS = 3
 NEAREST_PEERS = 50
@@ -71,7 +71,7 @@ def _shared_tokens(record: Record, earlier: Record, prompt_tokens: int | None) -
     return round(share * prompt_tokens)
 
 
-def load_nearby(request: Row, table: Table, senders: Senders, margins_s: tuple[float, float]) -> int:
+def load_nearby(request: Row, table: RowTable, senders: Senders, margins_s: tuple[float, float]) -> int:
     """Copy the records into the table `nearby`, and return how many neighbours the request has.
 
     Its neighbours, in the view `neighbours`, are the other records within the margins before and after it.
@@ -93,7 +93,7 @@ def load_nearby(request: Row, table: Table, senders: Senders, margins_s: tuple[f
     return int(table.value("SELECT count(*) FROM neighbours"))
 
 
-def find_usual(request: Row, table: Table, missed_tokens: int) -> Usual:
+def find_usual(request: Row, table: RowTable, missed_tokens: int) -> Usual:
     # The usual prefill comes from the peers nearest in size, within a factor of two, scaled to this size.
     size = max(0, (request.computed_tokens or 0) - missed_tokens) + PREFILL_OVERHEAD_TOKENS
     [found] = table.query(
@@ -124,7 +124,7 @@ def find_usual(request: Row, table: Table, missed_tokens: int) -> Usual:
     return Usual(**found)
 
 
-def find_long_prefills(request: Row, table: Table) -> list[LongPrefill]:
+def find_long_prefills(request: Row, table: RowTable) -> list[LongPrefill]:
     """The long prefills on its engine during its lifetime, the largest overlap first."""
     usual_tokens = table.value(f"SELECT {_median('computed_tokens')} FROM neighbours")
     usual_tokens = usual_tokens or request.computed_tokens or 0
@@ -139,7 +139,7 @@ def find_long_prefills(request: Row, table: Table) -> list[LongPrefill]:
     return [LongPrefill(Row._make(values), overlap_ms) for overlap_ms, *values in rows]
 
 
-def count_in_flight(request: Row, table: Table) -> int:
+def count_in_flight(request: Row, table: RowTable) -> int:
     """Recorded requests on its engine at its arrival. A burst shows here before a scrape sees it."""
     at_s = f"{request.arrival_s!r}::DOUBLE"
     in_flight = f"is_same_engine AND NOT is_own AND arrival_s <= {at_s} AND {at_s} < ended_s"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 UNNAMED = "(none)"
 
@@ -13,7 +13,7 @@ class Senders:
     sql: str
 
     @classmethod
-    def of(cls, table: Table, by: str | None) -> "Senders":
+    def of(cls, table: RowTable, by: str | None) -> "Senders":
         """Identify senders by `by`, else the label `team`, else the first label.
 
         Without a value, use the client.

@@ -7,11 +7,10 @@ from tracetap_analysis.explain.case import Case
 from tracetap_analysis.explain.cause import likeliest_cause
 from tracetap_analysis.explain.evidence import PreviousTurn
 from tracetap_record import fields
-from tracetap_record.row import Row
+from tracetap_record.row import LOAD_FIELDS, Row
 from tracetap_record.times import format_timestamp
 
 MAX_LISTED = 5
-_LOAD = ("running", "waiting", "kv_cache_usage", "gpu_util")
 
 
 def summarise(case: Case) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def summarise(case: Case) -> dict[str, Any]:
         "timeline": _timeline(case),
         "usual_from_requests": case.usual.peers,
         "previous_turn": _previous_turn(case.previous) if case.previous else None,
-        "load": {"in_flight": case.in_flight, **{name: metrics.get(name) for name in _LOAD}},
+        "load": {"in_flight": case.in_flight, **{name: metrics.get(name) for name in LOAD_FIELDS}},
         "ahead": case.ahead
         and {
             "by": case.ahead.senders.by,

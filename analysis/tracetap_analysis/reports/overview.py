@@ -13,7 +13,7 @@ from tracetap_analysis.tally import COLUMNS, LATENCIES, VALUES, Tally, known, sa
 from tracetap_record.columns import sql_text
 from tracetap_record.lengths import INPUT_EDGES_TOKENS
 from tracetap_record.row import PHASE_FIELDS
-from tracetap_store.table import Table as RequestTable
+from tracetap_store.table import RowTable
 
 DEFAULT_GROUPINGS = ("scenario", "client", "replica", "model_version")
 MAX_DEFAULT_LABELS = 4
@@ -30,7 +30,7 @@ _DESCRIPTIVE_FLAGS = {
 
 
 class Overview:
-    def __init__(self, table: RequestTable, slo: Slo, by: Sequence[str] = ()) -> None:
+    def __init__(self, table: RowTable, slo: Slo, by: Sequence[str] = ()) -> None:
         """`by` names the columns or labels to group by. The default is those with more than one value."""
         self._table, self._is_asked = table, bool(by)
         labels = [f"labels.{label}" for label in list(table.labels)[:MAX_DEFAULT_LABELS]]

@@ -5,14 +5,14 @@ from itertools import pairwise
 
 from tracetap_analysis.figures import Figure, Series
 from tracetap_analysis.tally import VALUES, Tally
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 _WIDTHS_S = (0.25, 0.5, 1, 2, 10, 30, 60, 120, 600, 1800, 3600, *(21_600 * 2**power for power in range(30)))
 MIN_BINS, MAX_BINS = 10, 130
 MIN_REQUESTS_PER_BIN = 4
 
 
-def timeline_figures(table: Table, total: Tally, rows: str = "requests") -> list[Figure]:
+def timeline_figures(table: RowTable, total: Tally, rows: str = "requests") -> list[Figure]:
     if not total.requests:
         return []
     span_s = total.last_arrival_s - total.first_s

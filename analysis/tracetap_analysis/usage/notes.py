@@ -6,7 +6,7 @@ from tracetap_analysis.reports import Note
 from tracetap_analysis.surroundings import without_period
 from tracetap_analysis.usage.periods import QUARTER_S
 from tracetap_analysis.usage.prices import Prices
-from tracetap_store.inputs import SegmentPart, SidecarPart
+from tracetap_store.parts import SegmentPart, SidecarPart
 from tracetap_store.reader import Requests
 
 

@@ -7,7 +7,7 @@ from tracetap_analysis.surroundings import REPLICA
 from tracetap_analysis.usage.engine_time import SHARES_SQL
 from tracetap_record.selection import Period
 from tracetap_record.values import MAX_DURATION_MS
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 type Group = tuple[str | None, ...]
 
@@ -39,7 +39,7 @@ class RecordSums:
     without_times: int = 0
 
 
-def sum_records(table: Table, columns: Sequence[str], selected: str, period: Period) -> RecordSums:
+def sum_records(table: RowTable, columns: Sequence[str], selected: str, period: Period) -> RecordSums:
     """`columns` and `selected` are SQL. Unselected requests still take their share of the engine."""
     since_ms = -_NO_LIMIT_MS if period.since_s is None else round(period.since_s * 1000)
     until_ms = _NO_LIMIT_MS if period.until_s is None else round(period.until_s * 1000)
@@ -76,7 +76,7 @@ def sum_records(table: Table, columns: Sequence[str], selected: str, period: Per
     return found
 
 
-def _scan(table: Table, columns: Sequence[str], selected: str) -> None:
+def _scan(table: RowTable, columns: Sequence[str], selected: str) -> None:
     def estimate(name: str) -> str:
         """A record without an `estimate`, such as an imported one, may still have a tokenizer's count."""
         recount = f"if(reported_{name} IS NULL AND {_WAS_SERVED}, recount_{name}, NULL)"

@@ -52,7 +52,7 @@ ESCAPE_TRIGGER = (
 )
 
 
-class View:
+class NormalisedText:
     """A text with its escapes decoded, which knows where each character came from."""
 
     def __init__(self, source: str, escape: re.Pattern[str], decode: Callable[[str], str]) -> None:
@@ -75,14 +75,14 @@ class View:
         return Span(offset + start, offset + end, span.kind, span.cued)
 
 
-def unescaped(text: str) -> View:
+def unescaped(text: str) -> NormalisedText:
     """Without backslash escapes, colour codes and invisible characters, and with each placeholder masked."""
-    return View(text, _ESCAPE, _decode_escape)
+    return NormalisedText(text, _ESCAPE, _decode_escape)
 
 
-def decoded(text: str) -> View:
+def decoded(text: str) -> NormalisedText:
     """Without the encodings of URLs, forms, HTML, mail and Markdown."""
-    return View(text, _ENCODING, _decode_encoding)
+    return NormalisedText(text, _ENCODING, _decode_encoding)
 
 
 def with_plain_spaces(text: str) -> str:

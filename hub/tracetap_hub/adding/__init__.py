@@ -22,7 +22,8 @@ from tracetap_store.card import Card, read_card
 from tracetap_store.data_info import describe_parts
 from tracetap_store.hub_folder import CARD_FILE, HubFolder, checked_name
 from tracetap_store.importers import RECORDS
-from tracetap_store.inputs import Part, is_dataset
+from tracetap_store.inputs import is_dataset
+from tracetap_store.parts import SourcePart
 from tracetap_store.reader import Reader
 
 
@@ -67,7 +68,11 @@ def add(
 
 
 def _job(
-    name: str, options: AddOptions, parts: list[Part], scratch: Path, selection: PortableSelection | None
+    name: str,
+    options: AddOptions,
+    parts: list[SourcePart],
+    scratch: Path,
+    selection: PortableSelection | None,
 ) -> CleaningJob:
     logs = scratch.absolute() / "logs.sqlite" if options.logs else None
     if logs:

@@ -28,8 +28,8 @@ from tracetap_record.keys import Keys
 from tracetap_record.record import Record
 from tracetap_record.selection import PortableSelection
 from tracetap_store.importers.cells import BadRow, NoRequest
-from tracetap_store.inputs import Line, Part, SegmentPart
 from tracetap_store.integrity import DamageError, matches_manifest
+from tracetap_store.parts import Line, SegmentPart, SourcePart
 from tracetap_store.record_lines import parse_line, sort_key
 
 CHECKSUM_CHARS = 8
@@ -87,7 +87,7 @@ class Origin(NamedTuple):
     is_scrubbed: bool  # by a sidecar with this release's rules, and unchanged since
 
     @classmethod
-    def of(cls, part: Part) -> "Origin":
+    def of(cls, part: SourcePart) -> "Origin":
         if (
             isinstance(part, SegmentPart)
             and part.manifest
@@ -200,7 +200,7 @@ class Cleaner:
         return {}
 
 
-def lines_of(part: Part) -> Iterator[Line]:
+def lines_of(part: SourcePart) -> Iterator[Line]:
     try:
         yield from part.lines()
     except DamageError as error:

@@ -27,8 +27,8 @@ from tracetap_record.columns import sql_text
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, tracked
 from tracetap_store.card import Card
-from tracetap_store.inputs import Line, Part
-from tracetap_store.table import Table
+from tracetap_store.parts import Line, SourcePart
+from tracetap_store.table import RowTable
 
 BATCH_LINES, BATCH_BYTES = 500, 2 * 2**20
 BATCHES_BEFORE_WORKERS = 20  # A small input is done before workers would have started.
@@ -41,7 +41,7 @@ _worker: Cleaner
 
 
 def build_locally(
-    parts: list[Part],
+    parts: list[SourcePart],
     job: CleaningJob,
     draft: Path,
     card: Card,
@@ -80,7 +80,7 @@ def build_locally(
         return write_dataset(draft, index.staging(draft, card.name, entries), card)
 
 
-class _DuckTables(Table):
+class _DuckTables(RowTable):
     def __init__(self, scratch: Path) -> None:
         super().__init__()
         self._folder = scratch  # Unlike TMPDIR, it is cleared after a kill.
@@ -111,7 +111,7 @@ def _next_with_id(lines: Iterator[bytes], record_id: bytes) -> bytes:
     return line
 
 
-def _batches(parts: list[Part]) -> Iterator[Batch]:
+def _batches(parts: list[SourcePart]) -> Iterator[Batch]:
     for part in parts:
         lines: list[Line] = []
         origin, size = Origin.of(part), 0

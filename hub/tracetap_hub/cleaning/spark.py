@@ -28,7 +28,7 @@ from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.progress import Progress
 from tracetap_store.card import Card
 from tracetap_store.hub_folder import RECORDS_FILE
-from tracetap_store.inputs import Part
+from tracetap_store.parts import SourcePart
 
 PARTITION_BYTES = 128 * 2**20
 TASKS_PER_CORE = 4
@@ -42,7 +42,7 @@ _SETTINGS = {
 
 
 def build_on_spark(
-    parts: list[Part],
+    parts: list[SourcePart],
     job: CleaningJob,
     draft: Path,
     card: Card,
@@ -145,7 +145,7 @@ class _SparkTables:
 
 
 def _clean(
-    job: CleaningJob, draft: Path, driver_folder: Path, parts: Iterable[Part]
+    job: CleaningJob, draft: Path, driver_folder: Path, parts: Iterable[SourcePart]
 ) -> Iterator[Cleaned | Notice]:
     if not os.access(draft, os.W_OK):
         yield Notice(

@@ -13,7 +13,7 @@ from tracetap_lab.simulate.phases import Mask, Phases
 from tracetap_record import fields
 from tracetap_record.record import Record
 from tracetap_record.selection import Selection
-from tracetap_store.inputs import FilePart
+from tracetap_store.parts import FilePart
 from tracetap_store.reader import Requests, open_requests
 
 MAX_RECORDS = 200_000  # More add time and no accuracy.

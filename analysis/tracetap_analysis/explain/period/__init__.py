@@ -4,7 +4,7 @@ from typing import Any
 
 from tracetap_analysis.explain.period import changes, tables
 from tracetap_analysis.explain.period.changes import Change, Comparison, Figures
-from tracetap_analysis.explain.period.slowdown import MIN_SLOW_IN_BUCKET, Slowdown, Traffic
+from tracetap_analysis.explain.period.slowdown import MIN_SLOW_IN_BUCKET, PeriodTraffic, Slowdown
 from tracetap_analysis.explain.period.verdict import UNCLEAR, verdict
 from tracetap_analysis.explain.senders import Senders
 from tracetap_analysis.explain.wording import duration
@@ -34,7 +34,7 @@ def explain_period(requests: Requests, by: str | None = None, progress: Progress
     until_s = _NO_LIMIT_S if given.until_s is None else given.until_s
     everything, selected = with_surroundings(requests, BEFORE_S, AFTER_S)
     senders = Senders.of(everything, by)
-    traffic = Traffic(everything, senders.sql, selected, since_s - BEFORE_S, until_s + AFTER_S)
+    traffic = PeriodTraffic(everything, senders.sql, selected, since_s - BEFORE_S, until_s + AFTER_S)
     knows_usual = traffic.set_limits()
     slowdown = traffic.find_slowdown(since_s, until_s) if knows_usual else None
     first_s, last_s = slowdown.window_s if slowdown else (since_s, until_s)
@@ -96,7 +96,7 @@ def _changes(
 
 
 def _describe(
-    traffic: Traffic, slowdown: Slowdown, slow: list[Figures], replicas: int, since_s: float
+    traffic: PeriodTraffic, slowdown: Slowdown, slow: list[Figures], replicas: int, since_s: float
 ) -> dict[str, Any]:
     [overall] = tables.latencies(traffic, "'all'")
     symptoms = [
@@ -133,7 +133,7 @@ def _why_unknown(compared: Comparison, is_local: bool) -> str:
     return same + ", so look at the slow replicas' hosts" * is_local
 
 
-def _without_slowdown(traffic: Traffic, knows_usual: bool) -> dict[str, str]:
+def _without_slowdown(traffic: PeriodTraffic, knows_usual: bool) -> dict[str, str]:
     [period] = traffic.table.query(
         f"SELECT count(*) AS requests, median(queue_ms) AS queue_ms, median({traffic.wait}) AS wait_ms,"
         " count_if(is_slow) AS slow, avg((engine_failed OR abandoned)::INTEGER) AS failures"

@@ -14,7 +14,7 @@ from tracetap_analysis.explain.wording import rate
 from tracetap_record.columns import sql_text
 from tracetap_record.plurals import plural
 from tracetap_record.times import format_time
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 RISE = 1.5  # A figure has changed at this multiple of the usual, if chance cannot explain that.
 SENDER_RISE = 2
@@ -39,7 +39,7 @@ class Change:
 class Comparison:
     """Compares `marked`'s rows that are `in_window` (`window_s` long) with the usual ones (`usual_s`)."""
 
-    table: Table
+    table: RowTable
     senders: Senders
     window_s: float
     usual_s: float

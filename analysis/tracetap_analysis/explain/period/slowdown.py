@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tracetap_analysis.aggregates import latency_sql
 from tracetap_analysis.surroundings import REPLICA
-from tracetap_store.table import Table
+from tracetap_store.table import RowTable
 
 MIN_USUAL_REQUESTS = 10
 MIN_SLOW_REQUESTS = 6  # in a slowdown
@@ -35,10 +35,12 @@ class Slowdown:
     """How many smaller slowdowns the period has."""
 
 
-class Traffic:
+class PeriodTraffic:
     """The table `traffic`, with a row for each record. `mark` adds the view `marked`."""
 
-    def __init__(self, table: Table, name_sql: str, selected_sql: str, first_s: float, last_s: float) -> None:
+    def __init__(
+        self, table: RowTable, name_sql: str, selected_sql: str, first_s: float, last_s: float
+    ) -> None:
         self.table = table
         table.query(
             f"""CREATE OR REPLACE TABLE traffic AS

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracetap_analysis.explain.period.changes import Comparison, Figures
-from tracetap_analysis.explain.period.slowdown import Traffic
+from tracetap_analysis.explain.period.slowdown import PeriodTraffic
 from tracetap_analysis.reports import Note, Table, percent
 from tracetap_analysis.usage.periods import QUARTER_S
 from tracetap_record.times import format_time, format_timestamp, parse_timestamp
@@ -15,7 +15,7 @@ from tracetap_store.totals import UnrecordedUsage
 MAX_SENDERS, MAX_WORST = 8, 5
 
 
-def latencies(traffic: Traffic, by: str) -> list[Figures]:
+def latencies(traffic: PeriodTraffic, by: str) -> list[Figures]:
     """For each value of the SQL `by`. Latencies and KV use are 90th percentiles."""
     figures = (
         f"quantile_cont({column}, 0.9) FILTER ({rows}) AS {prefix}{column}"
@@ -48,7 +48,7 @@ def sender_rows(compared: Comparison, senders: Sequence[Figures]) -> list[dict[s
     ]
 
 
-def worst_requests(traffic: Traffic, since_s: float, until_s: float) -> list[dict[str, Any]]:
+def worst_requests(traffic: PeriodTraffic, since_s: float, until_s: float) -> list[dict[str, Any]]:
     """The selected requests of the period that waited longest."""
     rows = traffic.table.query(
         f"""SELECT file, position, arrival_s, name, replica, ttft_ms, e2e_ms FROM marked

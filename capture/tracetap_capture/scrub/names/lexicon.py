@@ -19,7 +19,7 @@ DATA = Path(__file__).parent / "data"
 UNKNOWN = "?"
 
 
-class Table:
+class WordTable:
     """One byte for each word. The words are mapped into memory, so loading takes no time."""
 
     def __init__(self, name: str) -> None:
@@ -34,7 +34,7 @@ class Table:
         return chr(self.number(word, ord(UNKNOWN)))
 
 
-WORDS, CHINESE, JAPANESE, _SPELLING = map(Table, ("words", "chinese", "japanese", "spelling"))
+WORDS, CHINESE, JAPANESE, _SPELLING = map(WordTable, ("words", "chinese", "japanese", "spelling"))
 
 
 def letter_of(word: str) -> str:
