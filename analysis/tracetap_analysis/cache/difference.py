@@ -23,7 +23,7 @@ class Difference:
     shared: str = ""  # the text just before the difference
     before: str = ""
     after: str = ""
-    following: str = ""  # what both go on with, if the difference is short
+    following: str = ""  # the text that follows in both, if the difference is short
 
 
 def first_difference(earlier: Record, record: Record) -> Difference:
@@ -47,7 +47,7 @@ def first_difference(earlier: Record, record: Record) -> Difference:
 
 
 def _rests(before: str, after: str) -> list[str]:
-    """The start of what differs in each, and of the ending that they share."""
+    """The start of the differing text in each prompt, and the start of the ending that they share."""
     same = len(commonprefix([before[::-1], after[::-1]]))  # noqa: RUF071 (these are not paths)
     changed = [text[: len(text) - same] for text in (before, after)]
     following = before[len(before) - same :] if max(map(len, changed)) <= CHANGED_CHARS else ""

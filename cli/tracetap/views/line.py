@@ -44,7 +44,10 @@ def _names(time: str, trace: str, name: str) -> Text:
 
 
 def _arrival(timestamp: str) -> str:
-    """With the date unless it is today's, in UTC. It is one word, so that scripts can split the line."""
+    """The arrival in UTC, with its date unless that is today.
+
+    It is one word, so scripts can split the line.
+    """
     day, _, time = timestamp.removesuffix("Z").partition("T")
     time = time[:8] if _is_narrow() else time
     return time if day == datetime.now(UTC).date().isoformat() else f"{day}T{time}"
@@ -58,7 +61,7 @@ def _sender(record: Record) -> str | None:
 
 
 def heading(first: Record | None = None) -> Text:
-    """It lines up with the `first` record's line, which may have a date."""
+    """The heading, aligned with the `first` record's line, which may have a date."""
     time = "UTC".ljust(len(_arrival(first["timestamp"])) if first else 0)
     name = "client/model" if _is_narrow() else "model"
     text = _names(time, "trace", name) + _FIGURES.format("in", "out", "cache", "ttft", "total")
