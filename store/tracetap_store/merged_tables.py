@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import batched
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 import duckdb
 
@@ -65,7 +66,11 @@ class MergedTables:
 
     def _merge(self, members: Sequence[Path]) -> Path:
         file = Path(tempfile.mkdtemp(dir=self._scratch), "merged")
-        limits = {"threads": 1, "memory_limit": MEMORY_LIMIT, "temp_directory": str(file.parent)}
+        limits: dict[str, Any] = {
+            "threads": 1,
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": str(file.parent),
+        }
         with duckdb.connect(config=OFFLINE | limits) as db:
             db.execute(
                 f"COPY (FROM {read_tables(members)}) TO {sql_text(str(file))}"

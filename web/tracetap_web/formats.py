@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from markupsafe import Markup, escape
 
-from tracetap_analysis.explain.cause import duration
+from tracetap_analysis.explain.wording import duration
 from tracetap_analysis.reports import cell_text
 from tracetap_record.times import format_timestamp, parse_timestamp
 from tracetap_record.transcript import PLACEHOLDER

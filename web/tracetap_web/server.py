@@ -4,7 +4,7 @@ import logging
 import socket
 from collections.abc import Callable
 
-import waitress
+from waitress.server import create_server
 
 from tracetap_record.errors import TracetapError
 from tracetap_web.access import Access
@@ -27,7 +27,7 @@ def listen_on(host: str, port: int) -> socket.socket:
 def serve(site: Site, access: Access, listener: socket.socket, ready: Callable[[], None]) -> None:
     """Until KeyboardInterrupt."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server = waitress.create_server(
+    server = create_server(
         create_app(site, access),
         sockets=[listener],
         threads=THREADS,

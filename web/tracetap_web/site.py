@@ -27,9 +27,8 @@ class Site:
         self.jobs = Jobs[ResponseReturnValue]()
         self._lock = threading.Lock()
         self._searches = LRUCache[object, Requests](KEPT_SEARCHES)
-        self._recent = TTLCache[Requests, None](
-            KEPT_SEARCHES, SEARCH_LIFETIME_S
-        )  # Reuse does not renew these.
+        # Reusing a search does not renew its entry here, so that new records are found in the end.
+        self._recent: TTLCache[Requests, None] = TTLCache(KEPT_SEARCHES, SEARCH_LIFETIME_S)
         self._colours = LRUCache[tuple[str, str], int](1000)
 
     def take_search(self, key: object) -> Requests | None:

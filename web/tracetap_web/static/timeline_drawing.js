@@ -137,7 +137,7 @@ function drawFrame(context, state) {
     const used = label(context, state, track.name, 0, track.top + 11, { colour: theme.ink, font: "650 13px" });
     const most = scale.showsBars ? track.lanes : track.means;
     const peaks = ` · ${scale.showsBars ? "up to" : "means up to"} ${count(most.up)} running, ${count(most.down)} waiting`;
-    label(context, state, `${count(track.requests)} requests${state.data.has_durations ? peaks : ""}`, used + 10, track.top + 11.5);
+    label(context, state, `${count(track.requests)} request${track.requests === 1 ? "" : "s"}${state.data.has_durations ? peaks : ""}`, used + 10, track.top + 11.5);
     const side = (text, y) => label(context, state, text, GUTTER_PX - 8, y, { align: "right" });
     side(state.data.has_durations ? "running" : "arrivals", track.baseline - 10);
     side("waiting", track.baseline + 11);
