@@ -22,6 +22,9 @@ class Peer(asyncio.Protocol):
     A peer that has closed its sending half counts as gone, as it does for nginx and mitmproxy.
     """
 
+    _tcp: asyncio.Transport
+    _transport: asyncio.Transport  # the same, or the TLS layer above it
+
     def __init__(self) -> None:
         self.is_open = False
         self.is_backed_up = False

@@ -44,9 +44,9 @@ def _low_queueing(reference: Side, run: Side) -> tuple[str, str] | None:
     if not run.settings.get("warmup"):
         text += " It had no warm-up, so it met an idle engine." if run.run else ""
         fix_hints.append("add --warmup 30")
-    slots = [max(side.engine_values("slots"), default=None) for side in (reference, run)]
+    slots = [max(side.engine_values("slots"), default=0) for side in (reference, run)]
     if all(slots) and slots[0] != slots[1]:
-        text += f"Its engine had {plural(slots[1], 'slot')}, against {slots[0]}."
+        text += f" Its engine had {plural(slots[1], 'slot')}, against {slots[0]}."
     fix_hints.append("check that the target has no more slots or GPUs than production")
     return text, f"To match it, {'; '.join(fix_hints)}."
 

@@ -146,7 +146,8 @@ class Adapter:
         return "simulated" if self.is_simulated else "response"
 
     def info(self, version: str | None = None, **facts: Any) -> EngineInfo:
-        return EngineInfo(self.name, version, **{"is_frontend": self.is_frontend} | facts)
+        facts.setdefault("is_frontend", self.is_frontend)
+        return EngineInfo(self.name, version, **facts)
 
     def served_models(self, get: Get) -> list[dict[str, Any]]:
         """The entries of `/v1/models` that name this engine as their owner."""

@@ -14,7 +14,7 @@ from tracetap_capture.engines.vllm import Vllm
 from tracetap_capture.engines.vllm_router import VllmRouter
 
 # They are probed in this order, so a server that imitates an engine comes before that engine.
-ADAPTERS = {
+ADAPTERS: dict[str, Adapter] = {
     adapter.name: adapter
     for adapter in (
         VllmRouter(),

@@ -52,7 +52,7 @@ class Vllm(Adapter):
         sampling=WIDER_SAMPLING,
         counters=(count_by_tokenize, count_by_usage),
     )
-    series = MetricSeries(
+    series: MetricSeries | None = MetricSeries(
         {
             "running": ["vllm:num_requests_running"],
             "waiting": ["vllm:num_requests_waiting"],

@@ -29,8 +29,9 @@ type Tally = Counter[tuple[Kind, str]]
 
 FATES = ("written", "left_out", "lost")
 LEFT_OUT_REASONS = ("noise", "sampled_out", "opt_out", "capture_off")
-LOSS_REASONS = ("buffer_full", "recorder_down", "bug", "disk_full", "disk_slow", "disk_error", "over_quota")
-LOSS_REASONS += ("deleted", "damaged", "not_uploaded")  # Lost after they were written.
+_NEVER_WRITTEN = ("buffer_full", "recorder_down", "bug", "disk_full", "disk_slow", "disk_error", "over_quota")
+_LOST_AFTER_WRITING = ("deleted", "damaged", "not_uploaded")
+LOSS_REASONS = _NEVER_WRITTEN + _LOST_AFTER_WRITING
 _USAGE = ("unrecorded", "busy")
 _CARRIED = ("left_out", "lost", "noise", "uncaptured", *_USAGE)  # The counts that go into the next manifest.
 

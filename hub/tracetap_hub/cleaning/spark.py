@@ -133,7 +133,7 @@ class _SparkTables:
         self._keep("sessions", self._spark.createDataFrame(sessions, "id STRING, inferred STRING"))
 
     def stream(self, sql: str) -> Iterator[tuple[Any, ...]]:
-        return iter(self._spark.sql(sql).collect())
+        yield from self._spark.sql(sql).collect()
 
     def _keep(self, name: str, table: Any) -> None:
         from pyspark import StorageLevel
