@@ -43,8 +43,9 @@ def test_the_base_install_runs_the_demo(tmp_path, origin):
 
     assert "Ask what if" in run(tracetap, "--help", cwd=tmp_path).stdout
     assert "<EMAIL_" in run(tracetap, "demo", "--requests", 2, cwd=tmp_path).stdout
-    assert "2 records" in run(tracetap, "validate", "captures", cwd=tmp_path).stdout
-    count = "import tracetap; print(len(list(tracetap.read('captures'))))"
+    assert "2 records" in run(tracetap, "validate", "demo-captures", cwd=tmp_path).stdout
+    count = "import tracetap; print(len(list(tracetap.read('demo-captures'))))"
     assert run(tmp_path / "env/bin/python", "-c", count, cwd=tmp_path).stdout == "2\n"
-    refused = run(tracetap, "report", "captures", "--html", "r.html", cwd=tmp_path, check=False)
+    refused = run(tracetap, "report", "demo-captures", "--html", "r.html", cwd=tmp_path, check=False)
     assert "pip install '.[data]'" in refused.stderr
+    assert "[ui]" in run(tracetap, "ui", "demo-captures", cwd=tmp_path, check=False).stderr
