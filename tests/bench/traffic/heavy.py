@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import statistics
-import time
 from contextlib import ExitStack, suppress
 
 from tests.bench.traffic import contenders, load
@@ -75,19 +74,35 @@ def hanging_connect(bench):
         yield Line(measure, f"memory grew by {grown_mb:.0f} MB", "the budget plus 100 MB", grown_mb < 356)
 
 
+def full_caches(bench):
+    """The recorder's caches take hours to fill under ordinary traffic, so send text that never repeats."""
+    memory_mb = []
+    with bench.fresh_tracetap() as tracetap:
+        for _ in range(6):
+            load.in_turn(tracetap.port, (load.request(250_000) for _ in range(200)))
+            tracetap.settle()
+            memory_mb.append(tracetap.memory_mb())
+    result = ", ".join(f"{mb:.0f}" for mb in memory_mb) + " MB"
+    yield Line(
+        "After each 50 MB of new text", result, "flat from half way", memory_mb[5] < 1.05 * memory_mb[2]
+    )
+
+
 def saturation(bench):
     """The engine sends one event a write, so its own core is the limit before the proxy's is."""
-    for streams, rate in ((500, 40), (1000, 50), (1000, 100)):
+    for streams, rate in ((1000, 50), (1000, 100), (1000, 200)):
         with bench.fresh_tracetap() as tracetap:
             proxy = tracetap.processes()[0]
-            before_s, started_s = sum(proxy.cpu_times()[:2]), time.monotonic()
-            gaps_ms = load.streams(tracetap.port, streams, events=6 * rate, rate=rate)
-            busy = (sum(proxy.cpu_times()[:2]) - before_s) / (time.monotonic() - started_s)
+            before_s = sum(proxy.cpu_times()[:2])
+            gaps_ms = load.streams(tracetap.port, streams, events=5 * rate, rate=rate)
+            event_us = (sum(proxy.cpu_times()[:2]) - before_s) / len(gaps_ms) * 1e6
             missing = tracetap.unrecorded()
         served = streams * 1000 / statistics.fmean(gaps_ms)
-        result = f"{served:,.0f} relayed a second; p99 gap {p99(gaps_ms):.0f} ms; proxy {busy:.0%} busy"
+        result = f"{served:,.0f} relayed a second; p99 gap {p99(gaps_ms):.0f} ms; {event_us:.1f} µs each"
         measure = f"{streams:,} streams at {rate} events a second"
         yield Line(measure, result, "keeps up", not missing and served > 0.95 * streams * rate)
 
 
-ROWS = {row.__name__: row for row in (long_streams, stalled_uploads, hanging_connect, saturation)}
+ROWS = {
+    row.__name__: row for row in (long_streams, stalled_uploads, hanging_connect, full_caches, saturation)
+}
