@@ -80,6 +80,7 @@ def test_requests_at_one_moment_have_no_load():
         make_plan([workload], PlanQuestion(1, [GPU], Slo(), Scaling()))
 
 
+@pytest.mark.full
 def test_code_turns_earlier_than_chat_on_the_azure_traces():
     workloads = [
         load_workload(open_requests(shared(f"data/azure2023_{name}.csv.zst"))) for name in ("code", "conv")

@@ -50,6 +50,7 @@ def hit_ratio(records):
     return sum(usage(r)["cached_tokens"] for r in records) / sum(map(prompt_tokens, records))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("has_text", [True, False])
 def test_a_replay_matches_its_original(tmp_path, capture, has_text):
     folder, original = capture
