@@ -34,12 +34,6 @@ class PlainEvents:
     ]  # gets their payloads later, with `time.monotonic()` times
 
 
-def _header_dict(headers: http.Headers) -> dict[str, str]:
-    return {
-        name.decode("latin-1").lower(): value.decode("utf-8", "replace") for name, value in headers.fields
-    }
-
-
 def _refuse_compression(request: http.Request) -> None:
     """Ask for an uncompressed reply, since the usage event cannot be removed from a compressed one."""
     if "accept-encoding" in request.headers:
@@ -60,9 +54,9 @@ class CapturedFlow:
         self._on_bug = on_bug
         self._reply_filter: ReplyFilter | None = None
 
-    def request_began(self, request: http.Request) -> None:
+    def request_began(self, request: http.Request, headers: dict[str, str]) -> None:
         """Buffer a small body whole, so that it can be edited, and is recorded even if the engine is down."""
-        self.capture.exchange.request_headers = headers = _header_dict(request.headers)
+        self.capture.exchange.request_headers = headers
         if (header := self._asks.header) and header.name not in headers:
             request.headers[header.name] = header.value
             self._asked = Asks(header=header)
@@ -93,10 +87,10 @@ class CapturedFlow:
         self.capture.end_request()
         self.capture.exchange.sent_s = self.capture.elapsed_s()
 
-    def reply_began(self, request: http.Request, reply: http.Response) -> None:
+    def reply_began(self, request: http.Request, reply: http.Response, headers: dict[str, str]) -> None:
         exchange = self.capture.exchange
         exchange.status = reply.status_code
-        exchange.reply_headers = headers = _header_dict(reply.headers)
+        exchange.reply_headers = headers
         if self._asked != NO_ASKS:
             self._start_hiding(request, reply, headers)
         reply.stream = self._pass_reply
@@ -145,8 +139,10 @@ class CapturedFlow:
         if self._asks == NO_ASKS or not self.capture.is_open or len(body) > MAX_ASK_BYTES:
             return None
         edited, asked = edit_body(body, self._asks)
+        if edited is body:
+            return None
         self._asked = replace(asked, header=self._asked.header)
-        return None if edited is body else edited
+        return edited
 
     def _pass_request(self, data: bytes) -> Forward:
         """Called with each piece of the body, and with b"" at its end."""

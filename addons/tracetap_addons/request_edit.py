@@ -7,7 +7,7 @@ added figures from the reply.
 
 import orjson
 
-from tracetap_addons.json_members import Member, find_members
+from tracetap_addons.json_members import VERIFY_UP_TO_BYTES, Member, find_members
 from tracetap_capture.engines.asks import Asks, ExtraFields
 from tracetap_record.routes import find_api
 
@@ -29,6 +29,8 @@ def edit_body(body: bytes, asks: Asks) -> tuple[bytes, Asks]:
 
 
 def _with_usage(body: bytes, asks: Asks) -> bytes | None:
+    if len(body) <= VERIFY_UP_TO_BYTES and b'"stream"' not in body:  # This saves parsing it.
+        return None
     members = find_members(body, ("stream", "stream_options")) or {}
     if "stream" not in members or members["stream"].value is not True:
         return None

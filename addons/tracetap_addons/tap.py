@@ -13,6 +13,7 @@ from mitmproxy import http
 
 from tracetap_addons.capture import Capture
 from tracetap_addons.captured_flow import PLAIN_EVENTS, CapturedFlow, Forward, StartStreaming
+from tracetap_addons.headers import header_dict, set_header
 from tracetap_addons.link import RecorderLink
 from tracetap_addons.request_edit import can_ask
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
@@ -26,6 +27,7 @@ from tracetap_record.routes import is_captured
 
 # The key in `flow.metadata` for the `Ending` of a failed flow. Only `tracetap run` sets it.
 CUT_BY = "tracetap.cut_by"
+_TRACE_ID = "tracetap.trace_id"
 
 type Hook[**P] = Callable[Concatenate["Tap", http.HTTPFlow, P], None]
 
@@ -54,9 +56,10 @@ class Tap:
 
     @_catch_errors
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        request = flow.request
-        trace = trace_of(request.headers.get(TRACE_HEADER, ""), request.headers.get("traceparent", ""))
-        request.headers[TRACE_HEADER] = trace.trace_id
+        request, headers = flow.request, header_dict(flow.request)
+        trace = trace_of(headers.get(TRACE_HEADER, ""), headers.get("traceparent", ""))
+        headers[TRACE_HEADER] = flow.metadata[_TRACE_ID] = trace.trace_id
+        set_header(request, TRACE_HEADER, trace.trace_id)
         # `request.path` keeps stray bytes as lone surrogates, which no record can hold.
         path, _, query = request.data.path.decode(errors="replace").partition("?")
         if flow.error or not is_captured(request.method, path):
@@ -64,7 +67,7 @@ class Tap:
             return
         self._traffic.open[flow.id] = watched = OpenRequest(time.monotonic())
         if self._link.settings.capture:
-            self._begin(flow, path, query, trace)
+            self._begin(flow, headers, path, query, trace)
         else:
             request.stream = True
             self._link.begin()
@@ -90,17 +93,18 @@ class Tap:
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
         flow.response.stream = True
-        if trace_id := flow.request.headers.get(TRACE_HEADER):
-            flow.response.headers[TRACE_HEADER] = trace_id
+        if trace_id := flow.metadata.get(_TRACE_ID):
+            set_header(flow.response, TRACE_HEADER, trace_id)
+        headers = header_dict(flow.response)
         if captured := self.captured.get(flow.id):
-            captured.reply_began(flow.request, flow.response)
+            captured.reply_began(flow.request, flow.response, headers)
             if captured.usage_leaked:
                 self._engine_compresses = True
                 log_repeated_error("The upstream compresses event streams: no longer asking it for usage.")
         else:
             self._count_uncaptured(flow.request, flow.response.status_code)
         if watched := self._traffic.open.get(flow.id):
-            watched.see_reply_head(flow.response.status_code, flow.response.headers)
+            watched.see_reply_head(flow.response.status_code, headers)
             if watched.is_stream:
                 flow.response.stream = _watching(flow.response.stream, watched.see_reply)
                 if captured:
@@ -128,7 +132,9 @@ class Tap:
         if route := self._uncaptured.name(request.method, path, status):
             self._link.count_uncaptured(route)
 
-    def _begin(self, flow: http.HTTPFlow, path: str, query: str, trace: Trace) -> None:
+    def _begin(
+        self, flow: http.HTTPFlow, headers: dict[str, str], path: str, query: str, trace: Trace
+    ) -> None:
         request, settings = flow.request, self._link.settings
         exchange = Exchange(
             arrived_at=request.timestamp_start,
@@ -144,7 +150,7 @@ class Tap:
         asks = self._link.asks if may_ask else NO_ASKS
         captured = CapturedFlow(Capture(exchange, self._link), asks, self.report_bug)
         self.captured[flow.id] = captured
-        captured.request_began(request)
+        captured.request_began(request, headers)
         if exchange.span_id:
             request.headers["traceparent"] = trace.traceparent(exchange.span_id)
 

@@ -243,7 +243,7 @@ def plant(owner, name, word):
         return real(*args)
     setattr(owner, name, buggy)
 
-plant(captured_flow, "_header_dict", "bug-in-head")
+plant(captured_flow.CapturedFlow, "request_began", "bug-in-head")
 plant(captured_flow, "edit_body", "bug-in-ask")
 plant(capture.Capture, "set_request", "bug-in-upload")
 plant(capture.Capture, "add_reply", "bug-in-reply")

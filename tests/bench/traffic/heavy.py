@@ -78,13 +78,13 @@ def full_caches(bench):
     """The recorder's caches take hours to fill under ordinary traffic, so send text that never repeats."""
     memory_mb = []
     with bench.fresh_tracetap() as tracetap:
-        for _ in range(6):
+        for _ in range(12):
             load.in_turn(tracetap.port, (load.request(250_000) for _ in range(200)))
             tracetap.settle()
             memory_mb.append(tracetap.memory_mb())
     result = ", ".join(f"{mb:.0f}" for mb in memory_mb) + " MB"
     yield Line(
-        "After each 50 MB of new text", result, "flat from half way", memory_mb[5] < 1.05 * memory_mb[2]
+        "After each 50 MB of new text", result, "flat from half way", memory_mb[11] < 1.05 * memory_mb[5]
     )
 
 
