@@ -1,7 +1,24 @@
 """tracetap inside your own mitmdump: `mitmdump -q --mode reverse:URL -s THIS_FILE`.
 
 `python -m tracetap_addons.script` prints this file's path. Settings come from the TRACETAP_ variables and
-from the file that TRACETAP_CONFIG names. docs/proxy.md lists what this lacks against `tracetap run`.
+from the file that TRACETAP_CONFIG names.
+
+How mitmdump differs from `tracetap run`, and what helps:
+
+- URLs, keys and body bytes can reach the log: `-q`.
+- With the engine down, the client is dropped or gets an HTML 502: `--set connection_strategy=lazy`
+  chooses the 502.
+- A request can meet a connection that the engine is closing, and get 502: raise the engine's keep-alive
+  timeout.
+- A call that is silent for 10 minutes is cut, and connecting has no timeout: `--set tcp_timeout=21600`.
+- The listen backlog is 100, and the limit of open files is not raised: `ulimit -n`.
+- A CA is made at the start, and the port accepts TLS for any name: `--set confdir=DIR`.
+- An HTTP/2 client gets five streams at a time: `--no-http2`.
+- An absolute URL is forwarded as it is, and a 101 opens a raw tunnel: `--no-rawtcp` closes the tunnel.
+- Headers and unfinished uploads are held outside the buffer, at any size: `--set body_size_limit=64m`
+  bounds uploads.
+- SIGTERM cuts streams, a trailer hangs the client, an interim reply is taken for the final one, and
+  `client_stall_ms` is not measured.
 """
 
 import logging

@@ -180,7 +180,7 @@ class Choice(TypedDict, total=False):
 
 
 class Completion(Choice, total=False):
-    """The first answer, with every field of `Choice`, and the token counts of all answers."""
+    """The first answer, and the token counts of all answers."""
 
     usage: Usage | None
     other_choices: list[Choice] | None

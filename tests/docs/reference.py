@@ -13,9 +13,14 @@ from tracetap_record.columns import FIGURES, stored_fields
 from tracetap_record.schema import json_schema
 
 MARK = "<!-- From here on, written by tests/docs/reference.py. -->\n"
-SHARED_BY = 3
-DESCRIBED_UNDER = {"stress": "replay"}  # These commands have many options in common.
-SELECTION = ("--since", "--until", "--where", "--trace-id", "--session", "--user", "--key")
+SCHEMA = json_schema()
+GROUPS = {  # Options that commands take together.
+    "sources": ("SOURCE...", "--hub", "--config"),
+    "selection": ("--since", "--until", "--where", "--trace-id", "--session", "--user", "--key"),
+    "reports": ("--json", "--html", "--figures"),
+    "limits": ("--slots", "--token-budget", "--kv-tokens"),
+    "sending": ("--target", "--model", "--timeout", "--force-lengths", "--completions", "--repeat"),
+}
 
 
 def table(heading, rows):
@@ -42,34 +47,48 @@ def settings_page():
         yield f"\n## {section.__doc__}\n\n" + table(["setting", "default", "meaning"], rows)
 
 
+def resolve(node):
+    node = node.get("anyOf", [node])[0]
+    return resolve(SCHEMA["$defs"][node["$ref"].rpartition("/")[2]]) if "$ref" in node else node
+
+
+def object_in(node):
+    """The object that a field holds, alone or in a list."""
+    inner = (resolve(one.get("items", one)) for one in map(resolve, node.get("anyOf", [node])))
+    return next((one for one in inner if "properties" in one), None)
+
+
+def type_text(node, paths):
+    if len(choices := [one for one in node.get("anyOf", ()) if one.get("type") != "null"]) > 1:
+        return " or ".join(type_text(one, paths) for one in choices)
+    node = resolve(node)
+    if "enum" in node:
+        return ", ".join(map(code, node["enum"]))
+    if node["type"] == "array":
+        return f"list of {type_text(node['items'], paths)}"
+    return f"[object](#{paths[node['title']].replace('.', '')})" if "properties" in node else node["type"]
+
+
+def record_section(node, path, paths):
+    """Each object is described once, under the first path that holds it, which `paths` remembers."""
+    fields = defaultdict(list)  # Fields of one type whose names say what they are share a row.
+    children = []
+    for field, one in node["properties"].items():
+        if (child := object_in(one)) and child["title"] not in paths:
+            paths[child["title"]] = f"{path}.{field}".lstrip(".")
+            children.append(child)
+            if resolve(one) is child and "description" not in one:
+                continue  # Its heading says all that a row would.
+        required = " (required)" * (field in node.get("required", ()))
+        fields[type_text(one, paths), one.get("description", "")].append(code(field) + required)
+    yield f"\n### {path}\n\n{node['description']}\n\n" if path else "\n## Fields\n\n"
+    yield table(["field", "type", "meaning"], [[", ".join(names), *rest] for rest, names in fields.items()])
+    for child in children:
+        yield from record_section(child, paths[child["title"]], paths)
+
+
 def record_page():
-    schema = json_schema()
-
-    def resolve(node):
-        node = node.get("anyOf", [node])[0]
-        return resolve(schema["$defs"][node["$ref"].rpartition("/")[2]]) if "$ref" in node else node
-
-    def kind(node):
-        if len([one for one in node.get("anyOf", ()) if one.get("type") != "null"]) > 1:
-            return " or ".join(kind(one) for one in node["anyOf"] if one.get("type") != "null")
-        node = resolve(node)
-        if "enum" in node:
-            return ", ".join(map(code, node["enum"]))
-        if node["type"] == "array":
-            return f"list of {kind(node['items'])}"
-        return f"[{node['title']}](#{node['title'].lower()})" if "properties" in node else node["type"]
-
-    objects = {name: node for name, node in schema["$defs"].items() if "properties" in node}
-    for name, node in ({"Fields": schema} | objects).items():
-        inherited = objects["Choice"]["properties"] if name == "Completion" else {}
-        fields = defaultdict(list)  # Fields of one type whose names say what they are share a row.
-        for field, one in node["properties"].items():
-            if field not in inherited:
-                required = " (required)" * (field in node.get("required", ()))
-                fields[kind(one), one.get("description", "")].append(code(field) + required)
-        rows = [[", ".join(names), *rest] for rest, names in fields.items()]
-        level = "##" if node is schema else "###"
-        yield f"\n{level} {name}\n\n{node['description']}\n\n" + table(["field", "type", "meaning"], rows)
+    return record_section(SCHEMA, "", {"Choice": "completion"})
 
 
 def querying_page():
@@ -109,6 +128,14 @@ def options_of(name, command):
     return {one.opts[0] if one.opts[0].startswith("-") else one.metavar: option_line(one) for one in shown}
 
 
+def shared_line(flags):
+    """Name the shared options that a command takes, by their group where it takes the whole group."""
+    whole = [group for group, members in GROUPS.items() if set(members) <= set(flags)]
+    grouped = {flag for group in whole for flag in GROUPS[group]}
+    names = [f"*{group}*" for group in whole] + [code(flag) for flag in flags if flag not in grouped]
+    return f"- Also {', '.join(names)}.\n" if names else ""
+
+
 def commands_page():
     app = typer.main.get_command(build_app())
     groups = {
@@ -117,35 +144,28 @@ def commands_page():
     }
     options = {name: options_of(name, one) for group in groups.values() for name, one in group.items()}
     uses = Counter(option for each in options.values() for option in each.items())
+    grouped = {flag for flags in GROUPS.values() for flag in flags}
     shared = {}  # An option that several commands define in the same way is described once.
     for (flag, line), count in uses.most_common():
-        if count >= SHARED_BY and flag not in shared:
+        if count >= (2 if flag in grouped else 3) and flag not in shared:
             shared[flag] = line
-    yield "\n## Selection\n\nCommands marked *selection* take these. See [querying](querying.md).\n\n"
-    yield from (shared[flag] for flag in SELECTION)
-    yield "\n## Shared options\n\n"
-    yield from (line for flag, line in shared.items() if flag not in SELECTION)
+    yield "\n## Shared options\n"
+    for group, flags in GROUPS.items():
+        yield f"\n### {group.capitalize()}\n\n" + "".join(shared[flag] for flag in flags)
+    yield "\n### Others\n\n" + "".join(shared[flag] for flag in sorted(shared.keys() - grouped))
     for group, commands in groups.items():
         yield f"\n## {group}\n"
         for name, command in commands.items():
-            words = "\n\n".join(" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
+            paragraphs = (" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
+            words = " ".join(one for one in paragraphs if not one.startswith("Example:"))
             common = [flag for flag, line in options[name].items() if shared.get(flag) == line]
-            lines = {flag: line for flag, line in options[name].items() if flag not in common}
-            if sibling := DESCRIBED_UNDER.get(name):
-                same = [flag for flag, line in lines.items() if options[sibling].get(flag) == line]
-                lines = {flag: line for flag, line in lines.items() if flag not in same}
-                lines[sibling] = f"- As for `{sibling}`: {', '.join(map(code, same))}.\n"
-            own = list(lines.values())
-            has_selection = set(SELECTION) <= set(common)
-            names = [code(flag) for flag in common if not (has_selection and flag in SELECTION)]
-            if names or has_selection:
-                own.append(f"- Shared: {', '.join(names + ['*selection*'] * has_selection)}.\n")
-            yield f"\n### tracetap {name}\n\n{words}\n" + "\n" * bool(own) + "".join(own)
+            own = "".join(line for flag, line in options[name].items() if flag not in common)
+            yield f"\n### tracetap {name}\n\n{words}\n\n{own}{shared_line(common)}".rstrip() + "\n"
 
 
 def pages():
     """Each generated file, with what it should hold."""
-    yield ROOT / "docs/record.schema.json", json.dumps(json_schema(), indent=2) + "\n"
+    yield ROOT / "docs/record.schema.json", json.dumps(SCHEMA, indent=2) + "\n"
     made = {
         "settings": settings_page,
         "record": record_page,
