@@ -1,5 +1,7 @@
 """The `tracetap` command."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -22,6 +24,9 @@ COMMANDS = {
     "Measure": ("replay", "stress", "compare", "report", "suite"),
     "Ask what if": ("calibrate", "size", "simulate", "cache", "plan", "synth"),
 }
+# These spend half their time on imports, during which Python would look for garbage about a hundred times.
+_QUICK_COMMANDS = ("tail", "top", "explain", "usage", "sql", "report")
+_QUICK_GC_THRESHOLD = 200_000
 
 
 class _GroupedHelp(TyperCommand):
@@ -67,6 +72,9 @@ def _run(first_argument: str | None) -> object:
 
         print(f"tracetap {version('tracetap')}")
         return 0
+    if first_argument in _QUICK_COMMANDS:
+        gc.set_threshold(_QUICK_GC_THRESHOLD)
+        atexit.register(gc.freeze)  # It would also look several times on the way out.
     command = typer.main.get_command(build_app(first_argument))
     return command(standalone_mode=False, prog_name="tracetap")
 

@@ -105,7 +105,7 @@ def derive_table(db: duckdb.DuckDBPyConnection, part: SourcePart, scratch: Path)
             )
             lines.seek(0)
             rows = rows_from_json(f"/dev/fd/{lines.fileno()}", is_validated=True)
-            _write(db, f"FROM ({rows}) WHERE request_id IS NOT NULL", path)
+            write_table(db, f"FROM ({rows}) WHERE request_id IS NOT NULL", path)
     _write_outline(db, path, [sentence.replace(part.name, "{}") for sentence in damage])
     if key and (kept := keep_table(part.name, key, path)):
         if not part.has_changed():
@@ -140,8 +140,19 @@ def read_tables(paths: Sequence[Path]) -> str:
     """SQL for the rows of these tables. `file` is the index of a row's table."""
     if not paths:
         return f"(SELECT *, 0 AS file FROM ({no_rows()}))"
+    return f"(SELECT *, file_index::INTEGER AS file FROM {read_parquet(paths)})"
+
+
+def read_parquet(paths: Sequence[Path]) -> str:
     names = ", ".join(sql_text(escape(str(path))) for path in paths)
-    return f"(SELECT *, file_index::INTEGER AS file FROM read_parquet([{names}], hive_partitioning = false))"
+    return f"read_parquet([{names}], hive_partitioning = false)"
+
+
+def write_table(db: duckdb.DuckDBPyConnection, rows: str, path: Path) -> int:
+    """Returns the number of rows."""
+    options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false"
+    sql = f"COPY ({rows}) TO {sql_text(str(path))} ({options}, ROW_GROUP_SIZE 32768, USE_TMP_FILE false)"
+    return int(db.execute(sql).fetchall()[0][0])
 
 
 def _share_a_record(one: DerivedTable, other: DerivedTable) -> bool:
@@ -166,14 +177,12 @@ def _copy_intact_segment(db: duckdb.DuckDBPyConnection, part: SegmentPart, path:
         if matches_manifest(file, part.manifest):
             rows = rows_from_json(f"/dev/fd/{file.fileno()}", is_zstd=True)
             complete = f"FROM ({rows}) WHERE request_id IS NOT NULL AND timestamp IS NOT NULL"
-            return _write(db, complete, path) == part.manifest.records
+            db.execute("SET enable_optimizer = false")  # It takes an eighth of the time, and finds nothing.
+            try:
+                return write_table(db, complete, path) == part.manifest.records
+            finally:
+                db.execute("RESET enable_optimizer")
     return False
-
-
-def _write(db: duckdb.DuckDBPyConnection, rows: str, path: Path) -> int:
-    options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768"
-    [(count,)] = db.execute(f"COPY ({rows}) TO {sql_text(str(path))} ({options})").fetchall()
-    return int(count)
 
 
 def _write_outline(db: duckdb.DuckDBPyConnection, path: Path, damage: list[str]) -> None:

@@ -1,79 +1,60 @@
-"""Many derived tables copied into a few temporary files, for a process that asks many questions.
+"""Copies of several derived tables in one file, which make a long capture several times quicker to scan.
 
-A scan costs about a millisecond for each file and 0.2 ms more for each column of it, so a few hundred
-segments take a second however small they are.
+A scan costs about a millisecond for each file and 0.2 ms more for each column of it, however few rows it has.
 """
 
-import tempfile
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import batched
 from pathlib import Path
-from threading import Event
-from typing import Any
 
 import duckdb
 
-from tracetap_record.columns import sql_text
-from tracetap_store.derive import read_tables
-from tracetap_store.table import MEMORY_LIMIT, OFFLINE, scratch_folder
+from tracetap_store.derive import DerivedTable, read_parquet, read_tables, write_table
+from tracetap_store.table_files import new_merged_table
 
-TABLES_PER_FILE = 50
-MIN_TABLES_READ = 8  # Fewer than this are quicker to read by themselves.
+# Deleting a segment deletes its merged table, so a larger one would take longer to make again.
+MIN_MEMBERS, MAX_MEMBERS = 8, 16
+MAX_MEMBER_ROWS = 50_000
+MIN_MEMBERS_READ = 3  # Fewer are quicker to read by themselves.
+
+type Merged = dict[Path, list[Path]]  # each merged table's members, in the order of its column `file`
 
 
-class MergedTables:
-    """One thread may call `update` while others call `read`."""
+def batches_to_merge(tables: Sequence[DerivedTable], merged: Merged) -> Iterator[Sequence[Path]]:
+    done = {member for members in merged.values() for member in members}
+    by_folder = defaultdict[Path, list[Path]](list)
+    for path in dict.fromkeys(table.path for table in tables if 0 < table.rows <= MAX_MEMBER_ROWS):
+        if path not in done:
+            by_folder[path.parent].append(path)
+    for paths in by_folder.values():
+        yield from (batch for batch in batched(paths, MAX_MEMBERS) if len(batch) >= MIN_MEMBERS)
 
-    def __init__(self) -> None:
-        self._scratch = scratch_folder(self)
-        self._files: dict[Path, tuple[Path, ...]] = {}  # replaced whole, never changed
 
-    def update(self, tables: Sequence[Path], stop: Event) -> None:
-        """Merge the tables that are new, and delete the copies of those that are gone, as after `erase`."""
-        for file, members in self._files.items():
-            if not all(map(Path.exists, members)):
-                self._files = {other: kept for other, kept in self._files.items() if other != file}
-                file.unlink()
-        merged = {table for members in self._files.values() for table in members}
-        for members in batched([table for table in tables if table not in merged], TABLES_PER_FILE):
-            if len(members) == TABLES_PER_FILE and not stop.is_set():
-                with suppress(duckdb.Error):  # A table was removed, or the disk is full: read them singly.
-                    self._files = self._files | {self._merge(members): members}
+def merge_tables(db: duckdb.DuckDBPyConnection, members: Sequence[Path]) -> None:
+    """If the folder is read-only or full, or a member has gone, the members are read singly."""
+    with suppress(duckdb.Error, OSError), new_merged_table(members) as draft:
+        write_table(db, f"FROM {read_tables(members)}", draft)
 
-    def read(self, tables: Sequence[Path]) -> str:
-        """As `derive.read_tables`."""
-        unread = {table: index for index, table in enumerate(tables)}
-        files = {
-            file: members
-            for file, members in self._files.items()
-            if sum(table in unread for table in members) >= MIN_TABLES_READ
-        }
-        if not files or len(unread) < len(tables):  # The latter if a source was named twice.
-            return read_tables(tables)
-        indexes = [unread.pop(table, -1) for members in files.values() for table in members]
-        names = ", ".join(sql_text(str(file)) for file in files)
-        rows = (
-            f"SELECT * REPLACE ({indexes}[file_index::INTEGER * {TABLES_PER_FILE} + file + 1] AS file)"
-            f" FROM read_parquet([{names}], hive_partitioning = false)"
-        )
-        if -1 in indexes:
-            rows = f"FROM ({rows}) WHERE file >= 0"
-        if unread:
-            rows += f" UNION ALL SELECT * REPLACE ({list(unread.values())}[file + 1] AS file)"
-            rows += f" FROM {read_tables(list(unread))}"
-        return f"({rows})"
 
-    def _merge(self, members: Sequence[Path]) -> Path:
-        file = Path(tempfile.mkdtemp(dir=self._scratch), "merged")
-        limits: dict[str, Any] = {
-            "threads": 1,
-            "memory_limit": MEMORY_LIMIT,
-            "temp_directory": str(file.parent),
-        }
-        with duckdb.connect(config=OFFLINE | limits) as db:
-            db.execute(
-                f"COPY (FROM {read_tables(members)}) TO {sql_text(str(file))}"
-                " (FORMAT parquet, ROW_GROUP_SIZE 65536)"
-            )
-        return file
+def read_merged(tables: Sequence[Path], merged: Merged) -> tuple[str, list[Path]]:
+    """As `derive.read_tables`, but from merged tables where that is quicker. Also lists the files read."""
+    unread = {table: index for index, table in reversed(list(enumerate(tables)))}
+    files, indexes = [], list[int]()
+    for file, members in merged.items():
+        if sum(member in unread for member in members) >= MIN_MEMBERS_READ:
+            files.append(file)
+            indexes += [unread.pop(member, -1) for member in members] + [-1] * (MAX_MEMBERS - len(members))
+    if not files:
+        return read_tables(tables), list(tables)
+    number = f"{indexes}[file_index::INTEGER * {MAX_MEMBERS} + file + 1]"
+    rows = f"SELECT * REPLACE ({number} AS file) FROM {read_parquet(files)}"
+    taken = set(indexes)
+    if len(taken - {-1}) < sum(len(merged[file]) for file in files):
+        rows = f"FROM ({rows}) WHERE file >= 0"
+    if others := [index for index in range(len(tables)) if index not in taken]:
+        singles = [tables[index] for index in others]
+        rows += f" UNION ALL SELECT *, {others}[file_index::INTEGER + 1] FROM {read_parquet(singles)}"
+        files += singles
+    return f"({rows})", files

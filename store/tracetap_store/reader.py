@@ -9,6 +9,8 @@ from functools import cached_property, partial
 from glob import escape
 from pathlib import Path
 
+import duckdb
+
 from tracetap_record.columns import sql_text
 from tracetap_record.errors import TracetapError
 from tracetap_record.fields import with_offsets_ms
@@ -35,11 +37,13 @@ from tracetap_store.importers.cells import BadRow
 from tracetap_store.importers.context import ImportOptions
 from tracetap_store.inputs import is_dataset, locate, parts_of
 from tracetap_store.manifest import Manifest
+from tracetap_store.merged_tables import Merged, batches_to_merge, merge_tables, read_merged
 from tracetap_store.missing import Missing
 from tracetap_store.parts import SegmentPart, SidecarPart, SourcePart
 from tracetap_store.record_lines import valid_record
 from tracetap_store.snapshot import snapshot
 from tracetap_store.table import ARRIVAL_ORDER, ROW_COLUMNS, RowTable, scratch_folder, thread_count
+from tracetap_store.table_files import merged_tables
 
 type Sources = str | Path | Sequence[str | Path]
 
@@ -56,7 +60,7 @@ def open_requests(
 
 
 class Reader:
-    """The sources as they are now: folders, files, S3 prefixes, sidecars and datasets."""
+    """The sources as they are now: folders, files, buckets, sidecars and datasets. Threads may share it."""
 
     def __init__(
         self,
@@ -75,7 +79,7 @@ class Reader:
         self.clock = Clock(newest_s=lambda: self.newest_s)
         self.progress, self._scratch = progress, scratch_folder(self)
         self._loaded: dict[SourcePart, tuple[SourcePart, DerivedTable]] = {}
-        self.read_tables: Callable[[Sequence[Path]], str] = read_tables
+        self._lock = threading.RLock()
 
     def select(self, selection: Selection = EVERYTHING, within: Period = ALL_TIME) -> "Requests":
         """Apply a selection. Segments with no arrival in its period, or in `within`, are skipped."""
@@ -86,9 +90,10 @@ class Reader:
         chosen = selection.filter(self.clock, labels if any(table.rows for _, table in loaded) else None)
         if not any(table.rows for _, table in loaded) and any(table.damage for _, table in loaded):
             raise TracetapError(" ".join(self.missing(chosen.period).sentences()))
+        merged = self._merge([table for _, table in loaded])
         if selection.trace_ids:
             loaded = [(part, table) for part, table in loaded if table.may_hold(selection.trace_ids)]
-        return Requests(self, parts, loaded, chosen, labels)
+        return Requests(self, parts, loaded, merged, chosen, labels)
 
     def parts_during(self, period: Period) -> list[SourcePart]:
         """The parts that may hold an arrival in the period."""
@@ -130,29 +135,45 @@ class Reader:
                 missing.add(part.missing())
             elif isinstance(part, SegmentPart) and part.problem:
                 missing.damage.append(part.problem)
-        for part, table in self._loaded.values():
+        for part, table in list(self._loaded.values()):
             missing.damage += [sentence.replace("{}", part.name) for sentence in table.damage]
         return missing
 
     def _load(self, parts: list[SourcePart]) -> list[tuple[SourcePart, DerivedTable]]:
+        def derive(db: duckdb.DuckDBPyConnection, part: SourcePart) -> None:
+            stable = snapshot(part)
+            self._loaded[part] = stable, derive_table(db, stable, self._scratch)
+
+        with self._lock:
+            for part in parts:
+                if part not in self._loaded and (table := kept_table(part)):
+                    self._loaded[part] = part, table
+            new = [part for part in dict.fromkeys(parts) if part not in self._loaded]
+            self._in_threads("Indexing segments", derive, new)
+            return [self._loaded[part] for part in parts]
+
+    def _merge(self, tables: list[DerivedTable]) -> Merged:
+        folders = dict.fromkeys(table.path.parent for table in tables)
+        with self._lock:
+            if not (batches := list(batches_to_merge(tables, merged := merged_tables(folders)))):
+                return merged
+            self._in_threads("Merging the indexes", merge_tables, batches)
+            return merged_tables(folders)
+
+    def _in_threads[T](
+        self, step: str, work: Callable[[duckdb.DuckDBPyConnection, T], None], items: list[T]
+    ) -> None:
         worker = threading.local()
 
-        def derive(part: SourcePart) -> tuple[SourcePart, DerivedTable]:
+        def run(item: T) -> None:
             if not hasattr(worker, "db"):
                 worker.db = connect(self._scratch)
-            stable = snapshot(part)
-            return stable, derive_table(worker.db, stable, self._scratch)
+            work(worker.db, item)
 
-        for part in parts:
-            if part not in self._loaded and (table := kept_table(part)):
-                self._loaded[part] = part, table
-        if new := [part for part in dict.fromkeys(parts) if part not in self._loaded]:
-            with ThreadPoolExecutor(thread_count()) as pool:
-                for done, result in enumerate(pool.map(derive, new)):
-                    self._loaded[new[done]] = result
-                    if len(new) > 2 * thread_count():
-                        self.progress("Indexing segments", done + 1, len(new))
-        return [self._loaded[part] for part in parts]
+        with ThreadPoolExecutor(thread_count()) as pool:
+            for done, _ in enumerate(pool.map(run, items), 1):
+                if len(items) > 2 * thread_count():
+                    self.progress(step, done, len(items))
 
 
 class Requests(RowTable):
@@ -163,6 +184,7 @@ class Requests(RowTable):
         reader: Reader,
         parts: list[SourcePart],
         loaded: list[tuple[SourcePart, DerivedTable]],
+        merged: Merged,
         chosen: Filter,
         labels: list[str],
     ) -> None:
@@ -173,7 +195,7 @@ class Requests(RowTable):
         self._tables = tables = [table for _, table in loaded if table.rows]
         self.remarks = [text for text in (chosen.describe_times(), self._check_secret()) if text]
         """How the selection was understood, for the user."""
-        stored = reader.read_tables([table.path for table in tables])
+        stored, self._paths = read_merged([table.path for table in tables], merged)
         rows = f"(FROM {stored}{self._without_copies()} WHERE {chosen.sql})"
         self._define_views(rows)
         if chosen.needs_records:
@@ -237,7 +259,7 @@ class Requests(RowTable):
 
         It can then read only these tables, and change no setting.
         """
-        paths = {spelling(str(table.path)) for table in self._tables for spelling in (str, escape)}
+        paths = {spelling(str(path)) for path in self._paths for spelling in (str, escape)}
         self.db.execute(f"SET allowed_paths = [{', '.join(map(sql_text, paths))}]")
         self.db.execute("SET enable_external_access = false; SET lock_configuration = true")
 

@@ -2,17 +2,18 @@
 
 A segment's table is a hidden file beside it, so that whoever deletes the segment can delete the table too.
 For a bucket or a read-only folder, the table goes to the same path under the user's cache folder.
+A *merged table* is a copy of several tables of one folder, and goes when any of them does.
 An *address* is a segment's path or `s3://` URL.
 """
 
-import glob
+import hashlib
 import os
 import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tracetap_record.times import DAY_S
@@ -20,7 +21,9 @@ from tracetap_record.times import DAY_S
 # A sidecar's retention cannot reach another machine's cache, so tables there expire by themselves.
 CACHE_LIFETIME_S = 7 * DAY_S
 OUTLINE = ".outline"
-_TABLE = re.compile(r"\.(?P<segment>.+)\.[0-9a-f]{16}\.table(\.\w+)?")
+_MEMBERS = ".members"  # Beside a merged table: the names of the tables in it.
+_TABLE = re.compile(r"\.(?P<segment>.+)\.(?P<key>[0-9a-f]{16})\.table(\.\w+)*", re.DOTALL)
+_MERGED = re.compile(r"(?P<name>\.[0-9a-f]{16}\.merged)(\.\w+)*")
 
 
 def find_table(address: str, key: str) -> Path | None:
@@ -39,14 +42,36 @@ def keep_table(address: str, key: str, table: Path) -> Path | None:
                 path.parent.mkdir(parents=True, exist_ok=True)
             _remove(path.parent, address, except_key=key)
             for suffix in (OUTLINE, ""):
-                with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.") as draft:
-                    with Path(f"{table}{suffix}").open("rb") as source:
-                        shutil.copyfileobj(source, draft)
-                    draft.flush()
-                    os.fsync(draft.fileno())
-                    Path(draft.name).replace(f"{path}{suffix}")
+                with _drafting(Path(f"{path}{suffix}")) as draft:
+                    shutil.copyfile(f"{table}{suffix}", draft)
             return path
     return None
+
+
+@contextmanager
+def new_merged_table(members: Sequence[Path]) -> Iterator[Path]:
+    """Yield the file to write. Its list of members comes first, so that `forget_tables` always finds it."""
+    names = b"/".join(os.fsencode(member.name) for member in members)
+    path = members[0].with_name(f".{hashlib.sha256(names).hexdigest()[:16]}.merged")
+    with _drafting(Path(f"{path}{_MEMBERS}")) as draft:
+        draft.write_bytes(names)
+    with _drafting(path) as draft:
+        yield draft
+    try:
+        oldest_s = min(member.stat().st_mtime for member in members)
+        os.utime(path, (oldest_s, oldest_s))  # In the cache, it expires with its first member.
+    except FileNotFoundError:  # A segment was erased or deleted meanwhile.
+        path.unlink()
+
+
+def merged_tables(folders: Iterable[Path]) -> dict[Path, list[Path]]:
+    """The merged tables that this user can read, each with its members."""
+    found = {}
+    for folder in folders:
+        for name in sorted(name for name in _hidden_names(folder) if name.endswith(".merged")):
+            with suppress(OSError):
+                found[folder / name] = [folder / member for member in _members(folder / name)]
+    return found
 
 
 def forget_tables(address: str) -> None:
@@ -59,15 +84,27 @@ def prune_tables(location: str, segment_names: Iterable[str]) -> None:
     """Delete the tables of a store's segments that are gone, and cached tables that have expired."""
     present, oldest_s = set(segment_names), time.time() - CACHE_LIFETIME_S
     for root in _roots(location):
-        for path in root.rglob(".*.table*"):
-            found = _TABLE.fullmatch(path.name)
-            if found and path.with_name(found["segment"]).relative_to(root).as_posix() not in present:
-                with suppress(OSError):
-                    path.unlink()
-    for path in _cache().rglob(".*.table*"):
-        with suppress(OSError):
-            if path.stat().st_mtime < oldest_s:
-                path.unlink()
+        for folder, _, _ in root.walk():
+            with suppress(OSError):
+                _prune(folder, folder.relative_to(root), present)
+    for folder, _, names in _cache().walk():
+        for name in names:
+            with suppress(OSError):
+                if (folder / name).stat().st_mtime < oldest_s:
+                    (folder / name).unlink()
+
+
+def _prune(folder: Path, in_store: Path, present: set[str]) -> None:
+    prefix = "".join(f"{name}/" for name in in_store.parts)
+    _remove_where(folder, lambda table: prefix + table["segment"] not in present, spare_unreadable=True)
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[Path]:
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.") as draft:
+        yield Path(draft.name)
+        os.fsync(draft.fileno())
+        Path(draft.name).replace(path)
 
 
 def _cache() -> Path:
@@ -96,6 +133,36 @@ def _paths(address: str, key: str) -> Iterator[Path]:
 
 
 def _remove(folder: Path, address: str, except_key: str = "") -> None:
-    for path in folder.glob(f".{glob.escape(Path(address).name)}.*.table*"):
-        if f".{except_key}.table" not in path.name:
-            path.unlink(missing_ok=True)
+    segment = address.rpartition("/")[2]
+    _remove_where(folder, lambda table: table["segment"] == segment and table["key"] != except_key)
+
+
+def _remove_where(
+    folder: Path, is_unwanted: Callable[[re.Match[str]], bool], *, spare_unreadable: bool = False
+) -> None:
+    """Unless it is spared, a merged table of another user goes too, since it may hold an unwanted one."""
+
+    def goes(name: str) -> bool:
+        return bool((table := _TABLE.fullmatch(name)) and is_unwanted(table))
+
+    for name in filter(goes, _hidden_names(folder)):
+        (folder / name).unlink(missing_ok=True)
+    # List again: a merge that ends after this point sees that its member has gone.
+    for merged in filter(None, map(_MERGED.fullmatch, sorted(_hidden_names(folder)))):
+        try:
+            is_gone = any(map(goes, _members(folder / merged["name"])))
+        except OSError as error:
+            is_gone = not (spare_unreadable and isinstance(error, PermissionError))
+        if is_gone:
+            (folder / merged.string).unlink(missing_ok=True)
+
+
+def _hidden_names(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name[0] == "."]  # noqa: PTH208 (it is much quicker)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def _members(merged: Path) -> list[str]:
+    return os.fsdecode(Path(f"{merged}{_MEMBERS}").read_bytes()).split("/")

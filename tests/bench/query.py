@@ -86,7 +86,7 @@ def timed(name, *arguments):
 def measure(folder, kind, count):
     if not any(folder.glob("*")):
         write_capture(folder, kind, count)
-    for table in folder.rglob(".*.table"):
+    for table in folder.rglob(".*"):
         table.unlink()
     segments = f"read_json('{folder}/*/*{SEALED}')"
     timed("DuckDB on the segments", "-c", SCAN, QUESTION.format("timing.ttft_ms", segments))

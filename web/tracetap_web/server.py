@@ -35,7 +35,4 @@ def serve(site: Site, access: Access, listener: socket.socket, ready: Callable[[
         max_request_body_size=MAX_FORM_BYTES,
     )
     ready()
-    try:
-        server.run()
-    finally:
-        site.watched.close()
+    server.run()
