@@ -59,6 +59,7 @@ PEERS = {"type": "array", "items": kubernetes_fields("ipBlock namespaceSelector 
 # What a value's default does not say about it, by its whole path or else by its own key.
 RULES: dict[str, Schema] = {
     "affinity": kubernetes_fields("nodeAffinity podAffinity podAntiAffinity"),
+    "allowHosts": STRINGS,
     "annotations": LABELS,
     "args": ARGUMENTS,
     "clients": PEERS,

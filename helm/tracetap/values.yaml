@@ -120,6 +120,8 @@ ui:
   enabled: false
   # An image with the extra `ui`, with its tag. Empty means the sidecar's image, which must then have that extra.
   image: ""
+  # Host names that browsers use, such as an Ingress's. The Service's own names and IP addresses always work.
+  allowHosts: []
   # For workload identity with read access to the bucket. Empty means the top-level `serviceAccountName`.
   serviceAccountName: ""
   nodeSelector: {}

@@ -159,10 +159,13 @@ def test_helm_and_the_sidecar_agree_on_scrub_patterns(pattern, tmp_path):
     ],
 )
 def test_the_web_app_reads_the_captures_behind_a_token_and_gets_no_traffic(name, values, source):
-    objects = render(*example(name), "--set", f"ui.enabled=true{values}")
+    objects = render(*example(name), "--set", f"ui.enabled=true,ui.allowHosts={{tap.example}}{values}")
     pod = objects["Deployment/tap-tracetap-ui"]["spec"]["template"]
     (container,) = pod["spec"]["containers"]
-    assert container["command"] + container["args"] == ["tracetap", "ui", source, "--listen", "0.0.0.0:8803"]
+    command = container["command"] + container["args"]
+    assert command[:5] == ["tracetap", "ui", source, "--listen", "0.0.0.0:8803"]
+    service = "{name}.{namespace}.svc".format_map(objects["Service/tap-tracetap-ui"]["metadata"])
+    assert {f"--allow-host={name}" for name in ("tap-tracetap-ui", service, "tap.example")} < set(command)
     (token,) = (one for one in container["env"] if one["name"] == "TRACETAP_UI_TOKEN")
     assert objects["Secret/tap-tracetap"]["data"][token["valueFrom"]["secretKeyRef"]["key"]]
     assert all(mount.get("readOnly") for mount in container["volumeMounts"] if mount["name"] != "tmp")

@@ -5,6 +5,7 @@ import html
 import io
 import re
 import shlex
+import socket
 
 import httpx
 import orjson
@@ -67,8 +68,17 @@ def test_host_and_origin(client, headers, status):
     assert "unsafe" not in response.headers["Content-Security-Policy"]
 
 
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("192.0.2.7:8802", 200), ("[2001:db8::7]", 200), ("rebound.example", 403), ("192.0.2.7.example", 403)],
+)
+def test_a_token_admits_ip_addresses_but_no_unknown_name(folder, client, host, status):
+    assert client_of(folder, Access(TOKEN)).get("/theme.css", headers={"Host": host}).status_code == status
+    assert client.get("/theme.css", headers={"Host": host}).status_code == 403
+
+
 def test_every_route_with_data_needs_the_token(folder):
-    client = client_of(folder, Access(TOKEN, None))
+    client = client_of(folder, Access(TOKEN))
     routes = [rule for rule in client.application.url_map.iter_rules() if not rule.arguments]
     statuses = {
         r.rule: client.open(r.rule, method=min(r.methods)).status_code for r in routes if "GET" in r.methods
@@ -90,7 +100,8 @@ def test_the_command_needs_a_token_beyond_loopback_and_takes_it_from_the_environ
     ) as url:
         signed = {"Authorization": f"Bearer {TOKEN}"}
         assert httpx.get(f"{url}/plotly.js").status_code == 401
-        assert httpx.get(f"{url}/plotly.js", headers=signed | {"Host": "tap.example"}).status_code == 200
+        for host in ("tap.example", socket.gethostname()):
+            assert httpx.get(f"{url}/theme.css", headers={"Host": host}).status_code == 200
         assert httpx.get(f"{url}/plotly.js", headers=signed | {"Host": "other.example"}).status_code == 403
         assert httpx.get(f"{url}/healthz", headers={"Host": "pod.example"}).status_code == 200
 

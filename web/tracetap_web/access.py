@@ -31,7 +31,7 @@ _PUBLIC_ENDPOINTS = ("static", "theme", "sign_in")
 @dataclass(frozen=True, slots=True)
 class Access:
     token: str | None = None
-    hosts: Collection[str] | None = ()  # Names that are accepted besides loopback ones. None accepts any.
+    hosts: Collection[str] = ()  # Names that are accepted besides `localhost` and IP addresses.
 
     def install(self, app: Flask) -> None:
         app.before_request(self._check)
@@ -43,7 +43,10 @@ class Access:
             return None
         # Without this, a site could point its own name at 127.0.0.1 and read the pages as its own.
         if not self._accepts_host():
-            return _refusal("This host name is not accepted. Start tracetap ui with --allow-host NAME.")
+            return _refusal(
+                "This host name is not accepted. Start tracetap ui with --allow-host NAME, "
+                "or add it to the Helm chart's ui.allowHosts."
+            )
         if _is_from_another_site():
             return _refusal("Other sites may link to these pages, but not load them.")
         if self.token and request.endpoint not in _PUBLIC_ENDPOINTS and not self._is_signed_in():
@@ -54,7 +57,8 @@ class Access:
     def _accepts_host(self) -> bool:
         try:
             name = (urlsplit(f"//{request.host}").hostname or "").rstrip(".")
-            return self.hosts is None or name in ("localhost", *self.hosts) or ip_address(name).is_loopback
+            # No other site can take over an IP address as it can a name.
+            return name in ("localhost", *self.hosts) or ip_address(name).is_loopback or bool(self.token)
         except ValueError:
             return False
 

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -36,10 +37,8 @@ def ui(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help=(
-                "Accept only this host name, and loopback names, in the browser's address bar. May be "
-                "repeated. Default: any name when listening on a network address."
-            ),
+            help="Also accept this host name in the browser's address bar. May be repeated.",
+            show_default="IP addresses, localhost and this machine's name",
         ),
     ] = None,
     hub: HubFlag = DEFAULT_HUB,
@@ -73,8 +72,9 @@ class WebApp:
             )
         if token and len(token) < MIN_TOKEN_CHARS:
             raise TracetapError(f"{TOKEN_VARIABLE} is too short. Use at least {MIN_TOKEN_CHARS} characters.")
-        names = [re.sub(r"^https?://|(:\d+)?/?$", "", name.strip().lower()).strip("[].") for name in hosts]
-        self._access = Access(token, names if names or is_loopback(host) else None)
+        given = [*hosts, host, socket.gethostname()] if token else []
+        names = [re.sub(r"^https?://|(:\d+)?/?$", "", name.strip().lower()).strip("[].") for name in given]
+        self._access = Access(token, names)
         self._listener = listen_on(host, port)
         name = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{self._listener.getsockname()[1]}"

@@ -37,6 +37,13 @@ spec:
             {{- end }}
             - --listen
             - 0.0.0.0:8803
+            {{- $service := print (include "tracetap.name" .) "-ui" }}
+            {{- range list "" ".NS" ".NS.svc" ".NS.svc.cluster.local" }}
+            - --allow-host={{ $service }}{{ replace "NS" $.Release.Namespace . }}
+            {{- end }}
+            {{- range .Values.ui.allowHosts }}
+            - {{ print "--allow-host=" . | quote }}
+            {{- end }}
           ports:
             - {name: ui, containerPort: 8803}
           env:
