@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import os
+import re
 import sys
 from typing import Any
 
@@ -30,14 +31,26 @@ _QUICK_GC_THRESHOLD = 200_000
 
 
 class _GroupedHelp(TyperCommand):
-    """A command whose help lists each option under the heading in its `rich_help_panel`."""
+    """A command whose help lists each option under the heading in its `rich_help_panel`.
+
+    It also leaves out the Python types and the braces that Typer puts around arguments.
+    """
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        names = {
+            one.metavar or str(one.name).upper(): one.required
+            for one in self.params
+            if one.param_type_name == "argument"
+        }
+        return ["[OPTIONS]", *(name if names[name] or name[0] == "[" else f"[{name}]" for name in names)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if line := parameter.get_help_record(ctx):
-                heading = getattr(parameter, "rich_help_panel", None)
-                groups.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(line)
+                heading = getattr(parameter, "rich_help_panel", "") or f"{parameter.param_type_name.title()}s"
+                name = re.sub(r" <\S+>$", " TEXT" * line[0].startswith("-"), line[0])
+                groups.setdefault(heading, []).append((name, line[1]))
         for heading, lines in groups.items():
             with formatter.section(heading):
                 formatter.write_dl(lines)
@@ -56,6 +69,8 @@ def build_app(only: str | None = None) -> typer.Typer:
     for name in [only] if only in names else names:
         command = getattr(importlib.import_module(f"tracetap.commands.{name}"), name)
         if isinstance(command, typer.Typer):
+            for subcommand in command.registered_commands:
+                subcommand.cls = _GroupedHelp
             app.add_typer(command, name=name)
         else:
             app.command(name, cls=_GroupedHelp)(command)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -25,6 +26,17 @@ def test_help_groups_the_settings_and_spells_out_long_names(monkeypatch):
     page = tracetap("run", "--help").stdout
     assert "--upstream-connect-seconds TIME" in page.partition("\nProxy:\n")[2]
     assert not [word for word in ("<bool>", "<int", "<float", "…") if word in page]
+
+
+def test_no_help_shows_a_python_type_or_braces():
+    commands = typer.main.get_command(build_app()).commands
+    pages = {
+        name: command.get_help(typer.Context(command, info_name=name))
+        for name, command in (commands | commands["hub"].commands).items()
+    }
+    assert pages["sql"].startswith("Usage: sql [OPTIONS] QUERY SOURCE...\n")
+    assert pages["replay"].startswith("Usage: replay [OPTIONS] [SOURCE...]\n")
+    assert not re.findall(r"<(?:str|int|float|bool|list|path)\S*|Usage:.*\{", "".join(pages.values()), re.I)
 
 
 def test_a_group_without_a_command_lists_its_commands():
