@@ -23,7 +23,7 @@ class Peer(asyncio.Protocol):
     """
 
     _tcp: asyncio.Transport
-    _transport: asyncio.Transport  # the same, or the TLS layer above it
+    transport: asyncio.Transport  # the same, or the TLS layer above it
 
     def __init__(self) -> None:
         self.is_open = False
@@ -53,16 +53,21 @@ class Peer(asyncio.Protocol):
             ssl_shutdown_timeout=linger_s,
         )
         assert secured
-        self._transport = secured
+        self.transport = secured
         secured.set_write_buffer_limits(BUFFER_BYTES)
 
     @property
     def unsent_bytes(self) -> int:
-        return sum(transport.get_write_buffer_size() for transport in {self._tcp, self._transport})
+        return sum(transport.get_write_buffer_size() for transport in {self._tcp, self.transport})
 
     def write(self, data: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def deliver_to(self, receiver: "Peer | Shortcut") -> None:
+        """Choose whom the event loop calls: this peer, or a shortcut for it."""
+        if not self.transport.is_closing() and self.transport.get_protocol() is not receiver:
+            self.transport.set_protocol(receiver)
 
     def set_reading(self, is_reading: bool) -> None:
         """Pause the socket, not the TLS layer, which would drop its buffer if the connection ended."""
@@ -71,14 +76,14 @@ class Peer(asyncio.Protocol):
             self._tcp.resume_reading() if is_reading else self._tcp.pause_reading()
 
     def stop_writing(self) -> None:
-        if self._transport.can_write_eof() and not self._transport.is_closing():
-            self._transport.write_eof()
+        if self.transport.can_write_eof() and not self.transport.is_closing():
+            self.transport.write_eof()
 
     def close(self) -> None:
         """Close once everything is sent."""
         self._forget()
         self.set_reading(True)  # TLS waits for the other side to close too.
-        self._transport.close()
+        self.transport.close()
 
     def abort(self, *, reset: bool = False) -> None:
         """Close now. With `reset`, send a TCP reset, so that a reply without framing looks broken."""
@@ -89,7 +94,7 @@ class Peer(asyncio.Protocol):
         self._tcp.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._tcp = self._transport = cast(asyncio.Transport, transport)
+        self._tcp = self.transport = cast(asyncio.Transport, transport)
         self._tcp.set_write_buffer_limits(BUFFER_BYTES)
         self.is_open = True
 
@@ -118,3 +123,22 @@ class Peer(asyncio.Protocol):
         """Dropping the callbacks also frees their objects at once, without the cycle collector."""
         self.is_open = False
         self.listen()
+
+
+class Shortcut(asyncio.Protocol):
+    """Gets a peer's data straight from the event loop, and passes every other event on to the peer."""
+
+    __slots__ = ("peer",)
+    peer: Peer
+
+    def eof_received(self) -> None:
+        self.peer.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.peer.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self.peer.pause_writing()
+
+    def resume_writing(self) -> None:
+        self.peer.resume_writing()

@@ -228,10 +228,10 @@ class Transfer:
     def _choose_path(self, engine: Peer, body: ChunkedBody) -> None:
         events: PlainEvents | None = self.flow.metadata.get(PLAIN_EVENTS)
         if events and body.is_between_chunks and events.are_allowed():
-            self._fast_path = self._fast_path or EventFastPath(engine, self._client, events, self._relay)
-            engine.on_data = self._fast_path.on_data
+            self._fast_path = self._fast_path or EventFastPath(engine, self._client, events)
+            engine.deliver_to(self._fast_path)
         else:
-            engine.on_data = self._relay
+            engine.deliver_to(engine)
 
     def _engine_closed(self) -> None:
         if body := self._reply_body:
@@ -309,6 +309,7 @@ class Transfer:
         engine, self.engine, flow = self.engine, None, self.flow
         is_reusable = ending == "complete" and self._engine_keeps_alive and self._framing.keeps_alive
         if engine and is_reusable and self._request_body.over and not engine.is_backed_up:
+            engine.deliver_to(engine)
             engine.keep_idle(after_stream=isinstance(self._reply_body, ChunkedBody))
         elif engine:
             engine.abort()

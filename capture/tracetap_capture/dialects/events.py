@@ -114,13 +114,15 @@ class EventReader:
 
     def _read_one(self, data: bytes) -> bool:
         """Return whether the event carried output."""
+        self.last_was_unreadable = False
+        if data.strip() in (b"", b"[DONE]"):
+            return False
         try:
             event = parse_object(data)
         except UnreadableError:
-            self.last_was_unreadable = data.strip() not in (b"", b"[DONE]")
-            self.unreadable += self.last_was_unreadable
+            self.last_was_unreadable = True
+            self.unreadable += 1
             return False
-        self.last_was_unreadable = False
         return self._reader.read_event(event)
 
     def _learn_template(self, data: bytes) -> None:

@@ -28,6 +28,7 @@ from tests.support.wire_engine import (
     reply,
     stream,
 )
+from tracetap_addons.server.upstream import CLOSE_AFTER_STREAM_S
 
 TEXTS = st.lists(st.sampled_from(["你好", " word", "0\r\n\r\n", '"choices":[]', "data: [DONE]"]), max_size=6)
 PAUSE_S = 0.001  # Pieces that are sent back to back would be read as one.
@@ -114,6 +115,19 @@ def test_events_that_come_one_to_a_read_keep_their_order_and_their_times(engine,
     record = call.record(proxy)
     assert record["completion"]["content"] == "".join(words)
     assert 0 < record["timing"]["ttft_ms"] < record["timing"]["e2e_ms"] - 100 * PAUSE_S * 1000
+
+
+@pytest.mark.parametrize("route", ["relay", "tls"], indirect=True)
+def test_the_engines_connection_serves_another_request_after_the_fast_path(route):
+    engine, _, connect, _ = route
+    events = [event(f" w{number}") for number in range(20)]
+    first = engine.expect(sends([STREAM_HEAD, *map(chunk, events), LAST_CHUNK], hang_up=False))
+    second = engine.expect()
+    with connect() as client:
+        assert client.ask(first, chat(stream=True)).read() == b"".join(events)
+        time.sleep(2 * CLOSE_AFTER_STREAM_S)
+        assert client.ask(second).read() == answer()
+    assert second.port == first.port
 
 
 def test_a_chunked_head_without_a_body_does_not_hold_the_connection(engine, client):
