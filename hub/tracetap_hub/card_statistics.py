@@ -1,149 +1,122 @@
-"""A card's statistics and plots, computed in one pass and in bounded memory."""
+"""A card's statistics and plots, computed by DuckDB from the summaries of its records."""
 
-import math
-from bisect import bisect_right
-from collections import Counter
-from itertools import accumulate
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import IO
 
 from tracetap_analysis.figures import Figure, Series
-from tracetap_hub.summary import Summary
+from tracetap_hub.summary import ScratchTables
 from tracetap_record import lengths
-from tracetap_record.times import parse_timestamp
-from tracetap_store.card import Spread, Statistics, TimeRange
+from tracetap_record.times import format_timestamp
+from tracetap_store.card import Card, Spread, Statistics, TimeRange
 
 MAX_LABELS = 100  # Clients choose model names, so there can be any number of them.
+MAX_NAMED_VERSIONS = 5
 MAX_LOAD_POINTS = 240
 BINS_PER_DOUBLING = 2
+_COLUMNS = {
+    **dict.fromkeys(("request_id", "origin", "scenario", "model_version"), "STRING"),
+    **dict.fromkeys(("input_tokens", "output_tokens", "input_bytes", "output_bytes"), "UBIGINT"),
+    **dict.fromkeys(("flagged", "has_text", "has_metrics"), "BOOLEAN"),
+    "arrival": "TIMESTAMP",
+    "block_tokens": "UBIGINT",
+    "flags": "STRING[]",
+    "scrubbed": "MAP(STRING, UBIGINT)",
+}
+_TOTALS = """
+    SELECT count(*), epoch_ms(min(arrival)), epoch_ms(max(arrival)), count(input_bytes) > count(input_tokens),
+        {'flagged': count_if(flagged), 'with_text': count_if(has_text),
+         'with_server_metrics': count_if(has_metrics), 'block_tokens': mode(block_tokens)}
+    FROM summaries"""
+_LABELS = """
+    SELECT kind, label, sum(n) FROM (
+        SELECT 'origins' AS kind, origin AS label, 1 AS n, arrival FROM summaries
+        UNION ALL SELECT 'scenarios', scenario, 1, arrival FROM summaries
+        UNION ALL SELECT 'model_versions', model_version, 1, arrival FROM summaries
+        UNION ALL SELECT 'flags', unnest(flags), 1, arrival FROM summaries
+        UNION ALL SELECT 'replacements', unnest(map_keys(scrubbed)), unnest(map_values(scrubbed)), arrival
+        FROM summaries)
+    WHERE label != '' GROUP BY ALL ORDER BY min(arrival), label"""
 
 
-class _Lengths:
-    def __init__(self) -> None:
-        self.tokens: Counter[int] = Counter()
-        self.bytes: Counter[int] = Counter()  # of the requests that have no token count
+class CardStatistics(ScratchTables):
+    def __init__(self, summaries: IO[bytes], scratch: Path | None = None) -> None:
+        super().__init__(scratch)
+        self.load("summaries", summaries, _COLUMNS)
+        [(self.requests, self._start_ms, self._end_ms, in_bytes, self._totals)] = self.stream(_TOTALS)
+        self._unit = "bytes" if in_bytes else "tokens"
 
-    def add(self, tokens: int | None, size_bytes: int | None) -> None:
-        if tokens is not None:
-            self.tokens[tokens] += 1
-        elif size_bytes:
-            self.bytes[size_bytes] += 1
-
-    def counts(self, unit: str) -> Counter[int]:
-        return self.tokens if unit == "tokens" else self.bytes
-
-    def spread(self, unit: str) -> Spread | None:
-        if not (counts := self.counts(unit)):
-            return None
-        values = sorted(counts)
-        ends = list(accumulate(counts[value] for value in values))
-
-        def percentile(rank: int) -> float:
-            place = (ends[-1] - 1) * rank / 100
-            below, above = (values[bisect_right(ends, at)] for at in (math.floor(place), math.ceil(place)))
-            return round(below + (above - below) * (place % 1), 2)
-
-        mean = round(sum(value * count for value, count in counts.items()) / ends[-1], 2)
-        return Spread(
-            unit=unit,
-            requests=ends[-1],
-            mean=mean,
-            p50=percentile(50),
-            p90=percentile(90),
-            p99=percentile(99),
+    def filled(self, card: Card, *, with_strata: bool = False) -> Card:
+        """A copy of the card with these figures. There must be at least one request."""
+        labels: dict[str, Counter[str]] = defaultdict(Counter)
+        for kind, label, count in self.stream(_LABELS):
+            labels[kind][label if len(labels[kind]) < MAX_LABELS else "other"] += count
+        if with_strata:
+            rough = "coalesce({0}_tokens, {0}_bytes // {1}, 0)".format
+            sizes = ", ".join(rough(side, lengths.BYTES_PER_TOKEN) for side in ("input", "output"))
+            labels["strata"].update(
+                lengths.stratum(*row) for row in self.stream(f"SELECT {sizes} FROM summaries")
+            )
+        statistics = Statistics(
+            **{side: self._spread(side) for side in ("input", "output")},
+            **{kind: dict(counts.most_common()) for kind, counts in labels.items()},
+            **self._totals,
         )
-
-    def series(self, name: str, unit: str) -> Series:
-        bins: Counter[int] = Counter()
-        for value, count in self.counts(unit).items():
-            bins[math.floor(math.log2(max(value, 1)) * BINS_PER_DOUBLING)] += count
-        places = range(min(bins), max(bins) + 1) if bins else range(0)
-        centres = [2 ** ((place + 0.5) / BINS_PER_DOUBLING) for place in places]
-        return Series(name, centres, [100 * bins[place] / bins.total() for place in places])
-
-
-class CardStatistics:
-    """Takes the records' summaries in order of arrival."""
-
-    def __init__(self, *, with_strata: bool) -> None:
-        self.requests = 0
-        self._with_strata = with_strata
-        self._first = self._last = ""
-        self._start_s, self._bucket_s = 0.0, 1
-        self._load: Counter[int] = Counter()
-        self._input, self._output = _Lengths(), _Lengths()
-        self._flagged = self._with_text = self._with_metrics = 0
-        names = ("origins", "scenarios", "flags", "model_versions", "replacements", "strata")
-        self._labels: dict[str, Counter[str]] = {name: Counter() for name in names}
-        self._block_tokens: Counter[int] = Counter()
-
-    def add(self, row: Summary) -> None:
-        self.requests += 1
-        self._add_arrival(row)
-        self._input.add(row.prompt_tokens, row.input_bytes)
-        self._output.add(row.completion_tokens, row.output_bytes)
-        self._flagged += row.flagged
-        self._with_text += row.has_text
-        self._with_metrics += row.has_server_metrics
-        self._count("origins", row.origin)
-        self._count("scenarios", row.scenario)
-        if not row.failed:  # A failed request may name a model that does not exist.
-            self._count("model_versions", row.model_version or row.model)
-        for flag in row.flags or ():
-            self._count("flags", flag)
-        for kind, count in (row.scrubbed or {}).items():
-            self._count("replacements", kind, count)
-        if self._with_strata:
-            self._count("strata", lengths.stratum(*row.rough_tokens))
-        if row.block_tokens:
-            self._block_tokens[row.block_tokens] += 1
-
-    @property
-    def unit(self) -> str:
-        return "bytes" if self._input.bytes.total() > self._input.tokens.total() else "tokens"
-
-    def time_range(self) -> TimeRange:
-        flags = self._labels["flags"]
-        clock = "simulated" if flags["simulated_arrival"] else "relative" if flags["relative_time"] else "utc"
-        duration_s = parse_timestamp(self._last) - self._start_s
-        return TimeRange(start=self._first, end=self._last, duration_s=round(duration_s, 3), clock=clock)
-
-    def statistics(self) -> Statistics:
-        return Statistics.model_validate(
-            {name: dict(counts.most_common()) for name, counts in self._labels.items()}
-            | {
-                "input": self._input.spread(self.unit),
-                "output": self._output.spread(self.unit),
-                "flagged": self._flagged,
-                "with_text": self._with_text,
-                "with_server_metrics": self._with_metrics,
-                "block_tokens": next((size for size, _ in self._block_tokens.most_common(1)), None),
-            }
-        )
+        flags, versions = statistics.flags, statistics.model_versions
+        named = [f"{name} ({count:,})" for name, count in versions.items()][:MAX_NAMED_VERSIONS]
+        mixed = f"{len(versions)} mixed: {', '.join(named)}"
+        clock = "relative" if "relative_time" in flags else "utc"
+        figures = {
+            "time_range": TimeRange(
+                start=format_timestamp(self._start_ms / 1000),
+                end=format_timestamp(self._end_ms / 1000),
+                duration_s=(self._end_ms - self._start_ms) / 1000,
+                clock="simulated" if "simulated_arrival" in flags else clock,
+            ),
+            "request_count": self.requests,
+            "mean_input_length": statistics.input and statistics.input.mean,
+            "mean_output_length": statistics.output and statistics.output.mean,
+            "model_version": mixed if len(named) > 1 else next(iter(versions), "not recorded by the source"),
+            "mixed_model_versions": len(versions) > 1,
+            "length_unit": self._unit,
+            "statistics": statistics,
+        }
+        return card.model_copy(update=figures)
 
     def lengths_figure(self) -> Figure:
-        series = [self._input.series("input", self.unit), self._output.series("output", self.unit)]
-        return Figure("lengths", "lines", "Lengths", self.unit, "% of requests", series, log_x=True)
+        series = [self._histogram("input"), self._histogram("output")]
+        return Figure("lengths", "lines", "Lengths", self._unit, "% of requests", series, log_x=True)
 
     def load_figure(self) -> Figure:
-        buckets = range(max(max(self._load), 1))  # The last one is cut short, and would show a false drop.
-        span_s = len(buckets) * self._bucket_s
+        duration_s = (self._end_ms - self._start_ms) // 1000
+        bucket_s = 2 ** (duration_s // MAX_LOAD_POINTS).bit_length()
+        counts = self._counts(f"(epoch_ms(arrival) - {self._start_ms}) // {1000 * bucket_s}")
+        buckets = range(max(*counts, 1))  # The last one is cut short, and would show a false drop.
+        span_s = len(buckets) * bucket_s
         unit, unit_s = (
             ("hours", 3600) if span_s > 10_800 else ("minutes", 60) if span_s > 300 else ("seconds", 1)
         )
-        times = [bucket * self._bucket_s / unit_s for bucket in buckets]
-        series = Series("arrivals", times, [self._load[bucket] / self._bucket_s for bucket in buckets])
+        times = [bucket * bucket_s / unit_s for bucket in buckets]
+        series = Series("arrivals", times, [counts[bucket] / bucket_s for bucket in buckets])
         return Figure("load", "lines", "Load", f"{unit} from the start", "requests a second", [series])
 
-    def _add_arrival(self, row: Summary) -> None:
-        at_s, self._last = row.arrival_s, row.timestamp
-        if not self._first:
-            self._first, self._start_s = self._last, at_s
-        while (bucket := int((at_s - self._start_s) / self._bucket_s)) >= MAX_LOAD_POINTS:
-            finer, self._load, self._bucket_s = self._load, Counter(), 2 * self._bucket_s
-            for place, count in finer.items():
-                self._load[place // 2] += count
-        self._load[bucket] += 1
+    def _spread(self, side: str) -> Spread | None:
+        [(count, total, percentiles)] = self.stream(
+            "SELECT count(n), sum(n), quantile_cont(n, [0.5, 0.9, 0.99])"
+            f" FROM (SELECT {side}_{self._unit} AS n FROM summaries)"
+        )
+        if not count:
+            return None
+        mean, p50, p90, p99 = (round(value, 2) for value in (total / count, *percentiles))
+        return Spread(unit=self._unit, requests=count, mean=mean, p50=p50, p90=p90, p99=p99)
 
-    def _count(self, table: str, label: str | None, count: int = 1) -> None:
-        if label:
-            counts = self._labels[table]
-            counts[label if label in counts or len(counts) < MAX_LABELS else "other"] += count
+    def _histogram(self, side: str) -> Series:
+        length = f"{side}_{self._unit}"
+        bins = self._counts(f"floor(log2({length} + ({length} = 0)::INT) * {BINS_PER_DOUBLING})::INT")
+        places = range(min(bins), max(bins) + 1) if bins else range(0)
+        centres = [2 ** ((place + 0.5) / BINS_PER_DOUBLING) for place in places]
+        return Series(side, centres, [100 * bins[place] / bins.total() for place in places])
+
+    def _counts(self, value: str) -> Counter[int]:
+        rows = self.stream(f"SELECT {value} AS n, count(*) FROM summaries WHERE n IS NOT NULL GROUP BY n")
+        return Counter(dict(rows))

@@ -1,16 +1,16 @@
 """Checking that a dataset's folder meets the contribution spec."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_hub.card_statistics import CardStatistics
-from tracetap_hub.dataset import README_FILE, verified_records, with_statistics
-from tracetap_hub.summary import Summary
+from tracetap_hub.dataset import README_FILE, verified_records
+from tracetap_hub.summary import json_line, summary_of
 from tracetap_record import schema
 from tracetap_record.errors import TracetapError
 from tracetap_record.keys import Keys
@@ -19,7 +19,6 @@ from tracetap_record.record import Record
 from tracetap_store.card import Card, read_card
 from tracetap_store.hub_folder import RECORDS_FILE, HubFolder, is_name
 from tracetap_store.provenance import UNKNOWN
-from tracetap_store.scratch import scratch_database
 
 MAX_FAULTS = 20
 _DERIVED_ITEMS = ("time_range", "request_count", "mean_input_length", "mean_output_length")
@@ -89,23 +88,24 @@ def _card_faults(folder: Path, card: Card, name: str | None) -> Iterator[str]:
 
 def _record_faults(folder: Path, card: Card) -> Iterator[str]:
     scrubber = Scrubber(Keys("only whether anything is found matters"), ScrubSettings.model_validate({}))
-    collected, latest, all_valid = CardStatistics(with_strata=False), "", True
-    with closing(scratch_database()) as ids:
-        ids.execute("CREATE TABLE ids (id)")
+    latest, all_valid = "", True
+    with TemporaryFile() as summaries:
         for line, record in enumerate(verified_records(folder, card), 1):
             wrong = schema.refusals(record)
             if wrong:
                 all_valid = False
             else:
-                collected.add(Summary.of(record))
-                ids.execute("INSERT INTO ids VALUES (?)", (record["request_id"],))
+                summaries.write(json_line(summary_of(record)))
                 wrong = ["out of order"] * (record["timestamp"] < latest) + _unscrubbed(record, scrubber)
                 latest = record["timestamp"]
             yield from (f"{RECORDS_FILE}, line {line}: {problem}." for problem in wrong)
-        for (twice,) in ids.execute("SELECT id FROM ids GROUP BY id HAVING count(*) > 1"):
-            yield f"Several records have the request_id {twice}."
+        collected = CardStatistics(summaries)
+    for (twice,) in collected.stream(
+        "SELECT request_id FROM summaries GROUP BY 1 HAVING count(*) > 1 ORDER BY 1"
+    ):
+        yield f"Several records have the request_id {twice}."
     if all_valid and collected.requests:
-        actual = with_statistics(card, collected)
+        actual = collected.filled(card)
         differing = (
             item for item in _DERIVED_ITEMS if getattr(card, item) not in (None, getattr(actual, item))
         )

@@ -8,6 +8,7 @@ import zstandard
 
 from tracetap_hub.card_page import readme
 from tracetap_hub.card_statistics import CardStatistics
+from tracetap_hub.index import SUMMARIES_FILE
 from tracetap_hub.summary import Entry
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
@@ -18,57 +19,43 @@ from tracetap_store.jsonl import parse_record, read_lines
 
 README_FILE = "README.md"
 WINDOW_LOG = 24  # 16 MiB, since a turn repeats earlier turns that lie far back in a busy flow.
-_MAX_NAMED_VERSIONS = 5
 
 
-def write_dataset(folder: Path, entries: Iterable[Entry], card: Card) -> Card | None:
+def write_dataset(draft: Path, entries: Iterable[Entry], card: Card) -> Card | None:
     """Write records, which come in order of arrival, and complete their card. None if there are none."""
-    if not (written := describe_dataset(folder, storing(entries, folder / RECORDS_FILE), card)):
-        (folder / RECORDS_FILE).unlink()
+    content_hash = write_entries(entries, draft)
+    if not (written := describe_dataset(draft, content_hash, card)):
+        (draft / RECORDS_FILE).unlink()
     return written
 
 
-def storing(entries: Iterable[Entry], path: Path) -> Iterator[Entry]:
-    """Yield the entries, and write their lines to `path` as one zstd frame."""
+def write_entries(entries: Iterable[Entry], draft: Path) -> str:
+    """Write the records as one zstd frame, and their summaries beside the draft. Return their hash."""
     parameters = zstandard.ZstdCompressionParameters.from_level(
         3, window_log=WINDOW_LOG, write_checksum=1, threads=1
     )
-    with zstandard.open(path, "wb", zstandard.ZstdCompressor(compression_params=parameters)) as file:
-        for entry in entries:
-            file.write(entry[0])
-            yield entry
+    compressor, digest = zstandard.ZstdCompressor(compression_params=parameters), hashlib.sha256()
+    with (
+        zstandard.open(draft / RECORDS_FILE, "wb", compressor) as file,
+        (draft.parent / SUMMARIES_FILE).open("wb", 2**20) as summaries,
+    ):
+        for line, summary in entries:
+            digest.update(line)
+            file.write(line)
+            summaries.write(summary)
+    return f"sha256:{digest.hexdigest()}"
 
 
-def describe_dataset(folder: Path, entries: Iterable[Entry], card: Card) -> Card | None:
-    """Write the card, README and plots of these records. None if there are none."""
-    collected, digest = CardStatistics(with_strata=card.name.startswith("samples/")), hashlib.sha256()
-    for line, summary in entries:
-        digest.update(line)
-        collected.add(summary)
-    if not collected.requests:
-        return None
-    card = with_statistics(card, collected).model_copy(
-        update={"content_hash": f"sha256:{digest.hexdigest()}"}
-    )
-    return write_card(folder, card, collected, with_load=not card.name.startswith("samples/"))
-
-
-def with_statistics(card: Card, collected: CardStatistics) -> Card:
-    statistics = collected.statistics()
-    versions = statistics.model_versions
-    named = [f"{name} ({count:,})" for name, count in versions.items()][:_MAX_NAMED_VERSIONS]
-    mixed = f"{len(versions)} mixed: {', '.join(named)}"
-    figures = {
-        "time_range": collected.time_range(),
-        "request_count": collected.requests,
-        "mean_input_length": statistics.input and statistics.input.mean,
-        "mean_output_length": statistics.output and statistics.output.mean,
-        "model_version": mixed if len(versions) > 1 else next(iter(versions), "not recorded by the source"),
-        "mixed_model_versions": len(versions) > 1,
-        "length_unit": collected.unit,
-        "statistics": statistics,
-    }
-    return card.model_copy(update=figures)
+def describe_dataset(draft: Path, content_hash: str, card: Card) -> Card | None:
+    """Write the card, README and plots of the draft's records. None if there are none."""
+    is_pool = card.name.startswith("samples/")
+    with (draft.parent / SUMMARIES_FILE).open("rb") as summaries:
+        collected = CardStatistics(summaries, draft.parent)
+    with collected.db:
+        if not collected.requests:
+            return None
+        card = collected.filled(card, with_strata=is_pool).model_copy(update={"content_hash": content_hash})
+        return write_card(draft, card, collected, with_load=not is_pool)
 
 
 def write_card(folder: Path, card: Card, collected: CardStatistics, *, with_load: bool) -> Card:

@@ -54,7 +54,7 @@ def _erase_from_dataset(hub: HubFolder, name: str, matches: Matches, apply: bool
         card.cleaning["erased since"] = card.cleaning.get("erased since", 0) + count
         with hub.draft() as draft:
             others = (entry_of(record) for record in read_records(path) if not matches(record))
-            write_dataset(draft, index.staging(draft, name, others), card)
+            write_dataset(draft, others, card)
             index.commit(hub, draft, name)
         forget_tables(str(path))
     return count

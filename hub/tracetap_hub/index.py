@@ -3,31 +3,28 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
+
+import orjson
 
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, no_progress
 from tracetap_store.hub_folder import CARD_FILE, INDEX_FILE, RECORDS_FILE, HubFolder
-from tracetap_store.scratch import CACHE_KIB, scratch_database
-
-if TYPE_CHECKING:
-    from tracetap_hub.summary import Entry
+from tracetap_store.scratch import CACHE_KIB
 
 BUSY_TIMEOUT_S = 600
-STAGED_FILE = "rows.sqlite"
-_BATCH_ROWS = 2000
-_REQUESTS = """CREATE TABLE requests (
-    dataset TEXT NOT NULL, scenario TEXT, prompt_tokens INTEGER, completion_tokens INTEGER,
-    flagged INTEGER NOT NULL, timestamp TEXT NOT NULL, flags TEXT,
-    request_id TEXT NOT NULL, trace_id TEXT, session_id TEXT)"""
-_INSERT = f"INSERT INTO requests VALUES ({', '.join('?' * 10)})"
+SUMMARIES_FILE = "summaries.jsonl"  # Beside a draft, so that `commit` need not read the records.
 # Append only. The index's version, in `user_version`, is the number of migrations applied.
 MIGRATIONS = (
-    f"""CREATE TABLE datasets (
+    """CREATE TABLE datasets (
         name TEXT PRIMARY KEY, kind TEXT, requests INTEGER, start TEXT, end TEXT, mean_input REAL,
         mean_output REAL, unit TEXT, model_version TEXT, licence TEXT, content_hash TEXT, card TEXT);
-    {_REQUESTS};
+    CREATE TABLE requests (
+        dataset TEXT NOT NULL, scenario TEXT, prompt_tokens INTEGER, completion_tokens INTEGER,
+        flagged INTEGER NOT NULL, timestamp TEXT NOT NULL, flags TEXT,
+        request_id TEXT NOT NULL, trace_id TEXT, session_id TEXT);
     CREATE INDEX by_dataset ON requests (dataset, scenario, flagged, prompt_tokens, completion_tokens);
     CREATE INDEX by_scenario ON requests (scenario, flagged, prompt_tokens, completion_tokens);""",
 )
@@ -63,35 +60,15 @@ def discard(hub: HubFolder) -> None:
         (hub.root / name).unlink(missing_ok=True)
 
 
-def staging(draft: Path, name: str, entries: Iterable["Entry"]) -> Iterator["Entry"]:
-    """Yield the entries, and save their index rows for `commit`, which then need not read the records."""
-    from tracetap_hub.index_rows import request_row
-
-    (draft.parent / STAGED_FILE).unlink(missing_ok=True)  # Spark may run a task again.
-    with closing(scratch_database(draft.parent / STAGED_FILE)) as database, database:
-        database.execute(_REQUESTS)
-        rows = []
-        for entry in entries:
-            rows.append(request_row(name, entry[1]))
-            yield entry
-            if len(rows) == _BATCH_ROWS:
-                database.executemany(_INSERT, rows)
-                rows.clear()
-        database.executemany(_INSERT, rows)
-
-
 def commit(hub: HubFolder, draft: Path, name: str) -> None:
-    """Add a staged draft to the index and the hub. If killed in between, the next reader fixes the index."""
-    from tracetap_hub.index_rows import dataset_row
-
+    """Add a draft to the index and the hub. If killed in between, the next reader fixes the index."""
     with _writing(hub) as database:
-        database.execute("ATTACH ? AS staged", (str(draft.parent / STAGED_FILE),))
         with database:
             _delete_rows(database, name)
             if (draft / CARD_FILE).exists():
-                database.execute("INSERT INTO main.requests SELECT * FROM staged.requests")
-                _put_dataset(database, dataset_row(name, draft))
-        database.execute("DETACH staged")
+                with (draft.parent / SUMMARIES_FILE).open("rb") as summaries:
+                    _put_requests(database, name, map(orjson.loads, summaries))
+                _put_dataset(database, _dataset_row(name, draft))
         hub.commit(draft, name)
 
 
@@ -141,8 +118,7 @@ def _is_current(hub: HubFolder) -> bool:
 
 
 def _update(hub: HubFolder, database: sqlite3.Connection, progress: Progress = no_progress) -> None:
-    from tracetap_hub.index_rows import dataset_row, request_row
-    from tracetap_hub.summary import Summary
+    from tracetap_hub.summary import summary_of
     from tracetap_store.jsonl import read_records
 
     names, indexed = hub.names(), dict(database.execute("SELECT name, content_hash FROM datasets"))
@@ -151,13 +127,40 @@ def _update(hub: HubFolder, database: sqlite3.Connection, progress: Progress = n
             _delete_rows(database, name)
     for done, name in enumerate(names):
         progress("Indexing", done, len(names))
-        row, path = dataset_row(name, hub.root / name), hub.root / name / RECORDS_FILE
+        row, path = _dataset_row(name, hub.root / name), hub.root / name / RECORDS_FILE
         with database:
             if indexed.get(name, "") != row["content_hash"]:
                 _delete_rows(database, name)
                 records = read_records(path) if path.exists() else ()
-                database.executemany(_INSERT, (request_row(name, Summary.of(record)) for record in records))
+                _put_requests(database, name, map(summary_of, records))
             _put_dataset(database, row)
+
+
+def _put_requests(database: sqlite3.Connection, name: str, summaries: Iterable[dict[str, Any]]) -> None:
+    before = itemgetter("scenario", "input_tokens", "output_tokens", "flagged", "arrival")
+    after = itemgetter("request_id", "trace_id", "session_id")
+    rows = ((name, *before(row), ",".join(row["flags"] or ()) or None, *after(row)) for row in summaries)
+    database.executemany(f"INSERT INTO requests VALUES ({', '.join('?' * 10)})", rows)
+
+
+def _dataset_row(name: str, folder: Path) -> dict[str, object]:
+    from tracetap_store.card import read_card  # A query starts without pydantic.
+
+    card = read_card(folder)
+    return {
+        "name": name,
+        "kind": name.partition("/")[0],
+        "requests": card.request_count,
+        "start": card.time_range and card.time_range.start,
+        "end": card.time_range and card.time_range.end,
+        "mean_input": card.mean_input_length,
+        "mean_output": card.mean_output_length,
+        "unit": card.length_unit,
+        "model_version": card.model_version,
+        "licence": card.licence,
+        "content_hash": card.content_hash,
+        "card": (folder / CARD_FILE).read_text("utf-8-sig", "replace"),
+    }
 
 
 def _put_dataset(database: sqlite3.Connection, row: dict[str, object]) -> None:
@@ -165,5 +168,5 @@ def _put_dataset(database: sqlite3.Connection, row: dict[str, object]) -> None:
 
 
 def _delete_rows(database: sqlite3.Connection, name: str) -> None:
-    database.execute("DELETE FROM main.requests WHERE dataset = ?", (name,))
+    database.execute("DELETE FROM requests WHERE dataset = ?", (name,))
     database.execute("DELETE FROM datasets WHERE name = ?", (name,))

@@ -1,67 +1,69 @@
-"""What the card and the index need of one record. Workers compute it, so the writer need not parse JSON."""
+"""What the card and the index need of each record. It holds no conversation text."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, Any
 
-from tracetap_record import lengths
+import orjson
+
+from tracetap_record import fields, lengths
+from tracetap_record.columns import sql_text
 from tracetap_record.record import Record
-from tracetap_record.row import column_reader
 from tracetap_store.jsonl import encode_record
+from tracetap_store.table import RowTable
+
+MEMORY_LIMIT = "300MB"  # Past this, DuckDB sorts and groups through temporary files.
+
+type Entry = tuple[bytes, bytes]
+"""A record and its summary, each as a line of JSON."""
 
 
-class Summary(NamedTuple):
-    # Columns of the flat row, which defines them.
-    request_id: str
-    trace_id: str | None
-    session_id: str | None
-    origin: str | None
-    scenario: str | None
-    model: str | None
-    model_version: str | None
-    arrival_s: float
-    prompt_tokens: int | None
-    completion_tokens: int | None
-    failed: bool
-    flagged: bool
-    flags: list[str] | None
-    scrubbed: dict[str, int] | None
-    # What the flat row does not hold.
-    timestamp: str
-    input_bytes: int | None  # only where tokens were not counted
-    output_bytes: int | None
-    has_text: bool
-    has_server_metrics: bool
-    block_tokens: int | None
-
-    @classmethod
-    def of(cls, record: Record) -> "Summary":
-        columns = [read(record) for read in _READERS]
-        return cls._make(
-            (
-                *columns,
-                record["timestamp"],
-                lengths.input_bytes(record) if columns[_PROMPT] is None else None,
-                lengths.output_bytes(record) if columns[_COMPLETION] is None else None,
-                lengths.has_text(record),
-                bool(record.get("server_metrics")),
-                lengths.block_tokens(record),
-            )
-        )
-
-    @property
-    def rough_tokens(self) -> tuple[int, int]:
-        """Input and output tokens, estimated from the text's size where they were not counted."""
-        return (
-            lengths.tokens_or_estimate(self.prompt_tokens, self.input_bytes),
-            lengths.tokens_or_estimate(self.completion_tokens, self.output_bytes),
-        )
+def summary_of(record: Record) -> dict[str, Any]:
+    prompt, output = fields.prompt_tokens(record), fields.completion_tokens(record)
+    flagged = fields.is_flagged(record)
+    failed = flagged and fields.is_failure(record)  # Such a request may name a model that does not exist.
+    return {
+        "request_id": record["request_id"],
+        "trace_id": record.get("trace_id"),
+        "session_id": record.get("session_id"),
+        "arrival": record["timestamp"],
+        "origin": record.get("origin"),
+        "scenario": record.get("scenario"),
+        "model_version": None if failed else record.get("model_version") or record.get("model"),
+        "input_tokens": prompt,
+        "output_tokens": output,
+        "input_bytes": lengths.input_bytes(record) if prompt is None else None,
+        "output_bytes": lengths.output_bytes(record) if output is None else None,
+        "block_tokens": lengths.block_tokens(record),
+        "flagged": flagged,
+        "flags": record.get("flags"),
+        "scrubbed": record.get("scrubbed"),
+        "has_text": lengths.has_text(record),
+        "has_metrics": bool(record.get("server_metrics")),
+    }
 
 
-_READERS = [column_reader(name) for name in Summary._fields[: Summary._fields.index("timestamp")]]
-_PROMPT, _COMPLETION = map(Summary._fields.index, ("prompt_tokens", "completion_tokens"))
-
-type Entry = tuple[bytes, Summary]
-"""A record's line in the dataset's file, and its summary."""
+def json_line(value: object) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
 
 
 def entry_of(record: Record) -> Entry:
-    return encode_record(record), Summary.of(record)
+    return encode_record(record), json_line(summary_of(record))
+
+
+class ScratchTables(RowTable):
+    """DuckDB tables of any size. Unlike TMPDIR, a draft's scratch folder is cleared after a kill."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        super().__init__()
+        self.scratch = scratch
+        self.db.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+        if scratch:
+            self.db.execute(f"SET temp_directory = {sql_text(str(scratch.absolute() / 'duckdb'))}")
+
+    def define(self, name: str, query: str) -> None:
+        self.query(f"CREATE TABLE {name} AS {query}")
+
+    def load(self, name: str, lines: IO[bytes], columns: dict[str, str]) -> None:
+        lines.seek(0)
+        options = f"format = 'newline_delimited', columns = {columns}"
+        self.define(name, f"FROM read_json('/dev/fd/{lines.fileno()}', {options})")

@@ -2,8 +2,6 @@ import json
 from collections import Counter
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support.hubs import NAME, all_bytes, chat
 from tests.support.records import make_record
@@ -11,7 +9,7 @@ from tests.support.segments import write_segment
 from tests.support.servers import llama_tokenizer
 from tests.support.tools import ROOT
 from tracetap_capture.scrub import RULES_VERSION
-from tracetap_hub.cleaning import local, sorting
+from tracetap_hub.cleaning import local
 from tracetap_hub.cleaning.validity import is_clearly_valid
 from tracetap_record import fields, schema
 from tracetap_record.errors import TracetapError
@@ -217,11 +215,3 @@ def test_workers_give_the_same_dataset(hub, monkeypatch):
     for name, value in {"BATCH_LINES": 7, "BATCHES_BEFORE_WORKERS": 1, "_worker_count": lambda: 2}.items():
         monkeypatch.setattr(local, name, value)
     assert hub.add(mixed_traffic(), "--replace") == alone
-
-
-@given(st.lists(st.binary(max_size=8).map(lambda data: data.replace(b"\n", b"") + b"\n"), max_size=40))
-def test_sorting_through_spill_files(lines):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sorting, "RUN_BYTES", 120)
-        patch.setattr(sorting, "MAX_OPEN_RUNS", 3)
-        assert list(sorting.sort_lines(lines)) == sorted(lines)

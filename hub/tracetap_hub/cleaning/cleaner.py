@@ -22,7 +22,7 @@ from tracetap_hub.cleaning.filters import Thresholds, bot_key, fault_flags, outl
 from tracetap_hub.cleaning.join import EngineLogs
 from tracetap_hub.cleaning.notices import Notice
 from tracetap_hub.cleaning.validity import checked
-from tracetap_hub.summary import Summary
+from tracetap_hub.summary import summary_of
 from tracetap_record import fields, lengths
 from tracetap_record.keys import Keys
 from tracetap_record.record import Record
@@ -35,6 +35,7 @@ from tracetap_store.record_lines import parse_line, sort_key
 CHECKSUM_CHARS = 8
 # What `selection` needs of a record, so that it never reads the text.
 FACTS = {
+    "place": "BIGINT",  # where the line is kept; the caller adds it
     "id": "STRING",  # the sort key, then a checksum that tells differing copies of a record apart
     "steps": "STRING",  # a JSON list of the steps that changed the record or left it out
     "has_line": "BOOLEAN",  # false if a step left it out, and then the columns below are null
@@ -47,8 +48,8 @@ FACTS = {
     "stratum": "STRING",  # null for a flagged record, which no sample pool takes
 }
 
-type Cleaned = tuple[bytes, bytes]
-"""A JSON line of `FACTS`, and a line of id, `Summary` and record between tabs (empty if left out)."""
+type Cleaned = tuple[dict[str, Any], bytes]
+"""The `FACTS`, and a line with the summary, a tab and the record (empty if left out)."""
 
 
 class Damaged(BadRow):
@@ -140,18 +141,15 @@ class Cleaner:
             steps.append("given a session")
             facts |= self._session_facts(record)
         record.pop("offset_ms", None)
-        summary, body = Summary.of(record), orjson.dumps(record)
-        record_id = b"%b%0*x" % (key, CHECKSUM_CHARS, zlib.crc32(body))
-        facts["id"], facts["steps"] = record_id.decode(), orjson.dumps(steps).decode()
-        facts["arrival_s"], facts["session_id"] = summary.arrival_s, summary.session_id or None
+        summary, body = summary_of(record), orjson.dumps(record)
+        facts["id"] = (b"%b%0*x" % (key, CHECKSUM_CHARS, zlib.crc32(body))).decode()
+        facts["steps"] = orjson.dumps(steps).decode()
+        facts["arrival_s"], facts["session_id"] = fields.arrival_s(record), summary["session_id"] or None
         if self._job.thresholds:
             facts["bot_key"] = bot_key(record, self._job.thresholds)
-        if self._job.pool and not summary.flagged:
-            facts["stratum"] = lengths.stratum(*summary.rough_tokens)
-        return (
-            orjson.dumps(facts, option=orjson.OPT_APPEND_NEWLINE),
-            b"%b\t%b\t%b\n" % (record_id, orjson.dumps(tuple(summary)), body),
-        )
+        if self._job.pool and not summary["flagged"]:
+            facts["stratum"] = lengths.stratum(*lengths.rough_tokens(record))
+        return facts, b"\t".join((orjson.dumps(summary), body))
 
     def _apply_steps(self, record: Record, is_scrubbed: bool) -> list[str]:
         done = ["recounted"] if self._recount(record) else []
@@ -208,12 +206,8 @@ def lines_of(part: SourcePart) -> Iterator[Line]:
 
 
 def _left_out(key: bytes, step: str) -> Cleaned:
-    facts = {
-        "id": key.decode() + "0" * CHECKSUM_CHARS,
-        "steps": orjson.dumps([step]).decode(),
-        "has_line": False,
-    }
-    return orjson.dumps(facts, option=orjson.OPT_APPEND_NEWLINE), b""
+    steps = orjson.dumps([step]).decode()
+    return {"id": key.decode() + "0" * CHECKSUM_CHARS, "steps": steps, "has_line": False}, b""
 
 
 def _digest(value: object) -> int:

@@ -1,4 +1,8 @@
-"""Building a dataset on this machine: worker processes clean, and DuckDB selects."""
+"""Building a dataset on this machine: worker processes clean, and DuckDB selects and sorts.
+
+DuckDB holds 2,048 rows at a time, which can be gigabytes of conversations. So it gets only the facts, and
+the lines wait in a spool file until their turn comes.
+"""
 
 import gc
 import multiprocessing
@@ -6,36 +10,36 @@ import os
 import signal
 import sys
 import threading
+from array import array
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import closing
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
 
-import orjson
+import zstandard
+from cachetools import LRUCache, cached
 
-from tracetap_hub import index
 from tracetap_hub.cleaning import selection, timeline
-from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, CleaningJob, Origin, lines_of
+from tracetap_hub.cleaning.cleaner import FACTS, Cleaner, CleaningJob, Origin, lines_of
 from tracetap_hub.cleaning.notices import Notice, StepCounts
-from tracetap_hub.cleaning.sorting import sort_lines
-from tracetap_hub.dataset import write_dataset
-from tracetap_record.columns import sql_text
+from tracetap_hub.dataset import describe_dataset, write_entries
+from tracetap_hub.summary import ScratchTables, json_line
 from tracetap_record.errors import TracetapError
 from tracetap_record.progress import Progress, tracked
 from tracetap_store.card import Card
 from tracetap_store.parts import Line, SourcePart
-from tracetap_store.table import RowTable
 
-BATCH_LINES, BATCH_BYTES = 500, 2 * 2**20
+BATCH_LINES, BATCH_BYTES = 512, 2 * 2**20
 BATCHES_BEFORE_WORKERS = 20  # A small input is done before workers would have started.
 MAX_WORKERS = 4  # Past this, the one process that sorts and writes is the limit.
-DUCKDB_MEMORY = "300MB"
+FRAME_LINES = 16  # Lines that are compressed together. With more, unsorted input is slower to read back.
+CACHE_BYTES = 32 * 2**20
 
-type Batch = tuple[Origin, list[Line]]
+type Batch = tuple[Origin, int, list[Line]]  # The number is the first line's place in the spool.
+type CleanedBatch = tuple[list[Notice], bytes, list[bytes]]  # with lines of facts, and frames for the spool
 
 _worker: Cleaner
 
@@ -49,93 +53,91 @@ def build_locally(
     progress: Progress,
     cleaner: Cleaner,
 ) -> Card | None:
-    """Write the dataset into `draft` and stage its index rows. None if no record stays."""
+    """Write the dataset into `draft`. None if no record stays."""
+    tables, offsets, done = _DuckTables(draft.parent), array("q", [0]), 0
 
-    def cleaned_lines(facts: IO[bytes]) -> Iterator[bytes]:
-        batches, done = _batches(parts), 0
-        inline = islice(batches, BATCHES_BEFORE_WORKERS if _worker_count() > 1 else None)
-        with closing(_in_workers(job, batches)) as from_workers:
-            for cleaned in chain((_clean(cleaner, batch) for batch in inline), from_workers):
-                progress("Cleaning", done := done + len(cleaned), None)
-                for item in cleaned:
-                    if isinstance(item, Notice):
-                        steps.note(item)
-                        continue
-                    facts.write(item[0])
-                    if item[1]:
-                        yield item[1]
+    @cached(LRUCache(CACHE_BYTES, getsizeof=lambda lines: sum(map(len, lines)) + 1000), key=int)
+    def frame(number: int) -> list[bytes]:
+        start, end = offsets[number : number + 2]
+        return decompress(os.pread(spool.fileno(), end - start, start)).split(b"\n")
 
-    with TemporaryFile(dir=draft.parent) as facts:
-        lines = sort_lines(cleaned_lines(facts), draft.parent)
-        tables = _DuckTables(draft.parent)
-        tables.load("facts", facts, FACTS)
-    with closing(tables.db):
+    with TemporaryFile(dir=draft.parent) as spool, tables.db:
+        with TemporaryFile(dir=draft.parent) as facts, closing(_cleaned(parts, job, cleaner)) as batches:
+            for notices, rows, frames in batches:
+                progress("Cleaning", done := done + len(notices) + rows.count(b"\n"), None)
+                for notice in notices:
+                    steps.note(notice)
+                facts.write(rows)
+                for data in frames:
+                    offsets.append(offsets[-1] + spool.write(data))
+            spool.flush()
+            tables.load("facts", facts, FACTS)
         if (start_s := selection.select(tables, job, steps.counts)) is None:
             return None
+        decompress = zstandard.ZstdDecompressor().decompress
         kept = (
-            (_next_with_id(lines, record_id.encode()), session)
-            for record_id, session in tables.stream("SELECT id, inferred FROM kept ORDER BY id")
+            (frame(place // FRAME_LINES)[place % FRAME_LINES], arrival_s, session)
+            for place, arrival_s, session in tables.stream(
+                "SELECT place, arrival_s, inferred FROM kept ORDER BY id"
+            )
         )
         entries = tracked(timeline.entries(kept, job, start_s), progress, "Writing", steps.counts["kept"])
-        return write_dataset(draft, index.staging(draft, card.name, entries), card)
+        content_hash = write_entries(entries, draft)
+    return describe_dataset(draft, content_hash, card)
 
 
-class _DuckTables(RowTable):
-    def __init__(self, scratch: Path) -> None:
-        super().__init__()
-        self._folder = scratch  # Unlike TMPDIR, it is cleared after a kill.
-        spill = sql_text(str(scratch.absolute() / "duckdb"))
-        self.db.execute(f"SET memory_limit = '{DUCKDB_MEMORY}'; SET temp_directory = {spill}")
-
-    def load(self, name: str, lines: IO[bytes], columns: dict[str, str]) -> None:
-        lines.seek(0)
-        self.define(
-            name,
-            f"FROM read_json('/dev/fd/{lines.fileno()}', format = 'newline_delimited', columns = {columns})",
-        )
-
-    def define(self, name: str, query: str) -> None:
-        self.query(f"CREATE TABLE {name} AS {query}")
-
+class _DuckTables(ScratchTables):
     def define_sessions(self) -> None:
         histories = self.stream("FROM histories ORDER BY opening, id")
-        with TemporaryFile(dir=self._folder) as lines:
+        with TemporaryFile(dir=self.scratch) as lines:
             for record_id, session in selection.inferred_sessions(histories):
-                lines.write(orjson.dumps({"id": record_id, "inferred": session}) + b"\n")
+                lines.write(json_line({"id": record_id, "inferred": session}))
             self.load("sessions", lines, {"id": "STRING", "inferred": "STRING"})
 
 
-def _next_with_id(lines: Iterator[bytes], record_id: bytes) -> bytes:
-    while not (line := next(lines)).startswith(record_id):
-        pass
-    return line
-
-
 def _batches(parts: list[SourcePart]) -> Iterator[Batch]:
+    place = 0
     for part in parts:
-        lines: list[Line] = []
-        origin, size = Origin.of(part), 0
-        for line in lines_of(part):
-            lines.append(line)
-            size += len(line[1]) if isinstance(line[1], bytes) else 0
-            if len(lines) == BATCH_LINES or size >= BATCH_BYTES:
-                yield origin, lines
-                lines, size = [], 0
-        yield origin, lines
+        origin, unread = Origin.of(part), lines_of(part)
+        while lines := list(_one_batch(unread)):
+            yield origin, place, lines
+            place += len(lines) + -len(lines) % FRAME_LINES
 
 
-def _clean(cleaner: Cleaner, batch: Batch) -> list[Cleaned | Notice]:
-    return [cleaner.clean(batch[0], line) for line in batch[1]]
+def _one_batch(lines: Iterator[Line]) -> Iterator[Line]:
+    size = 0
+    for line in islice(lines, BATCH_LINES):
+        yield line
+        if isinstance(line[1], bytes) and (size := size + len(line[1])) >= BATCH_BYTES:
+            return
+
+
+def _clean(cleaner: Cleaner, batch: Batch) -> CleanedBatch:
+    origin, first_place, lines = batch
+    notices, rows, stored = [], [], []
+    for place, line in enumerate(lines, first_place):
+        if isinstance(item := cleaner.clean(origin, line), Notice):
+            notices.append(item)
+            stored.append(b"")
+        else:
+            item[0]["place"] = place
+            rows.append(json_line(item[0]))
+            stored.append(item[1])
+    compress = zstandard.ZstdCompressor(level=1).compress
+    return notices, b"".join(rows), [compress(b"\n".join(group)) for group in batched(stored, FRAME_LINES)]
 
 
 def _worker_count() -> int:
     return min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, MAX_WORKERS)
 
 
-def _in_workers(job: CleaningJob, batches: Iterator[Batch]) -> Generator[list[Cleaned | Notice], None, None]:
+def _cleaned(parts: list[SourcePart], job: CleaningJob, cleaner: Cleaner) -> Generator[CleanedBatch]:
+    batches = _batches(parts)
+    for batch in islice(batches, BATCHES_BEFORE_WORKERS if _worker_count() > 1 else None):
+        yield _clean(cleaner, batch)
     if (first := next(batches, None)) is None:
         return
-    pending: deque[Future[list[Cleaned | Notice]]] = deque()
+    pending: deque[Future[CleanedBatch]] = deque()
     # A forked worker would inherit the hub's locks and hold them after this process is killed.
     with ProcessPoolExecutor(_worker_count(), multiprocessing.get_context("spawn"), _start, (job,)) as pool:
         try:
@@ -162,5 +164,5 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _work(batch: Batch) -> list[Cleaned | Notice]:
+def _work(batch: Batch) -> CleanedBatch:
     return _clean(_worker, batch)

@@ -33,7 +33,7 @@ class Tables(Protocol):
 
 
 def select(tables: Tables, job: CleaningJob, counts: Counter[str]) -> float | None:
-    """Define `kept (id, inferred)` and add to `counts`. Return the first kept arrival, or None."""
+    """Define `kept (place, id, arrival_s, inferred)`, add to `counts`, and return the first arrival."""
     tables.define(
         "records",
         f"SELECT * FROM (SELECT {', '.join(FACTS)}, count(*) OVER (PARTITION BY {_KEY}) AS copies,"
@@ -46,7 +46,7 @@ def select(tables: Tables, job: CleaningJob, counts: Counter[str]) -> float | No
     tables.define("histories", "SELECT opening, id, history FROM records WHERE history IS NOT NULL")
     tables.define_sessions()
     tables.define("verdicts", _verdicts(job))
-    tables.define("kept", "SELECT id, inferred FROM verdicts WHERE reason IS NULL")
+    tables.define("kept", "SELECT place, id, arrival_s, inferred FROM verdicts WHERE reason IS NULL")
     start_s = None
     for reason, count, first_s in tables.stream(
         "SELECT reason, count(*), min(arrival_s) FROM verdicts GROUP BY 1"
@@ -76,12 +76,13 @@ def _verdicts(job: CleaningJob) -> str:
                 FROM records WHERE bot_key IS NOT NULL)
             WHERE span_s <= {_HOUR_S}),
         marked AS (
-            SELECT id, inferred, arrival_s, stratum, coalesce(session_id, inferred, id) AS conversation,
+            SELECT place, id, inferred, arrival_s, stratum,
+                coalesce(session_id, inferred, id) AS conversation,
                 CASE WHEN NOT wanted THEN 'not selected' WHEN bots.bot_key IS NOT NULL THEN 'bot' END AS mark
             FROM records LEFT JOIN sessions USING (id) LEFT JOIN bots ON records.bot_key = bots.bot_key
             WHERE has_line),
         dropped AS (SELECT conversation FROM marked GROUP BY 1 HAVING count(mark) = count(*))
-        SELECT id, inferred, arrival_s, stratum, marked.conversation,
+        SELECT place, id, inferred, arrival_s, stratum, marked.conversation,
             CASE WHEN dropped.conversation IS NOT NULL THEN mark END AS reason
         FROM marked LEFT JOIN dropped ON marked.conversation = dropped.conversation"""
     if not (pool := job.pool):
@@ -99,6 +100,6 @@ def _verdicts(job: CleaningJob) -> str:
 
 def _leave_out(verdicts: str, reason: str, condition: str) -> str:
     return (
-        "SELECT id, inferred, arrival_s, stratum, conversation,"
+        "SELECT place, id, inferred, arrival_s, stratum, conversation,"
         f" coalesce(reason, CASE WHEN {condition} THEN '{reason}' END) AS reason FROM ({verdicts})"
     )

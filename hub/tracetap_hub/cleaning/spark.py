@@ -3,7 +3,7 @@
 Executors read the sources and write into the hub's draft folder, so they need the driver's paths.
 """
 
-import io
+import hashlib
 import os
 import secrets
 import shutil
@@ -11,19 +11,18 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import orjson
 import zstandard
 
-from tracetap_hub import index
 from tracetap_hub.cleaning import selection, timeline
-from tracetap_hub.cleaning.cleaner import FACTS, Cleaned, Cleaner, CleaningJob, Origin, lines_of
+from tracetap_hub.cleaning.cleaner import FACTS, Cleaner, CleaningJob, Origin, lines_of
 from tracetap_hub.cleaning.notices import Notice, StepCounts
-from tracetap_hub.dataset import describe_dataset, storing
-from tracetap_hub.summary import Entry, Summary
+from tracetap_hub.dataset import describe_dataset, write_entries
+from tracetap_hub.index import SUMMARIES_FILE
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.progress import Progress
 from tracetap_store.card import Card
@@ -32,6 +31,7 @@ from tracetap_store.parts import SourcePart
 
 PARTITION_BYTES = 128 * 2**20
 TASKS_PER_CORE = 4
+_PLACES_PER_TASK = 2**40
 _SETTINGS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "ERROR",
@@ -50,7 +50,7 @@ def build_on_spark(
     progress: Progress,
     master: str,
 ) -> Card | None:
-    """Write the dataset into `draft` and stage its index rows. None if no record stays."""
+    """Write the dataset into `draft`. None if no record stays."""
     draft = draft.absolute()
     with _session(master) as spark:
         from pyspark import StorageLevel
@@ -58,7 +58,7 @@ def build_on_spark(
         progress("Cleaning on Spark", 0, None)
         context = spark.sparkContext
         cleaned = context.parallelize(parts, min(len(parts), TASKS_PER_CORE * context.defaultParallelism))
-        cleaned = cleaned.mapPartitions(partial(_clean, job, draft, Path.cwd())).persist(
+        cleaned = cleaned.mapPartitionsWithIndex(partial(_clean, job, draft, Path.cwd())).persist(
             StorageLevel.DISK_ONLY
         )
         totals = cleaned.mapPartitions(_count).collect()
@@ -78,13 +78,9 @@ def build_on_spark(
             return None
 
         progress("Writing on Spark", 0, None)
-        kept = spark.sql("SELECT id, line, inferred FROM facts JOIN kept USING (id)")
+        kept = spark.sql("SELECT kept.id, line, kept.arrival_s, inferred FROM facts JOIN kept USING (place)")
         kept = kept.repartitionByRange(partitions, "id").sortWithinPartitions("id").rdd
-        sizes = (
-            kept.mapPartitions(lambda rows: [sum(1 for _ in _without_copies(rows))]).collect()
-            if job.renumbers
-            else []
-        )
+        sizes = kept.mapPartitions(lambda rows: [sum(1 for _ in rows)]).collect() if job.renumbers else []
         first_orders = dict(enumerate(accumulate(sizes, initial=0)))
         pieces = kept.mapPartitionsWithIndex(partial(_write, job, draft, start_s, first_orders)).collect()
         [written] = context.parallelize([pieces], 1).map(partial(_assemble, draft, card)).collect()
@@ -145,8 +141,8 @@ class _SparkTables:
 
 
 def _clean(
-    job: CleaningJob, draft: Path, driver_folder: Path, parts: Iterable[SourcePart]
-) -> Iterator[Cleaned | Notice]:
+    job: CleaningJob, draft: Path, driver_folder: Path, number: int, parts: Iterable[SourcePart]
+) -> Iterator[tuple[bytes, bytes] | Notice]:
     if not os.access(draft, os.W_OK):
         yield Notice(
             "fatal",
@@ -156,15 +152,21 @@ def _clean(
         return
     try:
         with chdir(driver_folder if driver_folder.is_dir() else "."):  # For relative paths.
-            cleaner = Cleaner(job)
+            cleaner, place = Cleaner(job), number * _PLACES_PER_TASK
             for part in parts:
                 origin = Origin.of(part)
-                yield from (cleaner.clean(origin, line) for line in lines_of(part))
+                for line in lines_of(part):
+                    item, place = cleaner.clean(origin, line), place + 1
+                    yield (
+                        item
+                        if isinstance(item, Notice)
+                        else (orjson.dumps(item[0] | {"place": place}), item[1])
+                    )
     except (TracetapError, OSError) as error:
         yield Notice("fatal", str(error))
 
 
-def _count(items: Iterable[Cleaned | Notice]) -> Iterator[tuple[int, int]]:
+def _count(items: Iterable[tuple[bytes, bytes] | Notice]) -> Iterator[tuple[int, int]]:
     """The number of notices and the bytes of the lines."""
     notices = size = 0
     for item in items:
@@ -184,34 +186,20 @@ def _write(
     rows: Iterable[Any],
 ) -> Iterator[Path]:
     """Write one range of the dataset. Each attempt of a task has its own folder, so retries are safe."""
-    folder = draft.parent / f"piece-{number}-{secrets.token_hex(4)}"
-    folder.mkdir()
-    kept = ((bytes(row.line), row.inferred) for row in _without_copies(rows))
-    entries = timeline.entries(kept, job, start_s, first_orders.get(number, 0))
-    with zstandard.open(folder / "summaries", "wb") as summaries:
-        for _, summary in storing(entries, folder / RECORDS_FILE):
-            summaries.write(orjson.dumps(tuple(summary), option=orjson.OPT_APPEND_NEWLINE))
-    yield folder
-
-
-def _without_copies(rows: Iterable[Any]) -> Iterator[Any]:
-    return (next(copies) for _, copies in groupby(rows, lambda row: row.id))
+    piece = draft.parent / f"piece-{number}-{secrets.token_hex(4)}" / draft.name
+    piece.mkdir(parents=True)
+    kept = ((bytes(row.line), row.arrival_s, row.inferred) for row in rows)
+    write_entries(timeline.entries(kept, job, start_s, first_orders.get(number, 0)), piece)
+    yield piece
 
 
 def _assemble(draft: Path, card: Card, pieces: list[Path]) -> Card | None:
     """One task joins the pieces, because a dataset is one file with one hash and one SQLite index."""
-
-    def entries() -> Iterator[Entry]:
-        with (draft / RECORDS_FILE).open("wb") as whole:
+    for name in (RECORDS_FILE, f"../{SUMMARIES_FILE}"):
+        with (draft / name).open("wb") as whole:
             for piece in pieces:
-                with (piece / RECORDS_FILE).open("rb") as frame:
-                    shutil.copyfileobj(frame, whole)
-                summaries = (Summary._make(orjson.loads(line)) for line in _lines(piece / "summaries"))
-                yield from zip(_lines(piece / RECORDS_FILE), summaries, strict=True)
-
-    return describe_dataset(draft, index.staging(draft, card.name, entries()), card)
-
-
-def _lines(path: Path) -> Iterator[bytes]:
-    with io.BufferedReader(zstandard.open(path, "rb"), 2**20) as file:
-        yield from file
+                with (piece / name).open("rb") as file:
+                    shutil.copyfileobj(file, whole)
+    with zstandard.open(draft / RECORDS_FILE) as records:
+        digest = hashlib.file_digest(records, "sha256")
+    return describe_dataset(draft, f"sha256:{digest.hexdigest()}", card)

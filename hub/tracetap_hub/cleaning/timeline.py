@@ -5,24 +5,24 @@ from collections.abc import Iterable, Iterator
 import orjson
 
 from tracetap_hub.cleaning.cleaner import CleaningJob
-from tracetap_hub.summary import Entry, Summary
-from tracetap_store.jsonl import encode_record
+from tracetap_hub.summary import Entry
 
 
 def entries(
-    kept: Iterable[tuple[bytes, str | None]], job: CleaningJob, start_s: float, first_order: int = 0
+    kept: Iterable[tuple[bytes, float, str | None]], job: CleaningJob, start_s: float, first_order: int = 0
 ) -> Iterator[Entry]:
-    """`kept` has each of the cleaner's lines with its inferred session, in order of arrival."""
-    for order, (line, session) in enumerate(kept, first_order):
-        _, encoded, body = line.split(b"\t", 2)
-        summary = Summary._make(orjson.loads(encoded))
-        if session or job.renumbers:
-            record = orjson.loads(body)
-            if session:
-                record["session_id"], summary = session, summary._replace(session_id=session)
-            if job.renumbers:
-                record["arrival_order"] = order
-            body = encode_record(record)
-        if not job.pool:  # Samples have no timeline. Appending the field saves parsing the record again.
-            body = b'%b,"offset_ms":%d}\n' % (body[:-2], round((summary.arrival_s - start_s) * 1000))
-        yield body, summary
+    """`kept` has each of the cleaner's lines with its arrival and inferred session, in order of arrival."""
+    for order, (line, arrival_s, session) in enumerate(kept, first_order):
+        summary, _, body = line.partition(b"\t")
+        if session:
+            summary, body = _with(summary, session_id=session), _with(body, session_id=session)
+        if job.renumbers:
+            body = _with(body, arrival_order=order)
+        if job.pool:  # Samples have no timeline.
+            yield body + b"\n", summary + b"\n"
+        else:  # Appending the field saves parsing the record again.
+            yield b'%b,"offset_ms":%d}\n' % (body[:-1], round((arrival_s - start_s) * 1000)), summary + b"\n"
+
+
+def _with(encoded: bytes, **fields: object) -> bytes:
+    return orjson.dumps(orjson.loads(encoded) | fields)

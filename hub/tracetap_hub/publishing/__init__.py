@@ -4,17 +4,18 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from tracetap_capture.scrub import RULES_VERSION, Scrubber
 from tracetap_hub import index
 from tracetap_hub.card_statistics import CardStatistics
 from tracetap_hub.cleaning.cleaner import CleaningSettings
 from tracetap_hub.copies import note_copy
-from tracetap_hub.dataset import verified_records, with_statistics, write_card, write_dataset
+from tracetap_hub.dataset import verified_records, write_card, write_dataset
 from tracetap_hub.publishing import catalogue, tiers
 from tracetap_hub.publishing.free_text import FreeText
 from tracetap_hub.publishing.tiers import PUBLIC, REGISTERED, TIERS, Tier
-from tracetap_hub.summary import Summary, entry_of
+from tracetap_hub.summary import entry_of, json_line, summary_of
 from tracetap_record.errors import TracetapError, require_extra
 from tracetap_record.keys import Keys, load_keys
 from tracetap_record.progress import Progress, no_progress, tracked
@@ -104,10 +105,10 @@ def _scrubbing_notes(tier: Tier, had_text: bool, keeps_text: bool) -> str:
 
 def _write_statistics(folder: Path, records: Iterator[Record], card: Card) -> Card:
     """Write a card without records, and without the exact time of any request."""
-    collected = CardStatistics(with_strata=False)
-    for record in records:
-        collected.add(Summary.of(record))
-    card = with_statistics(card, collected)
+    with TemporaryFile() as summaries:  # Their ids and times stay out of the publication's folder.
+        summaries.writelines(json_line(summary_of(record)) for record in records)
+        collected = CardStatistics(summaries)
+    card = collected.filled(card)
     assert card.time_range
     assert card.statistics
     card.time_range = TimeRange(start=card.time_range.start[:10], end=card.time_range.end[:10])
