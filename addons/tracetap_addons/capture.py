@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from tracetap_addons.budget import REQUEST_TEXT_SHARE
-from tracetap_addons.link import RecorderLink
+from tracetap_addons.link import Link
 from tracetap_capture.exchange import Ending, Exchange
 from tracetap_capture.recorder.channel import LongExchange, ReplyHead, ReplyLost, ReplyPiece, pack_chunks
 
@@ -20,10 +20,22 @@ CHUNK_OVERHEAD_BYTES = 80
 EXCHANGE_OVERHEAD_BYTES = 2048
 
 
+def queued_bytes(order: Exchange | LongExchange) -> int:
+    """The memory that a finished capture takes, without its request's body."""
+    if isinstance(order, LongExchange):
+        return queued_bytes(order.exchange) + len(order.first_piece) + len(order.last_piece)
+    texts = (order.path, order.query, *order.request_headers.values())
+    return EXCHANGE_OVERHEAD_BYTES + sum(map(len, texts)) + _chunk_bytes(order.chunks)
+
+
+def _chunk_bytes(chunks: list[bytes]) -> int:
+    return sum(map(len, chunks)) + CHUNK_OVERHEAD_BYTES * len(chunks)
+
+
 class Capture:
     """A capture ends exactly once: it is submitted, or counted as lost. Later calls do nothing."""
 
-    def __init__(self, exchange: Exchange, link: RecorderLink) -> None:
+    def __init__(self, exchange: Exchange, link: Link) -> None:
         self.exchange = exchange
         self.is_open = True
         self._link, self._budget = link, link.budget
@@ -91,7 +103,7 @@ class Capture:
         exchange, started_s = self.exchange, self._started_s
         exchange.chunks += chunks
         exchange.chunk_times_s += [at_s - started_s for at_s in monotonic_times_s]
-        self._unsent_bytes += sum(map(len, chunks)) + CHUNK_OVERHEAD_BYTES * len(chunks)
+        self._unsent_bytes += _chunk_bytes(chunks)
         if self._unsent_bytes > PIECE_BYTES:
             self._send_piece()
 
@@ -159,13 +171,10 @@ class Capture:
 
     def _queue(self) -> bool:
         exchange = self.exchange
-        texts = (exchange.path, exchange.query, *exchange.request_headers.values())
-        size = EXCHANGE_OVERHEAD_BYTES + sum(map(len, texts)) + self._unsent_bytes
         order: Exchange | LongExchange = exchange
         if self._piece_count:
             order = LongExchange(exchange, self._piece_count, self._first_piece, self._last_piece)
-            size += len(self._first_piece) + len(self._last_piece)
-        self.is_open = not self._link.outbox.put_exchange(order, size, self._request_bytes)
+        self.is_open = not self._link.outbox.put_exchange(order, queued_bytes(order), self._request_bytes)
         return not self.is_open
 
     def _queue_without_request(self) -> bool:

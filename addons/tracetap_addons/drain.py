@@ -6,6 +6,8 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
+from tracetap_capture.logs import log
+
 if TYPE_CHECKING:  # Signals are handled from before mitmproxy is imported.
     from mitmproxy import http
 
@@ -24,11 +26,13 @@ class Drain:
     def __init__(self) -> None:
         self.retiring = asyncio.Event()
         self.stopping = asyncio.Event()
-        self._cut_now = False
+        self.stop_signals = 0
+        self.stopped_at_s = 0.0
 
     def stop(self) -> None:
         """Begin the shutdown. A second call ends the grace period."""
-        self._cut_now = self.stopping.is_set()
+        self.stop_signals += 1
+        self.stopped_at_s = self.stopped_at_s or time.monotonic()
         self.retiring.set()
         self.stopping.set()
 
@@ -42,24 +46,23 @@ class Drain:
             _close_idle(server)
             await asyncio.sleep(POLL_S)
 
-    async def finish(self, server: ProxyServer, listener: asyncio.Server) -> int:
-        """Wait until nothing is in flight or the grace period is over. Returns how many requests were cut."""
-        started_s = time.monotonic()
+    async def finish(self, server: ProxyServer) -> None:
+        """Wait until nothing is in flight or the grace period is over, and cut what is left."""
         was_busy = server.requests_in_flight() > 0
         # The client of a stream that began before the signal was not told to close, and may send one more.
-        while was_busy and _any_active(server) and not self._cut_now:
-            waited_s = time.monotonic() - started_s
+        while was_busy and _any_active(server) and self.stop_signals < 2:
+            waited_s = time.monotonic() - self.stopped_at_s
             if waited_s >= server.settings().grace_seconds:
                 break
             if waited_s >= ACCEPT_AFTER_STOP_S:
-                listener.close()
+                server.stop_accepting()
             _close_idle(server)
             await asyncio.sleep(POLL_S)
-        listener.close()
-        cut = server.requests_in_flight()
+        server.stop_accepting()
+        if cut := server.requests_in_flight():
+            log.warning("Aborted the requests that had not finished: %d.", cut)
         for connection in list(server.connections):
             connection.cut("shutdown")
-        return cut
 
 
 def _any_active(server: ProxyServer) -> bool:

@@ -43,12 +43,26 @@ async def _serve(settings: Settings, link: RecorderLink, drain: Drain) -> None:
     from tracetap_addons.routing import Routing
     from tracetap_addons.server.listener import ProxyServer
     from tracetap_addons.tap import Tap
+    from tracetap_addons.workers.pool import WorkerPool
 
     server = ProxyServer(lambda: link.settings, [Tap(link), Routing(settings.upstream), drain])
-    link.requests_in_flight = server.requests_in_flight
     listener = await server.listen()
-    await link.started()
     _raise_file_limit()
+    workers = WorkerPool(link, drain, [each.fileno() for each in listener.sockets])
+    link.requests_in_flight = lambda: server.requests_in_flight() + workers.requests_in_flight()
+    try:
+        await link.started()
+        _announce(settings, link, listener)
+        await drain.until_stopping(server)
+        link.ready = False
+        if count := link.requests_in_flight():
+            log.info("Stopping once the open requests (%d) have finished. Signal again to abort them.", count)
+        await drain.finish(server)
+    finally:
+        await workers.close()
+
+
+def _announce(settings: Settings, link: RecorderLink, listener: asyncio.Server) -> None:
     gc.freeze()  # A full garbage collection stalls every stream. This excludes all imported objects from it.
     link.ready = True
     host, port = listener.sockets[0].getsockname()[:2]
@@ -56,13 +70,6 @@ async def _serve(settings: Settings, link: RecorderLink, drain: Drain) -> None:
     log.info(
         "Send clients to %s. It forwards to %s, and records go to %s.", url, settings.upstream, settings.out
     )
-
-    await drain.until_stopping(server)
-    link.ready = False
-    if in_flight := server.requests_in_flight():
-        log.info("Stopping once the open requests (%d) have finished. Signal again to abort them.", in_flight)
-    if cut := await drain.finish(server, listener):
-        log.warning("Aborted the requests that had not finished: %d.", cut)
 
 
 def _raise_file_limit() -> None:

@@ -14,7 +14,7 @@ from mitmproxy import http
 from tracetap_addons.capture import Capture
 from tracetap_addons.captured_flow import PLAIN_EVENTS, CapturedFlow, Forward, StartStreaming
 from tracetap_addons.headers import header_dict, set_header
-from tracetap_addons.link import RecorderLink
+from tracetap_addons.link import Link
 from tracetap_addons.request_edit import can_ask
 from tracetap_addons.trace_ids import TRACE_HEADER, Trace, new_span_id, trace_of
 from tracetap_addons.traffic_metrics import OpenRequest
@@ -48,7 +48,7 @@ def _catch_errors[**P](hook: Hook[P]) -> Hook[P]:
 
 
 class Tap:
-    def __init__(self, link: RecorderLink) -> None:
+    def __init__(self, link: Link) -> None:
         self.captured: dict[str, CapturedFlow] = {}  # by flow id
         self._link, self._traffic = link, link.traffic
         self._engine_compresses = False

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from prometheus_client import Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -76,6 +77,7 @@ class TrafficMetrics(Collector):
     def __init__(self, settings: Callable[[], LabelSettings]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.open: dict[str, OpenRequest] = {}  # by flow id
+        self.waiting_elsewhere: dict[object, list[OpenRequest]] = {}  # by worker
         self._settings = settings
         self._responses = Counter(
             "tracetap_responses", "Requests that ended.", ["outcome", "status_class"], registry=None
@@ -98,7 +100,13 @@ class TrafficMetrics(Collector):
             self._slo.labels(result)
 
     def end(self, request: OpenRequest, ending: Ending) -> None:
-        took_s = time.monotonic() - request.started_s
+        self.count(request, ending, time.monotonic() - request.started_s)
+
+    def waiting(self) -> list[OpenRequest]:
+        """The open requests without a first token."""
+        return [*filter(_is_waiting, self.open.values()), *chain(*self.waiting_elsewhere.values())]
+
+    def count(self, request: OpenRequest, ending: Ending, took_s: float) -> None:
         status = 502 if ending == "engine_unreachable" else request.status
         outcome = _outcome(request, ending, took_s)
         self._responses.labels(outcome, status_class(status)).inc()
@@ -129,7 +137,7 @@ class TrafficMetrics(Collector):
         )
         now_s = time.monotonic()
         for is_stream in (True, False):
-            starts = [r.started_s for r in self.open.values() if r.is_stream == is_stream and _is_waiting(r)]
+            starts = [request.started_s for request in self.waiting() if request.is_stream == is_stream]
             waiting.add_metric([str(is_stream).lower()], len(starts))
             oldest.add_metric([str(is_stream).lower()], now_s - min(starts, default=now_s))
         yield from (waiting, oldest)

@@ -51,8 +51,8 @@ class Bench:
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self._folder))
 
-    def fresh_tracetap(self):
-        return self._warmed(contenders.tracetap)
+    def fresh_tracetap(self, *flags):
+        return self._warmed(lambda folder, engine: contenders.tracetap(folder, engine, *flags))
 
     def _shared(self, name, streams):
         start = getattr(contenders, "streaming_mitmdump" if name == "mitmdump" and streams else name.lower())

@@ -26,6 +26,7 @@ class ProxyServer:
         """`settings` returns the settings in force. The addresses and certificates are read only once."""
         self.settings = settings
         self.connections: set[ClientConnection] = set()
+        self._listeners: list[asyncio.Server] = []
         self._hooks = {name: [getattr(a, name) for a in addons if hasattr(a, name)] for name in _HOOKS}
         self._shared = Shared(
             settings,
@@ -54,8 +55,23 @@ class ProxyServer:
         # Accepted sockets inherit keep-alive, which detects clients that have vanished.
         for listening in listener.sockets:
             listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        self._listeners.append(listener)
         self._cut_silent_connections()
         return listener
+
+    async def accept_from(self, sockets: list[socket.socket]) -> None:
+        """Serve the clients of sockets that another process listens on too."""
+        for each in sockets:
+            self._listeners.append(
+                await asyncio.get_running_loop().create_server(
+                    lambda: ClientConnection(self._shared), sock=each, backlog=BACKLOG
+                )
+            )
+        self._cut_silent_connections()
+
+    def stop_accepting(self) -> None:
+        for listener in self._listeners:
+            listener.close()
 
     def requests_in_flight(self) -> int:
         return sum(connection.in_flight() for connection in self.connections)

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable, Callable
 
 from tracetap_addons.budget import NUMBERS_SHARE, REPLY_TEXT_SHARE, Budget
-from tracetap_addons.supervision.process import RecorderProcess
 from tracetap_capture.exchange import Exchange
 from tracetap_capture.recorder.channel import LongExchange, Order, ReplyLost, ReplyPiece, Stop
 from tracetap_capture.recorder.ledger import Counted, ProxyLedger
@@ -15,6 +15,8 @@ BATCH_BYTES = 256 * 2**10  # About this much is encoded in one turn of the loop.
 PIECE_OVERHEAD_BYTES = 256
 # The recorder counts as behind once this share of the budget waits for it.
 BEHIND_SHARE = 0.25
+
+type Send = Callable[[list[Order]], Awaitable[None]]
 
 
 class Outbox:
@@ -61,15 +63,15 @@ class Outbox:
         self._waiting.clear()
         self.exchanges = self._waiting_bytes = 0
 
-    async def deliver(self, recorder: RecorderProcess) -> None:
+    async def deliver(self, send: Send) -> None:
         """Send captures and counts as they come, then Stop. Raises ConnectionError if the recorder dies."""
         while True:
             self._has_news.clear()
             while self._waiting or self._ledger.has_unsent:
-                await self._send_batch(recorder)
+                await self._send_batch(send)
                 await asyncio.sleep(0)  # Streams get a turn between batches.
             if self._closing:
-                await recorder.send([Stop()])
+                await send([Stop()])
                 return
             await self._has_news.wait()
             await asyncio.sleep(GATHER_S)
@@ -79,7 +81,7 @@ class Outbox:
         self._waiting_bytes += size
         self._has_news.set()
 
-    async def _send_batch(self, recorder: RecorderProcess) -> None:
+    async def _send_batch(self, send: Send) -> None:
         batch: list[Order] = [Counted(self._ledger.take_unsent())] if self._ledger.has_unsent else []
         is_behind = self.budget.is_short and self._waiting_bytes > BEHIND_SHARE * self.budget.limit_bytes
         batch_bytes = 0
@@ -93,6 +95,6 @@ class Outbox:
             batch_bytes += size
         self._waiting_bytes -= batch_bytes
         try:
-            await recorder.send(batch)
+            await send(batch)
         finally:
             self.budget.release(batch_bytes)

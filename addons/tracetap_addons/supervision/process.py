@@ -5,9 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
-from tracetap_capture.recorder.channel import METRICS_REQUESTS, Order, Report, encode, read_report
+from tracetap_capture.recorder.channel import METRICS_REQUESTS, Order, Report, encode, read_message
 
 MODULE = "tracetap_exporters.recorder_main"
 # A terminal and systemd signal every process of the sidecar, but the recorder must outlast the last stream.
@@ -18,21 +19,35 @@ METRICS_TIMEOUT_S = 0.8
 REAP_POLL_S, REAP_POLLS = 0.01, 100
 
 
+def spawn(module: str, *descriptors: int) -> subprocess.Popen[bytes]:
+    """Run a module that gets these descriptors, and their numbers as its arguments."""
+    # The child inherits the mask, so it ignores these signals from the very start.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, PARENTS_SIGNALS)
+    try:
+        command = [sys.executable, "-P", "-m", module, *map(str, descriptors)]
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+async def send_batch(writer: asyncio.StreamWriter, messages: Sequence[object]) -> None:
+    """Raises ConnectionError once the other process has gone."""
+    pieces = encode(messages)
+    for piece in [b"".join(pieces)] if sum(map(len, pieces)) < JOIN_BELOW_BYTES else pieces:
+        if writer.is_closing():  # uvloop would raise RuntimeError.
+            raise ConnectionResetError
+        writer.write(memoryview(piece))
+        await writer.drain()
+
+
 class RecorderProcess:
     def __init__(self) -> None:
         self._orders, their_orders = socket.socketpair()
         self._reports, their_reports = socket.socketpair()
         self._orders.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
         self._last_metrics = {False: b"", True: b""}  # in each format
-        descriptors = (their_orders.fileno(), their_reports.fileno())
-        # The child inherits the mask, so it ignores these signals from the very start.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, PARENTS_SIGNALS)
-        try:
-            with their_orders, their_reports:
-                command = [sys.executable, "-P", "-m", MODULE, *map(str, descriptors)]
-                self._child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        with their_orders, their_reports:
+            self._child = spawn(MODULE, their_orders.fileno(), their_reports.fileno())
         self.pid = self._child.pid
 
     async def connect(self) -> None:
@@ -42,13 +57,11 @@ class RecorderProcess:
 
     async def send(self, orders: list[Order]) -> None:
         """Raises ConnectionError once the recorder has gone."""
-        pieces = encode(orders)
-        for piece in [b"".join(pieces)] if sum(map(len, pieces)) < JOIN_BELOW_BYTES else pieces:
-            self._order_writer.write(memoryview(piece))
-            await self._order_writer.drain()
+        await send_batch(self._order_writer, orders)
 
     async def report(self) -> Report | None:
-        return await read_report(self._report_reader)
+        report: Report | None = await read_message(self._report_reader)
+        return report
 
     def hand_over(self, connection: socket.socket, head: bytes) -> bool:
         """Give the recorder its own descriptor of a connection, and say whether that worked."""

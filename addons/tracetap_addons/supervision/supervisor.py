@@ -161,7 +161,7 @@ class Supervisor:
                 ]
             )
             await ready.wait()
-            await self._outbox.deliver(process)
+            await self._outbox.deliver(process.send)
 
     async def _watch(self, process: RecorderProcess, watchdog: Watchdog) -> None:
         while not watchdog.tick():

@@ -11,7 +11,7 @@ import socket
 import struct
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,9 +115,9 @@ class _Writes(list[bytes]):
     write = list.append
 
 
-def encode(orders: list[Order]) -> list[bytes]:
+def encode(messages: Sequence[object]) -> list[bytes]:
     """The bytes to send. A large body is included without being copied."""
-    writes = _pickled(orders)
+    writes = _pickled(messages)
     return [_LENGTH.pack(sum(map(len, writes))), *writes]
 
 
@@ -139,14 +139,13 @@ def _pickled(value: object) -> list[bytes]:
     return writes
 
 
-async def read_report(reader: asyncio.StreamReader) -> Report | None:
-    """None once the recorder has gone."""
+async def read_message(reader: asyncio.StreamReader) -> Any:
+    """One report or one batch, or None once the other process has gone."""
     try:
         (size,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
-        report: Report = pickle.loads(await reader.readexactly(size))
+        return pickle.loads(await reader.readexactly(size))
     except (asyncio.IncompleteReadError, ConnectionError):
         return None
-    return report
 
 
 class RecorderEnd:

@@ -29,7 +29,8 @@ type Tally = Counter[tuple[Kind, str]]
 
 FATES = ("written", "left_out", "lost")
 LEFT_OUT_REASONS = ("noise", "sampled_out", "opt_out", "capture_off")
-_NEVER_WRITTEN = ("buffer_full", "recorder_down", "bug", "disk_full", "disk_slow", "disk_error", "over_quota")
+_LOST_IN_MEMORY = ("buffer_full", "recorder_down", "worker_down", "bug")
+_NEVER_WRITTEN = (*_LOST_IN_MEMORY, "disk_full", "disk_slow", "disk_error", "over_quota")
 _LOST_AFTER_WRITING = ("deleted", "damaged", "not_uploaded")
 LOSS_REASONS = _NEVER_WRITTEN + _LOST_AFTER_WRITING
 _USAGE = ("unrecorded", "busy")

@@ -16,6 +16,7 @@ class ProxySettings(Section):
         description="The inference server, such as localhost:8000. A trailing /v1 is ignored."
     )
     listen: Address = Field("127.0.0.1:8800", description="Where clients connect.")
+    workers: int = Field(1, ge=1, le=64, description="Proxy processes on that port. Each can use one core.")
     max_body_bytes: ByteSize = Field(
         ByteSize(32 * 2**20),
         gt=0,

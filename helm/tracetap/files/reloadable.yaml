@@ -62,3 +62,4 @@
 - upstream_connect_seconds
 - upstream_idle_seconds
 - user_header
+- workers

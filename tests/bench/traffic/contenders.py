@@ -120,9 +120,9 @@ def litellm(folder, engine):
 
 
 @contextmanager
-def tracetap(folder, engine):
+def tracetap(folder, engine, *flags):
     started_s = time.monotonic()
     env = {"TRACETAP_SECRET": os.urandom(16).hex()}
-    with sidecar(folder, f"http://127.0.0.1:{engine}", env=env) as proxy:
+    with sidecar(folder, f"http://127.0.0.1:{engine}", *flags, env=env) as proxy:
         port = int(proxy.url.rpartition(":")[2])
         yield Contender(port, proxy.process.pid, proxy, time.monotonic() - started_s)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 
 from tests.bench.traffic import contenders, load
 from tests.bench.traffic.rows import MB, Line, p99
+from tests.support.processes import wait_for
 from tests.support.wire_engine import CHAT
 
 
@@ -90,17 +91,28 @@ def full_caches(bench):
 
 def saturation(bench):
     """The engine sends one event a write, so its own core is the limit before the proxy's is."""
-    for streams, rate in ((1000, 50), (1000, 100), (1000, 200)):
-        with bench.fresh_tracetap() as tracetap:
-            proxy = tracetap.processes()[0]
-            before_s = sum(proxy.cpu_times()[:2])
-            gaps_ms = load.streams(tracetap.port, streams, events=5 * rate, rate=rate)
-            event_us = (sum(proxy.cpu_times()[:2]) - before_s) / len(gaps_ms) * 1e6
+    for workers, rate in ((1, 50), (1, 100), (1, 200), (3, 50)):
+        with bench.fresh_tracetap("--workers", workers) as tracetap:
+            wait_for(lambda n=workers: tracetap.sidecar.metric("tracetap_workers") == n, "the workers")
+            before_s = _cpu_s_by_process(tracetap)
+            gaps_ms = load.streams(tracetap.port, 1000, events=5 * rate, rate=rate)
             missing = tracetap.unrecorded()
-        served = streams * 1000 / statistics.fmean(gaps_ms)
-        result = f"{served:,.0f} relayed a second; p99 gap {p99(gaps_ms):.0f} ms; {event_us:.1f} µs each"
-        measure = f"{streams:,} streams at {rate} events a second"
-        yield Line(measure, result, "keeps up", not missing and served > 0.95 * streams * rate)
+            after_s = _cpu_s_by_process(tracetap)
+        served = 1000 * 1000 / statistics.fmean(gaps_ms)
+        each = ", ".join(
+            f"{at[0]} {(after_s[at] - before_s[at]) / len(gaps_ms) * 1e6:.1f}" for at in before_s
+        )
+        result = f"{served:,.0f} relayed a second; p99 gap {p99(gaps_ms):.0f} ms; µs an event: {each}"
+        measure = f"1,000 streams at {rate} events a second, --workers {workers}"
+        yield Line(measure, result, "keeps up", not missing and served > 950 * rate)
+
+
+def _cpu_s_by_process(tracetap):
+    def role(process):
+        command = " ".join(process.cmdline())
+        return "recorder" if "recorder_main" in command else "worker" if ".worker" in command else "main"
+
+    return {(role(process), process.pid): sum(process.cpu_times()[:2]) for process in tracetap.processes()}
 
 
 ROWS = {
