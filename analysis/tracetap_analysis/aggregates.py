@@ -5,7 +5,7 @@ from typing import Any
 from tracetap_analysis.stats import PERCENTILES
 
 # This covers only the requests whose engine reported cached tokens.
-CACHE_HIT_RATIO = "sum(cached_tokens) / nullif(sum(prompt_tokens) FILTER (cached_tokens IS NOT NULL), 0)"
+CACHE_HIT_RATIO = "sum(cached_tokens) / nullif(sum(if(cached_tokens IS NULL, 0, prompt_tokens)), 0)"
 
 
 def latency_sql(column: str) -> str:
@@ -18,10 +18,10 @@ def latency_sql(column: str) -> str:
     return f"CASE{wait} WHEN NOT flagged THEN {column} END"
 
 
-def distribution_sql(value: str) -> str:
+def distribution_sql(value: str, *, with_percentiles: bool = True) -> str:
     """An aggregate for `unpack_distribution`. Percentiles are exact, and interpolated as NumPy's are."""
-    ranks = [rank / 100 for rank in PERCENTILES]
-    return f"(count({value}), avg({value}), quantile_cont({value}, {ranks}), max({value})::DOUBLE)"
+    cuts = f"quantile_cont({value}, {[rank / 100 for rank in PERCENTILES]})" if with_percentiles else "NULL"
+    return f"(count({value}), avg({value}), {cuts}, max({value})::DOUBLE)"
 
 
 def unpack_distribution(packed: tuple[Any, ...]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ Load counts every request. Latencies follow `aggregates.latency_sql`, and a fail
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -129,13 +129,16 @@ def tally_of(table: RowTable, slo: Slo, rows: str = "requests") -> Tally:
     return _tally(slo, **table.query(f"SELECT {_aggregates(slo)} FROM {rows}")[0])
 
 
-def tallies_by(table: RowTable, slo: Slo, group: str, rows: str = "requests") -> dict[str, Tally]:
-    """A tally for each non-null value of the SQL expression `group`, the one with the most requests first."""
+def tallies_by(table: RowTable, slo: Slo, group: str, rows: str, ranked: Container[str]) -> dict[str, Tally]:
+    """A tally for each non-null value of the SQL `group`, the one with the most requests first.
+
+    Only the values in `ranked` get percentiles, which take most of the time.
+    """
     found = table.query(
-        f"SELECT {group} AS label, {_aggregates(slo)} FROM {rows} WHERE {group} IS NOT NULL"
+        f"SELECT {group} AS label, {_aggregates(slo, ranked)} FROM {rows}"
         " GROUP BY 1 ORDER BY count(*) DESC, 1"
     )
-    return {row.pop("label"): _tally(slo, **row) for row in found}
+    return {label: _tally(slo, **row) for row in found if (label := row.pop("label")) is not None}
 
 
 def sample(table: RowTable, values: Mapping[str, str], rows: str = "requests") -> list[dict[str, Any]]:
@@ -152,18 +155,20 @@ def known(sampled: Iterable[dict[str, Any]], name: str) -> list[float]:
     return [one[name] for one in sampled if one[name] is not None]
 
 
-def _aggregates(slo: Slo) -> str:
+def _aggregates(slo: Slo, ranked: Container[str] = VALUES) -> str:
+    spreads = (distribution_sql(sql, with_percentiles=name in ranked) for name, sql in VALUES.items())
     timed = "NOT flagged AND ttft_ms IS NOT NULL"
     met = f"{timed} AND {slo.sql}"
     finish = "CASE WHEN failed AND finish_reason IS DISTINCT FROM 'abort' THEN 'error' ELSE finish_reason END"
+    # Beside a histogram, FILTER clauses would take 100 bytes a row.
     return f"""
-        [{", ".join(map(distribution_sql, VALUES.values()))}] AS spreads,
+        [{", ".join(spreads)}] AS spreads,
         histogram(failure) AS failures, histogram(coalesce({finish}, 'unknown')) AS finishes,
-        count(*) AS requests, count(*) FILTER (flagged) AS flagged, count(*) FILTER (abandoned) AS abandoned,
+        count(*) AS requests, count(flagged OR NULL) AS flagged, count(abandoned OR NULL) AS abandoned,
         coalesce(min(arrival_s), 0) AS first_s, coalesce(max(arrival_s), 0) AS last_arrival_s,
         coalesce(max(ended_s), 0) AS last_end_s, coalesce(sum(e2e_ms), 0) / 1000 AS busy_s,
-        count(*) FILTER (failed OR {timed}) AS judged, count(*) FILTER ({met}) AS met_slo,
-        coalesce(sum(completion_tokens) FILTER ({met}), 0) AS good_tokens,
+        count(failed OR {timed} OR NULL) AS judged, count({met} OR NULL) AS met_slo,
+        coalesce(sum(if({met}, completion_tokens, 0)), 0) AS good_tokens,
         sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS output_tokens,
         {CACHE_HIT_RATIO} AS cache_hit_ratio"""
 

@@ -96,6 +96,7 @@ def _run(first_argument: str | None) -> object:
 
 def main() -> None:
     keep_new_files_private()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Searching every package for them is slow.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The locale may lack some of the characters that are printed.
         sys.stdout.reconfigure(errors="replace")

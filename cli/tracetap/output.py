@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -133,15 +133,16 @@ def print_table(
 @contextmanager
 def progress() -> Iterator[Callable[[str, float, float | None], None]]:
     """Yield the `progress(step, done, total)` callback that long library calls take."""
-    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
-    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bars:
-        task = bars.add_task("", total=None)
-        steps: set[str] = set()
+    if not stderr.is_terminal:
+        announce = cache(remark)  # once for each step
+        yield lambda step, _done, _total: announce(f"{step}...")
+        return
+    from rich.progress import Progress, TimeElapsedColumn
 
-        def update(step: str, done: float, total: float | None) -> None:
-            if step not in steps and not stderr.is_terminal:
-                remark(f"{step}...")
-            steps.add(step)
-            bars.update(task, description=printable(step), completed=done, total=total)
-
-        yield update
+    with Progress(
+        *Progress.get_default_columns(), TimeElapsedColumn(), console=stderr, transient=True
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda step, done, total: bar.update(
+            task, description=printable(step), completed=done, total=total
+        )

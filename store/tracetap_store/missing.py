@@ -24,14 +24,14 @@ class Missing:
         total = cls()
         for manifest in manifests:
             counts = manifest.counts
-            total.add(cls(counts.lost, counts.left_out, counts.erased, counts.written, not manifest.complete))
-            total.add(cls(uncaptured=counts.uncaptured))
+            numbers = counts.erased, counts.written, not manifest.complete
+            total.add(cls(counts.lost, counts.left_out, *numbers, uncaptured=counts.uncaptured))
         return total
 
     def add(self, other: "Missing") -> None:
-        self.lost = dict(Counter(self.lost) + Counter(other.lost))
-        self.left_out = dict(Counter(self.left_out) + Counter(other.left_out))
-        self.uncaptured = dict(Counter(self.uncaptured) + Counter(other.uncaptured))
+        for name in ("lost", "left_out", "uncaptured"):
+            if counts := getattr(other, name):
+                setattr(self, name, dict(Counter(getattr(self, name)) + Counter(counts)))
         self.erased += other.erased
         self.written += other.written
         self.crashed_segments += other.crashed_segments

@@ -48,6 +48,7 @@ from tracetap_store.table_files import merged_tables
 type Sources = str | Path | Sequence[str | Path]
 
 EVERYTHING, ALL_TIME = Selection(), Period()
+QUICK_ROWS_PER_FILE = 10_000  # Opening a file a few times costs about as much as copying this many rows.
 
 
 def open_requests(
@@ -196,6 +197,7 @@ class Requests(RowTable):
         self.remarks = [text for text in (chosen.describe_times(), self._check_secret()) if text]
         """How the selection was understood, for the user."""
         stored, self._paths = read_merged([table.path for table in tables], merged)
+        self.is_quick_to_scan = sum(table.rows for table in tables) > QUICK_ROWS_PER_FILE * len(self._paths)
         rows = f"(FROM {stored}{self._without_copies()} WHERE {chosen.sql})"
         self._define_views(rows)
         if chosen.needs_records:

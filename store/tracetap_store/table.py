@@ -1,11 +1,13 @@
 """Flat rows in DuckDB. `reader.Requests` holds stored records, and `MemoryTable` any others."""
 
 import difflib
+import operator
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,12 @@ def scratch_folder(owner: object) -> Path:
     return Path(folder)
 
 
+def at_once(*jobs: Callable[[], Any]) -> list[Any]:
+    """Run jobs that make queries side by side. DuckDB finishes percentiles and windows on only one core."""
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(operator.call, jobs))
+
+
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
@@ -66,22 +74,35 @@ def _explained() -> Iterator[None]:
 class RowTable:
     """A DuckDB database with two views. `requests` has a row for each request, with each label as a column.
 
-    `all_records` also has the prefill half of each split request. Use an object from one thread at a time.
+    `all_records` also has the prefill half of each split request.
     """
+
+    is_quick_to_scan = False
 
     def __init__(self) -> None:
         self._scratch = scratch_folder(self)
         limits: dict[str, Any] = {"threads": thread_count(), "memory_limit": MEMORY_LIMIT}
         self.db = duckdb.connect(config=OFFLINE | limits | {"temp_directory": str(self._scratch)})
-        self.db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.db.execute(
+            "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true;"
+            " SET enable_progress_bar = false"
+        )
         self.labels: Collection[str] = ()
 
     def query(self, sql: str) -> list[dict[str, Any]]:
         """Run a query. Select `arrival_s`, not `timestamp`, and quote users' values with `sql_text`."""
-        with _explained():
-            result = self.db.execute(sql)
+        with _explained(), self.db.cursor() as cursor:
+            result = cursor.execute(sql)
             names = [column[0] for column in result.description]
             return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def define(self, name: str, select: str, *, is_read_often: bool = False) -> None:
+        """Name some rows, in no order, for several queries. They are copied if that beats scanning again."""
+        kind = "VIEW" if self.is_quick_to_scan and not is_read_often else "TABLE"
+        self.query(
+            f"SET preserve_insertion_order = {not self.is_quick_to_scan};"  # Without it, all threads write.
+            f" CREATE OR REPLACE {kind} {name} AS {select}; RESET preserve_insertion_order"
+        )
 
     def value(self, sql: str) -> Any:
         """The first value of the first row, or None."""

@@ -3,6 +3,7 @@
 ./run.sh python -m tests.bench.query chat|agent RECORDS [FOLDER]
 
 Chat records take 4 KB and agent records 400 KB. With a FOLDER, they are made once and kept there.
+Each later question is asked five times, and the median is shown.
 """
 
 import os
@@ -74,13 +75,18 @@ def write_capture(folder, kind, count):
         store.write_manifest(Segment(stem + SEALED, 0), contents.describe(Manifest(segment=path.name)))
 
 
-def timed(name, *arguments):
+def run(*arguments):
+    """Wall seconds, CPU seconds and MB."""
     began = time.monotonic()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    wall_s, cpu_s = time.monotonic() - began, usage.ru_utime + usage.ru_stime
-    outcome = "FAILED" if status else f"{wall_s:6.2f} s, {cpu_s:6.2f} s of CPU, {usage.ru_maxrss >> 10:4} MB"
-    print(f"{name:28}{outcome}", flush=True)
+    assert status == 0, arguments
+    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10
+
+
+def timed(name, *arguments, times=1):
+    wall_s, cpu_s, megabytes = sorted(run(*arguments) for _ in range(times))[times // 2]
+    print(f"{name:28}{wall_s:6.2f} s, {cpu_s:6.2f} s of CPU, {megabytes:4} MB", flush=True)
 
 
 def measure(folder, kind, count):
@@ -91,15 +97,21 @@ def measure(folder, kind, count):
     segments = f"read_json('{folder}/*/*{SEALED}')"
     timed("DuckDB on the segments", "-c", SCAN, QUESTION.format("timing.ttft_ms", segments))
     question = ("sql", QUESTION.format("ttft_ms", "requests"), folder)
+    timed("first question", "-m", "tracetap", *question)
+    ask_again(folder, count, question)
+
+
+def ask_again(folder, count, question):
     for name, arguments in {
-        "first question": question,
         "the same again": question,
         "one record by trace id": ("tail", folder, "--no-follow", "--trace-id", trace_id(count // 2)),
         "explain": ("explain", trace_id(count // 2), folder),
         "top": ("top", folder, "--json"),
+        "usage": ("usage", folder),
         "report": ("report", folder, "--by", "team"),
+        "report --json": ("report", folder, "--by", "team", "--json"),
     }.items():
-        timed(name, "-m", "tracetap", *arguments)
+        timed(name, "-m", "tracetap", *arguments, times=5)
 
 
 if __name__ == "__main__":

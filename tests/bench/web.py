@@ -19,7 +19,6 @@ from tests.support.browser import chromium_page, web_app
 from tests.support.records import START_S, make_record
 from tests.support.segments import write_segment
 
-MERGE_WAIT_S = 20
 CLICK_TO_PAINT = """async ([link, shown]) => {
     const began = performance.now(), frame = () => new Promise(requestAnimationFrame);
     document.querySelector(link).click();
@@ -59,7 +58,6 @@ def screens(url, count):
     }
     with httpx.Client(base_url=url, timeout=600) as client:
         print(f"{'the first screen':30}{fetch_s(client, '/')[0]:6.2f} s", flush=True)
-        time.sleep(MERGE_WAIT_S)  # The server merges the derived tables in the background.
         for name, path in paths.items():
             times_s, sizes = zip(*(fetch_s(client, path) for _ in range(3)), strict=True)
             print(f"{name:30}{statistics.median(times_s):6.2f} s, {sizes[0] >> 10:4} KB", flush=True)

@@ -10,8 +10,12 @@ from tests.support.records import make_record
 from tests.support.s3 import s3_server
 from tests.support.segments import write_segment
 from tests.support.tools import ROOT
+from tracetap_analysis.reports.dataset import report_on
+from tracetap_analysis.slo import Slo
+from tracetap_analysis.usage import total_usage
 from tracetap_record.keys import load_keys
 from tracetap_store.jsonl import write_records
+from tracetap_store.reader import open_requests
 
 EXAMPLE = json.loads((ROOT / "docs/examples/record-example.json").read_text())
 
@@ -87,3 +91,15 @@ def test_a_bucket_is_validated_and_its_tables_are_erased_with_it(sources, tmp_pa
         assert list((tmp_path / "cache").rglob("*.table"))
         tracetap("erase", url, "--key", "--yes", input="sk-one", env=env)
         assert not list((tmp_path / "cache").rglob("*.table*"))
+
+
+def test_a_large_capture_is_scanned_in_place_with_the_same_answers(sources, monkeypatch):
+    def answers():
+        requests = open_requests(sources)
+        report = report_on(requests, Slo(), ["team", "model"], with_json=not requests.is_quick_to_scan)
+        return report.tables, report.figures, total_usage(requests), requests.is_quick_to_scan
+
+    *copied, was_scanned = answers()
+    monkeypatch.setattr("tracetap_store.reader.QUICK_ROWS_PER_FILE", 0)
+    assert not was_scanned
+    assert answers() == (*copied, True)

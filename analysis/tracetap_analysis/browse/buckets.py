@@ -44,14 +44,6 @@ class Buckets:
         return f"least(floor({self.position_sql(time_s)})::INTEGER, {self.count - 1})"
 
 
-def materialise(table: RowTable, name: str, select: str) -> None:
-    """Keep a query's rows as a table, in any order, so that all threads can write them."""
-    table.query(
-        "SET preserve_insertion_order = false;"
-        f" CREATE OR REPLACE TABLE {name} AS {select}; RESET preserve_insertion_order"
-    )
-
-
 def name_sql(table: RowTable, by: str | None) -> str:
     """SQL for the name of a request's group. `by` is a label or a column; without it there is one group."""
     return f"coalesce({table.column(by)}::VARCHAR, '{UNNAMED}')" if by else "'all'"

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from tracetap_analysis.aggregates import CACHE_HIT_RATIO, latency_sql
-from tracetap_analysis.browse.buckets import Buckets, largest_groups, materialise, name_sql
+from tracetap_analysis.browse.buckets import Buckets, largest_groups, name_sql
 from tracetap_analysis.figures import Figure, Series
 from tracetap_record.row import LOAD_FIELDS
 from tracetap_record.times import parse_timestamp
@@ -38,12 +38,12 @@ class OverTime:
 def over_time(requests: Requests, by: str | None) -> OverTime | None:
     """None if no request is selected. A figure that the records cannot show has no series."""
     latencies = ", ".join(f"{latency_sql(name)} AS {name}" for name in ("ttft_ms", "tpot_ms"))
-    materialise(
-        requests,
+    requests.define(
         "over_time",
         f"SELECT {name_sql(requests, by)} AS name, arrival_s, failed,"
         f" {latencies}, cached_tokens, prompt_tokens, completion_tokens, prefill_half,"
         f" coalesce(replica, instance, 'engine') AS engine, {', '.join(LOAD_FIELDS)} FROM all_records",
+        is_read_often=True,
     )
     whole = "(FROM over_time WHERE NOT prefill_half)"
     [totals] = requests.query(
@@ -75,14 +75,9 @@ def over_time(requests: Requests, by: str | None) -> OverTime | None:
         return _Plots(names, edges_s, {(row["grp"], row["bucket"]): row for row in found})
 
     load = ", ".join(f"avg({name}) AS {name}" for name in LOAD_FIELDS)
-    return OverTime(
-        since_s,
-        until_s,
-        totals,
-        list(_traffic(plots(whole, _TOTALS), is_split=bool(by))),
-        list(_engines(plots("(SELECT * REPLACE (engine AS name) FROM over_time)", load))),
-        _unrecorded(requests.manifests, edges_s),
-    )
+    traffic = list(_traffic(plots(whole, _TOTALS), is_split=bool(by)))
+    engines = list(_engines(plots("(SELECT * REPLACE (engine AS name) FROM over_time)", load)))
+    return OverTime(since_s, until_s, totals, traffic, engines, _unrecorded(requests.manifests, edges_s))
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from tracetap_analysis.activity import LONGEST_REQUEST_S
-from tracetap_analysis.browse.buckets import Buckets, largest_groups, materialise, name_sql
+from tracetap_analysis.browse.buckets import Buckets, largest_groups, name_sql
 from tracetap_record.columns import sql_text
 from tracetap_record.selection import Period, Selection
 from tracetap_store.table import RowTable
@@ -115,8 +115,7 @@ def _overlaps(period: Period) -> str:
 
 
 def _gather(table: RowTable, period: Period, by: str | None) -> None:
-    materialise(
-        table,
+    table.define(
         "spans",
         f"SELECT file, position, {name_sql(table, by)} AS name, replica,"
         f" instance, failure, arrival_s, arrival_s + {_WAIT_MS} / 1000 AS scheduled_s,"
@@ -124,6 +123,7 @@ def _gather(table: RowTable, period: Period, by: str | None) -> None:
         " greatest(first_token_s, coalesce(first_token_s + decode_dur_ms / 1000, ended_s)) AS done_s,"
         " coalesce(queue_delay_ms, prefill_dur_ms) IS NOT NULL AS is_timed"
         f" FROM all_records WHERE {_overlaps(period)}",
+        is_read_often=True,
     )
 
 
@@ -164,7 +164,7 @@ def _count_passed(
     full in all later ones. The requests in a phase are those past its start, less those past its end.
     """
     positions = ", ".join(f"{buckets.position_sql(name)} AS {name}" for name in _TIMES)
-    materialise(table, "positions", f'SELECT track, "group", {positions} FROM {rows}')
+    table.define("positions", f'SELECT track, "group", {positions} FROM {rows}', is_read_often=True)
     found: dict[tuple[int, int], tuple[list[int], list[list[float]]]] = {}
     for name in _TIMES:
         for track, group, indexes, counts, sums in table.stream(

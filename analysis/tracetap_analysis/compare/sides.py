@@ -33,8 +33,7 @@ class Side:
         self, label: str, requests: Requests, run: RunManifest | None, slo: Slo, progress: Progress
     ) -> None:
         self.label, self.requests, self.info, self.run = label, requests, requests.info, run
-        columns = f"{', '.join(COLUMNS)}, {_SPLIT} AS split"
-        requests.query(f"CREATE TABLE compared AS SELECT {columns} FROM requests")
+        requests.define("compared", f"SELECT {', '.join(COLUMNS)}, {_SPLIT} AS split FROM requests")
         self.total = tally_of(requests, slo, "compared")
         self.counts = Counter[str](
             requests.value("SELECT histogram(split) FROM compared"), all=self.total.requests

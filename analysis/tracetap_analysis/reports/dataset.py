@@ -17,8 +17,9 @@ def report_on(
     gpus: int | None = None,
     *,
     with_figures: bool = True,
+    with_json: bool = True,
 ) -> Report:
-    overview, info = Overview(requests, slo, by), requests.info
+    overview, info = Overview(requests, slo, by, with_json=with_json), requests.info
     if not (total := overview.total).requests:
         raise requests.nothing_found()
     report = overview.report(

@@ -1,7 +1,7 @@
 """The summary of any set of records: `tracetap report`, and the body of a replay's report."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from tracetap_analysis.aggregates import distribution_sql, unpack_distribution
@@ -13,7 +13,7 @@ from tracetap_analysis.tally import COLUMNS, LATENCIES, VALUES, Tally, known, sa
 from tracetap_record.columns import sql_text
 from tracetap_record.lengths import INPUT_EDGES_TOKENS
 from tracetap_record.row import PHASE_FIELDS
-from tracetap_store.table import RowTable
+from tracetap_store.table import RowTable, at_once
 
 DEFAULT_GROUPINGS = ("scenario", "client", "replica", "model_version")
 MAX_DEFAULT_LABELS = 4
@@ -30,25 +30,33 @@ _DESCRIPTIVE_FLAGS = {
 
 
 class Overview:
-    def __init__(self, table: RowTable, slo: Slo, by: Sequence[str] = ()) -> None:
-        """`by` names the columns or labels to group by. The default is those with more than one value."""
-        self._table, self._is_asked = table, bool(by)
+    def __init__(self, table: RowTable, slo: Slo, by: Sequence[str] = (), *, with_json: bool = True) -> None:
+        """`by` names the columns or labels to group by. The default is those with more than one value.
+
+        Only the JSON shows every percentile of every group, so without it the summary is quicker.
+        """
+        self._table, self._slo, self._is_asked = table, slo, bool(by)
+        self._ranked = VALUES if with_json else ("ttft_ms",)
         labels = [f"labels.{label}" for label in list(table.labels)[:MAX_DEFAULT_LABELS]]
         self._groupings = {name.removeprefix("labels."): name for name in by or (*labels, *DEFAULT_GROUPINGS)}
         groups = [
             f"{table.column(name)}::VARCHAR AS group_{n}" for n, name in enumerate(self._groupings.values())
         ]
-        # One pass over the segments' tables, instead of one for each of the queries below.
-        columns = ", ".join([*COLUMNS, "flags", "scenario", *groups])
-        table.query(f"CREATE OR REPLACE TABLE overview AS SELECT {columns} FROM requests")
-        self.total = tally_of(table, slo, "overview")
-
-    @cached_property
-    def flags(self) -> dict[str, int]:
-        return (
-            self._table.value("SELECT histogram(flag) FROM (SELECT unnest(flags) AS flag FROM overview)")
-            or {}
+        table.define(
+            "overview", f"SELECT {', '.join([*COLUMNS, 'flags', 'scenario', *groups])} FROM requests"
         )
+        self.total: Tally
+        self.total, self._queues, *found, flags = at_once(
+            partial(tally_of, table, slo, "overview"),
+            self._queue_times,
+            *(partial(self._tallies, f"group_{number}") for number in range(len(groups))),
+            partial(table.value, "SELECT histogram(flag) FROM (SELECT unnest(flags) AS flag FROM overview)"),
+        )
+        self.flags: dict[str, int] = flags or {}
+        self._groups: dict[str, dict[str, Tally]] = {
+            name: {label: tally or self.total for label, tally in tallies.items()}
+            for name, tallies in zip(self._groupings, found, strict=True)
+        }
 
     def ttft_by_arrival(self) -> list[tuple[float, float]]:
         """Seconds from the first arrival, and TTFT."""
@@ -59,24 +67,21 @@ class Overview:
     def _sample(self) -> list[dict[str, Any]]:
         return sample(self._table, VALUES | {"at_s": "arrival_s"}, "overview")
 
-    @cached_property
-    def _groups(self) -> dict[str, dict[str, Tally]]:
-        return {name: self._tallies(f"group_{number}") for number, name in enumerate(self._groupings)}
-
-    def _tallies(self, group: str) -> dict[str, Tally]:
-        largest = self._table.query(
-            f"SELECT {group} AS label, count(*) AS requests FROM overview WHERE {group} IS NOT NULL"
-            f" GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {MAX_GROUPS + 1}"
+    def _tallies(self, group: str) -> Mapping[str, Tally | None]:
+        """None stands for the total, if one group holds every request."""
+        found = self._table.query(
+            f"SELECT {group} AS label FROM overview GROUP BY 1"
+            f" ORDER BY count(*) DESC, 1 LIMIT {MAX_GROUPS + 2}"
         )
-        if all(one["requests"] == self.total.requests for one in largest):
-            return {one["label"]: self.total for one in largest}
+        largest = [one["label"] for one in found if one["label"] is not None]
+        if len(found) <= 1:
+            return dict.fromkeys(largest)
         if len(largest) > MAX_GROUPS:
-            named = ", ".join(sql_text(one["label"]) for one in largest[:MAX_GROUPS])
+            named = ", ".join(map(sql_text, largest[:MAX_GROUPS]))
             group = f"CASE WHEN {group} NOT IN ({named}) THEN '{OTHER_GROUPS}' ELSE {group} END"
-        return tallies_by(self._table, self.total.slo, group, "overview")
+        return tallies_by(self._table, self._slo, group, "overview", self._ranked)
 
-    @cached_property
-    def _queues(self) -> dict[str, dict[str, Any]]:
+    def _queue_times(self) -> dict[str, dict[str, Any]]:
         """Queue times by scenario and prompt length, the longest first."""
         edges = zip(INPUT_EDGES_TOKENS, _SIZES, strict=False)
         sizes = " ".join(f"WHEN prompt_tokens < {edge} THEN '{size}'" for edge, size in edges)

@@ -20,7 +20,7 @@ WITH pieces AS (
     FROM (
         SELECT *, unnest(range(floor(arrived_ms / 60000)::BIGINT, ceil(ended_ms / 60000)::BIGINT)) AS minute
         FROM spans
-    )
+    ) WHERE from_ms < until_ms
 ), covered AS (
     SELECT *, max(shift + until_ms) OVER (ROWS UNBOUNDED PRECEDING) AS covered_until
     FROM (FROM pieces ORDER BY shift + from_ms)

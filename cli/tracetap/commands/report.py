@@ -35,9 +35,7 @@ def report(
     objective, groupings = Slo.parse(slo), (by or "").lower().replace("-", "_").replace(",", " ").split()
     with progress() as update:
         requests = open_requests(sources, selection, hub, update)
-    show(
-        report_on(requests, objective, groupings, gpus, with_figures=bool(html or figures)),
-        json,
-        html,
-        figures,
+    found = report_on(
+        requests, objective, groupings, gpus, with_figures=bool(html or figures), with_json=json
     )
+    show(found, json, html, figures)

@@ -15,6 +15,7 @@ from tracetap_record.plurals import plural
 from tracetap_record.progress import Progress, no_progress
 from tracetap_record.times import format_time, format_timestamp
 from tracetap_store.reader import Requests
+from tracetap_store.table import at_once
 
 BEFORE_S, AFTER_S = 3600, 600  # Requests this close to the period help to show what is usual.
 LASTING_QUEUE_MS = 1000
@@ -40,7 +41,12 @@ def explain_period(requests: Requests, by: str | None = None, progress: Progress
     first_s, last_s = slowdown.window_s if slowdown else (since_s, until_s)
     window_s = (max(first_s, traffic.first_s), min(last_s, traffic.last_s + traffic.bucket_s / 10))
     compared = Comparison(everything, senders, window_s[1] - window_s[0], traffic.mark(window_s))
-    replicas, everywhere = tables.latencies(traffic, "replica"), compared.figures_by("name")
+    replicas, everywhere, worst, calm = at_once(
+        lambda: tables.latencies(traffic, "replica"),
+        lambda: compared.figures_by("name"),
+        lambda: tables.worst_requests(traffic, since_s, until_s),
+        lambda: slowdown or _without_slowdown(traffic, knows_usual),
+    )
     data: dict[str, Any] = {"by": senders.by, "slow": None, "changes": []}
     if slowdown:
         slow = _slow_replicas(replicas)
@@ -49,13 +55,8 @@ def explain_period(requests: Requests, by: str | None = None, progress: Progress
         data["changes"] = [{"kind": one.kind, "name": one.name, "sentence": _sentence(one)} for one in found]
         data["cause"] = verdict(found, _why_unknown(compared, len(slow) < len(replicas)))
     else:
-        data["cause"] = {"name": None} | _without_slowdown(traffic, knows_usual)
-    data |= {
-        "replicas": replicas,
-        "groups": tables.sender_rows(compared, everywhere),
-        "worst": tables.worst_requests(traffic, since_s, until_s),
-    }
-    everything.query("DROP VIEW marked; DROP TABLE traffic")
+        data["cause"] = {"name": None} | calm
+    data |= {"replicas": replicas, "groups": tables.sender_rows(compared, everywhere), "worst": worst}
     report = Report(
         f"Latency of {short_name(requests.name)}",
         " ".join(part["sentence"] for part in (data["slow"], data["cause"]) if part),

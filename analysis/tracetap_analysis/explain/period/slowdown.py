@@ -42,9 +42,9 @@ class PeriodTraffic:
         self, table: RowTable, name_sql: str, selected_sql: str, first_s: float, last_s: float
     ) -> None:
         self.table = table
-        table.query(
-            f"""CREATE OR REPLACE TABLE traffic AS
-            SELECT file, position, arrival_s, {REPLICA} AS replica, {name_sql} AS name, prefill_half,
+        table.define(
+            "traffic",
+            f"""SELECT file, position, arrival_s, {REPLICA} AS replica, {name_sql} AS name, prefill_half,
                 {selected_sql} AND NOT prefill_half AS selected, {latency_sql("ttft_ms")} AS ttft_ms,
                 {latency_sql("e2e_ms")} AS e2e_ms, queue_delay_ms AS queue_ms, kv_cache_usage,
                 CASE WHEN completion_tokens >= 8 THEN {latency_sql("tpot_ms")} END AS tpot_ms,
@@ -53,7 +53,8 @@ class PeriodTraffic:
                 completion_tokens, abandoned,
                 failed AND finish_reason IS DISTINCT FROM 'abort'
                     AND coalesce(status NOT BETWEEN 400 AND 499 OR status = 429, true) AS engine_failed
-            FROM all_records WHERE arrival_s >= {first_s} AND arrival_s < {last_s}"""
+            FROM all_records WHERE arrival_s >= {first_s} AND arrival_s < {last_s}""",
+            is_read_often=True,
         )
         [known] = table.query(
             """SELECT min(arrival_s) AS first_s, max(arrival_s) AS last_s, count(*) AS requests,
