@@ -2,13 +2,12 @@
 
 The texts are model-written and model-labelled, one a line, with ⏎ for a line break. `⟦kind value⟧` marks
 a value that must go, and a line without marks must stay as it is. Slots such as `{hex32}` are filled as
-in `wordings`. A third of the lines, chosen by their checksum, is held out: never tune a rule on those.
+in `wordings`. Never tune a rule on `held_out.txt`: look only at its totals.
 """
 
 import importlib.util
 import json
 import re
-import zlib
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -33,9 +32,9 @@ _GROUPS = {
 
 
 def own_rows(held_out):
-    lines = [line for path in sorted(FOLDER.glob("*.txt")) for line in path.read_text().splitlines()]
-    lines = [line for line in lines if not line.startswith("## ")]
-    return [_row(line) for line in lines if (zlib.crc32(line.encode()) % 3 == 0) == held_out]
+    paths = [FOLDER.parent / "held_out.txt"] if held_out else sorted(FOLDER.glob("*.txt"))
+    lines = [line for path in paths for line in path.read_text().splitlines()]
+    return [_row(line) for line in lines if not line.startswith("## ")]
 
 
 def _row(line):
