@@ -27,6 +27,7 @@ def _shares(counts: Mapping[str, float]) -> dict[str, float]:
 def _surnames() -> dict[str, float]:
     shares = {name: share / 8 for name, share in _shares(faker_people("zh_TW").last_names).items()}
     shares |= _shares(faker_people("zh_CN").last_names)
+    shares |= {name: 0.003 for name in "".join(own_words("Chinese surnames")) if name not in shares}
     return shares | dict.fromkeys(own_words("Chinese double surnames"), 0.001)
 
 
@@ -55,12 +56,15 @@ def common_pairs() -> list[str]:
     return sorted(word for word in pairs | set(own_words("Chinese words")) if _surnames().keys() & set(word))
 
 
+def _is_person(word: str, count: int, tag: str) -> bool:
+    """A frequent word that is tagged as a name can be a mistake, such as 马拉松."""
+    is_usual = all(_given_characters().get(letter, 0) > 0.0007 for letter in word[1:])
+    return _is_full_name(word, tag) and (count <= 250 or is_usual)
+
+
 def entries() -> dict[str, str]:
     """Each value is a cost: minus the natural logarithm of the probability, in tenths."""
-    # A frequent word that is tagged as a name is a famous person, or a mistake such as 马拉松.
-    counts = {
-        word: count for word, count, tag in _dictionary() if count > 250 or not _is_full_name(word, tag)
-    }
+    counts = {word: count for word, count, tag in _dictionary() if not _is_person(word, count, tag)}
     counts |= dict.fromkeys(own_words("Chinese words"), 3000)
     shares = _shares(counts)
     shares |= {SURNAME + name: share for name, share in _surnames().items()}

@@ -13,12 +13,13 @@ from lexicon.sources import cased_frequencies, census, frequencies, name_lists, 
 
 LANGUAGES = ("en", "de", "es", "fr", "pt")
 RAREST = 2.0  # Frequencies are on the Zipf scale.
-FUNCTION_WORD = 5.75
+RARE_WORD, FUNCTION_WORD = 4.4, 5.75
 BIG_TOWN = 250_000
 # Lists of the names in wide use. The others are long, and hold many ordinary words.
 _SHORT_LISTS = "en_US en_GB en_IE en_NZ en_IN de_AT fr_FR fr_CH fr_BE es_AR es_MX es_CO pt_BR pt_PT it_IT"
 _SHORT_LISTS += " sv_SE no_NO da_DK nl_NL pl_PL cs_CZ fi_FI hu_HU yo_NG ig_NG ha_NG fr_DZ de"
 _CORRECTIONS = {"also things": "b", "surnames of things": "t", "never names": "X", "always names": "G"}
+_CORRECTIONS |= {"given names and words": "a", "never surnames": "W"}
 
 
 def _spellings(names: Iterable[str]) -> set[str]:
@@ -44,6 +45,11 @@ def _names() -> tuple[set[str], set[str], set[str], set[str]]:
     common_last |= {*last[:6000], *_spellings(own_words("surnames") + own_words("Indian surnames"))}
     surnames = _spellings(name for _, names in lists.values() for name in names) | common_last
     return given, common, {*surnames, *last, *japanese.romanized("姓"), *russian.romanized(1)}, common_last
+
+
+@cache
+def _commonest_surnames() -> set[str]:
+    return {*census("dist.all.last")[:2000], *_spellings(own_words("surnames"))}
 
 
 def _lower_case_odds(word: str, language: str) -> float:
@@ -86,9 +92,14 @@ def _letter_of_name(word: str) -> str:
     if word in common:
         return "b" if is_place else "a" if is_word or len(word) == 2 else "G"
     if is_word or is_place:
-        return "s" if word in common_last else "L" if is_place and not is_word else "W"
+        if word in common_last or not is_word:
+            return "s" if word in common_last else "L"
+        is_rare = max(english, _foreign_frequency(word)) < RARE_WORD
+        return "W" if not is_rare else "c" if word in given else "r"
     if word in common_last:
-        return "S"
+        # German capitalises its nouns, so only their frequency tells Grund from Schmidt.
+        is_noun = frequencies("de", RAREST).get(word, 0) > max(4.2, english + 1) or english > 4.5
+        return "s" if is_noun and anyascii(word) not in _commonest_surnames() else "S"
     # A rare name that is a frequent word is mostly a noun of another language, a brand or a place.
     if (foreign := _foreign_frequency(word)) > 3.9 and foreign > english + 0.7:
         return "a" if word in given and foreign < 4.6 else "s" if foreign < 4.6 else "W"
@@ -125,8 +136,9 @@ def chat_names() -> list[str]:
     """Given names that mean nothing else when they are written in lower case."""
     common = (name for name in _names()[1] - set(map(str.lower, own_words("never names"))) if len(name) > 2)
     things = set(map(str.lower, own_words("also things")))
+    words = set(filter(_is_english_word, _names()[1]))
     listed = _spellings(own_words("Indian given names") + own_words("always names"))
-    return sorted(name for name in listed if len(name) > 3 and _letter_of_name(name) in "Gb") + sorted(
+    return sorted(name for name in listed if len(name) > 3 and name not in things | words) + sorted(
         name
         for name in common
         if name not in things
@@ -142,9 +154,9 @@ def spelling_weights(letters: dict[str, str]) -> dict[str, str]:
     an ordinary word, in tenths and from 128 as zero."""
     names, words = Counter[str](), Counter[str]()
     for word, letter in letters.items():
-        if letter in "GgSRW":
+        if letter in "GgSRWcr":
             padded = f" {word} "
-            (words if letter == "W" else names).update(padded[at : at + 3] for at in range(len(word)))
+            (names if letter in "GgSR" else words).update(padded[at : at + 3] for at in range(len(word)))
     ratio = words.total() / names.total()
     return {
         gram: chr(128 + round(10 * math.log((names[gram] * ratio + 2) / (words[gram] + 2))))

@@ -29,9 +29,12 @@ def _kind(paradigm: int, form: int) -> str:
 
 def _letter(word: str) -> str | None:
     """By all the readings that the dictionary has for the word."""
+    if word in _short_names():
+        return "G"
     readings = _analyzer().dictionary.words.similar_item_values(word, _analyzer().char_substitutes)
     kinds = {_kind(*reading) for group in readings for reading in group}
-    if "S" in kinds and not kinds & {"W", "P"} and _SURNAME_ENDING.search(word):
+    is_likely = word in _common_surnames() or frequencies("ru", RAREST).get(word, 0) < 3.3
+    if "S" in kinds and (is_likely or not kinds & {"W", "P"}) and _SURNAME_ENDING.search(word):
         return "S"
     if kinds & {"W", "L", "P"}:
         return next(letter for kind, letter in ("Ga", "Ss", "WW", "LL", "PP") if kind in kinds)
@@ -47,6 +50,18 @@ def _forms(name: str) -> Iterator[str]:
 def _listed(index: int, *locales: str) -> set[str]:
     names = (name.lower() for locale in locales for name in name_lists()[locale][index])
     return set(filter(_CYRILLIC.fullmatch, names))
+
+
+@cache
+def _common_surnames() -> set[str]:
+    return _listed(1, "ru_RU")
+
+
+@cache
+def _short_names() -> set[str]:
+    """The dictionary has rare other readings for many of them, such as the verb катя."""
+    forms = {form for name in own_words("Russian short names") for form in (name, *_forms(name))}
+    return {form for form in forms if frequencies("ru", RAREST).get(form, 0) < 4.7 and len(form) > 3}
 
 
 @cache

@@ -66,7 +66,7 @@ BEGIN, JWT_HEAD = "-----BEGIN RSA " + "PRIVATE KEY-----", "eyJ" + "hbGciOiJIUzI1
         (f"see data:image/png;base64,{BLOB[:400]})", "see data:image/png;base64,<DATA>)"),
         (f"file: {BLOB} end", "file: <DATA> end"),
         # A value that a cue gave away goes wherever it stands.
-        ("Tr0ub4dor! Yes, the password is Tr0ub4dor", "<PASSWORD>! Yes, the password is <PASSWORD>"),
+        ("Tr0ub4dor? Yes, the password is Tr0ub4dor", "<PASSWORD>? Yes, the password is <PASSWORD>"),
     ],
 )
 def test_what_becomes_of(text, expected):

@@ -14,11 +14,11 @@ import hyperscan
 
 from tracetap_capture.scrub.database import load_database
 from tracetap_capture.scrub.names.context import Context, is_thing_word
-from tracetap_capture.scrub.names.lexicon import UNKNOWN, letter_of, name_odds
+from tracetap_capture.scrub.names.lexicon import PLAIN_WORDS, UNKNOWN, letter_of, name_odds
 from tracetap_capture.scrub.spans import LOWER, UPPER, any_of
 
 CACHED_RUNS, LONGEST_WORD = 20_000, 24
-LIKELY_ODDS, UNLIKELY_ODDS = 2.0, -4.0
+SURE_ODDS, LIKELY_ODDS, UNLIKELY_ODDS = 7.0, 2.0, -4.0
 
 _PARTICLES = "van von der den de del della di da das do dos du la le el al bin binti ibn ter zu"
 PARTICLE = any_of(_PARTICLES)
@@ -33,8 +33,14 @@ _IN_CODE = (
     r"""(?-i:[A-Z][a-z]+ [A-Z]|[a-z.,!?] [A-Z][a-z]+[ ,.'!?"-]|[^"]["'>@\t-] ?[A-Z][a-z]+[ ,.:"'<\t-]"""
     r"""|[:|,] +[A-Z][a-z]+[ ,\r\n]|[a-z] [A-Z][a-z]+\n)"""
 )
-_SUFFIXES = frozenset({"Jr", "II", "III", "Filho", "Neto", "Júnior"})
+_SMALL_PARTS = dict.fromkeys(["Jr", "II", "III", "Filho", "Neto", "Júnior"], "j")
+_SMALL_PARTS |= dict.fromkeys(f"{_PARTICLES.title()} {_PARTICLES.upper()}".split(), "p")
+_SURNAME_ENDING = re.compile(
+    r"...(?:[eo]v[aá]?|vi[cć]h?|[sc]k[iaá]|enko|escu|sson|nen|dóttir|poulos|dze|berg|str[oö]m|q[uv]ist)\Z"
+)
 _PREFIXED_SURNAME = re.compile(rf"(?:Ma?c|Le|De|Di|[OD]['’]|Fitz)[{UPPER}][{LOWER}]{{2,}}")
+_SYLLABLE = any_of("min ji seo soo su hye hyun eun jun joon young yeon woo jin ho hee sung jae dong kyung")
+_KOREAN = re.compile(f"(?i){_SYLLABLE}-{_SYLLABLE}")
 _RUSSIAN_SURNAME = re.compile(
     r"[А-Я][а-яё]{2,}(?:[оеё]в|[иы]н|[сц]к(?=..)|енк|[чщн][ую]к|ян|дз|швил|ич)(?:[аеуыио]|ым|ой|ом|ий|ая|ого)?"
 )
@@ -46,6 +52,7 @@ class Needs(Enum):
     NOTHING = auto()
     PROSE = auto()
     NO_ARTICLE = auto()
+    LINK_OR_VERB = auto()
     LINK = auto()
     PERSON_CUE = auto()
 
@@ -55,24 +62,23 @@ class Needs(Enum):
 # The first pattern that matches at a word wins.
 _MORE = "[GgabSRstUuFip]"
 _PATTERNS = (
-    (rf"[SRstU]?[Ggab]?F[SRstU]?|i*G{_MORE}*[GgabSRstUuFLP]", Needs.NOTHING),  # Marta Okonkwo
+    (rf"[SRstU]?[Ggab]?F[SRstU]?|i*G{_MORE}*[GgabSRstUuFLP]|Gi?r\Z", Needs.NOTHING),  # Marta Okonkwo
     (rf"[ab][ip]*[GgSRUF]{_MORE}*(?<!i)|[ab][abi]*[SRU]", Needs.NOTHING),  # Grace Okonkwo
     (rf"g[ip]*[GgSRsUF]{_MORE}*(?<!i)|[SR][Gg]{_MORE}*(?<!i)", Needs.NOTHING),  # Xiaoyu Fang, Zhang Wei
     (rf"[UR][ip]*[GSRU]{_MORE}*(?<!i)|[Su][ip]*[SG]{_MORE}*(?<!i)|i+[SRU]|S[RUi]i?", Needs.NOTHING),
-    (
-        r"(?<!..)(?:[ab]i?[stabuL]|Gi?W|[sL][Gg]|[PLus][ip]*[SRG]|[Ls]U)\Z",
-        Needs.PROSE,
-    ),  # Mark Stone, but not in a title.
-    (r"\A(?:[gU][uabt]|u[RU]|ui[SRU])\Z", Needs.PROSE),
-    (r"[gU][uabtLP]|u[RUsg]|[Ss][absu]|R[su]|[ab]i?[stabu]|i+[stu]", Needs.LINK),
-    (r"[abg]W\Z|uu|[st][st]|[ab][LP]", Needs.PERSON_CUE),
+    # Mark Stone, but not in a title.
+    (r"(?<!..)(?:[ab]i?[stabuL]|Gi?[Wcr]|[sL][Gg]|[PLusc][ip]*[SRG]|[Lsc]U|[URS]s)\Z", Needs.PROSE),
+    (r"\A(?:[gU][uabtrc]|u[RU]|ui[SRU]|a[rc]|gi[SRU]|Ri[SRU])\Z", Needs.PROSE),
+    (r"[gU][uabtLP]|u[RUsg]|[Ss][absu]|R[sur]|[ab]i?[stabu]|i+[stu]|[abcu]r\Z|c[su]\Z", Needs.LINK),
+    (r"[abg]W\Z|uu|[st][st]|[ab][LP]|[rs][rs]\Z", Needs.PERSON_CUE),
     (r"Gi\Z|G", Needs.PROSE),
     (r"S", Needs.NO_ARTICLE),
-    (r"\A[agR]\Z", Needs.LINK),
-    (r"[abgRsU]", Needs.PERSON_CUE),
+    (r"\A[gR]\Z", Needs.LINK_OR_VERB),
+    (r"\Aa\Z", Needs.LINK),
+    (r"[abgRsU]|\Ac\Z", Needs.PERSON_CUE),
 )
 _NAME = re.compile("|".join(f"((?:{pattern})(?<!p)j?)" for pattern, _ in _PATTERNS))
-_LIST_JOINT = re.compile(r",? (?:and|und|y|et|e|и|&) |, ?|/|\t")
+_LIST_JOINT = re.compile(r",? (?:and|und|y|et|e|и) |, ?|/|\t")
 
 type _Candidate = tuple[int, int, Needs]
 
@@ -81,23 +87,28 @@ type _Candidate = tuple[int, int, Needs]
 def word_letter(word: str) -> str:
     if len(word) == 1:
         return "X" if word in "IAЯВСКУОИ" else "i"
-    if word in _SUFFIXES or f" {word.lower()} " in f" {_PARTICLES} ":
-        return "j" if word in _SUFFIXES else "p"
-    if _PREFIXED_SURNAME.fullmatch(word):
-        return "X" if word.startswith("Mac") and letter_of(word[3:]) in "WX" else "S"
+    if word in _SMALL_PARTS:
+        return _SMALL_PARTS[word]
+    if word[0] in "MLDOF" and _PREFIXED_SURNAME.fullmatch(word):
+        return "X" if word.startswith("Mac") and letter_of(word[3:]) in PLAIN_WORDS else "S"
     if not (word.istitle() or word.isupper() or "-" in word):
         return "X"
     if (letter := letter_of(word)) != UNKNOWN:
         return letter
     if "-" in word:
+        if letter_of(word.replace("-", "")) in "Gg" or _KOREAN.fullmatch(word):
+            return "g"
         letters = [word_letter(part.capitalize()) for part in word.split("-") if len(part) > 2] or ["W"]
-        is_name = set(letters) <= set("GgabSRsUu") and set(letters) & set("GgSRU")
+        is_name = set(letters) <= set("GgabSRsUucr") and set(letters) & set("GgSRU")
         return ("G" if letters[0] == "G" else "U") if is_name else "W"
     if len(word) < 3:
         return "X"
     if word[0] >= "Ѐ":
-        return "S" if _RUSSIAN_SURNAME.fullmatch(word.capitalize()) else "U"
-    odds = name_odds(word)
+        is_surname = _RUSSIAN_SURNAME.fullmatch(word.capitalize())
+        return "U" if not is_surname else "R" if word.endswith(("кая", "кий")) else "S"  # Or an adjective.
+    odds = name_odds(word) + 3 * (not word.isascii())
+    if odds > SURE_ODDS or (odds > UNLIKELY_ODDS and _SURNAME_ENDING.search(word)):
+        return "R"
     return "U" if odds > LIKELY_ODDS else "u" if odds > UNLIKELY_ODDS else "W"
 
 
@@ -114,7 +125,7 @@ def _letter_in_run(run: str, word: re.Match[str]) -> str:
 def _candidates(run: str) -> tuple[_Candidate, ...]:
     # Most runs have no word that could be a name.
     if run.isalpha():
-        if run.isupper() or len(run) < 3 or word_letter(run) in "WXLPtu":
+        if run.isupper() or len(run) < 3 or word_letter(run) in "WXLPtur":
             return ()
     elif "." not in run and "'" not in run and all(word_letter(word) in "WXP" for word in run.split()):
         return ()
@@ -136,7 +147,7 @@ def _candidates(run: str) -> tuple[_Candidate, ...]:
 
 def _ends_as_a_thing(words: list[re.Match[str]], name: re.Match[str]) -> bool:
     """As "Lincoln Center" does. "Anna Hall" is a person."""
-    return name[0][-1] in "WP" and is_thing_word(words[name.end() - 1][0])
+    return name[0][-1] in "WPcr" and is_thing_word(words[name.end() - 1][0])
 
 
 def _is_name(text: str, start: int, end: int, needs: Needs) -> bool:
@@ -146,7 +157,11 @@ def _is_name(text: str, start: int, end: int, needs: Needs) -> bool:
     if not context.has_person_cue():
         if needs is Needs.PERSON_CUE or (needs is Needs.LINK and not context.has_link()):
             return False
+        if needs is Needs.LINK_OR_VERB and not (context.has_link() or context.is_subject()):
+            return False
         if (needs is not Needs.PROSE and context.is_noun_or_verb()) or context.is_technical():
+            return False
+        if text.find(" ", start, end) < 0 and context.is_place_or_kind():
             return False
     return not context.is_code() and not context.names_a_thing()
 
@@ -179,7 +194,9 @@ def _names(text: str, runs: Iterable[tuple[int, tuple[_Candidate, ...]]]) -> Ite
         for first, last, needs in in_run:
             start, end = offset + first, offset + last
             # What is listed with a name is a name too: "Rasmus and Wren", "Whitcombe, Eleanor".
-            is_listed = _are_listed(text, name_end, start) and needs is not Needs.NOTHING
+            is_listed = (
+                start - name_end < 7 and needs is not Needs.NOTHING and _are_listed(text, name_end, start)
+            )
             if not _is_name(text, start, end, Needs.PROSE if is_listed else needs):
                 doubtful = start, end
                 continue
@@ -194,10 +211,11 @@ def _names(text: str, runs: Iterable[tuple[int, tuple[_Candidate, ...]]]) -> Ite
 
 def _with_given_name(text: str, run_start: int, surname_start: int) -> int:
     """Inside a sentence, the one capitalised word before a surname is a given name: "for Honor Blackwood"."""
-    is_one_word = (
-        text.count(" ", run_start, surname_start) == 1 and text[run_start - 2 : run_start - 1].islower()
-    )
-    if not is_one_word or word_letter(text[run_start : surname_start - 1]) == "X":
+    before = text[max(0, run_start - 2) : run_start]
+    is_inside = before[:1].islower() or before in (", ", ": ", ",\n")
+    if not is_inside or text.count(" ", run_start, surname_start) != 1:
+        return surname_start
+    if word_letter(text[run_start : surname_start - 1]) == "X":
         return surname_start
     return surname_start if Context(text, surname_start, surname_start).has_person_cue() else run_start
 

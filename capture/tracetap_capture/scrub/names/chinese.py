@@ -24,11 +24,14 @@ _KANA = re.compile(f"[{KANA}]")
 _CUE_BEFORE = re.compile(
     r"(?:[给找叫和跟与是由请问让向对被、：:@]|抄送|联系|通知|告诉|感谢|同事|客户|用户|员工|经理|老师|医生|老公|老婆|朋友|[原被]告)\Z"
 )
+_WORD_BEFORE = re.compile("[昨今明前后]天|老[公婆]|[被原]告|主任|同事|[客用]户|患者|学生|儿子|女儿")
 _CUE_AFTER = re.compile(
     r"[说的、（(]|先生|女士|老师|医生|经理|同学|律师|教授|主任|表示|负责|反映|认为|您好|你好|[今昨明]天"
 )
-_DOT = re.compile("[·•]")
-_FOREIGN = re.compile(rf"[{HAN}]{{1,4}}(?:[·•][{HAN}]{{1,4}})+")
+# The characters that spell foreign names.
+_SOUNDS = "尔斯克特德拉里尼利姆夫卡罗布亚纳森伊维奥瓦塔莱丽娜洛科格雷曼约翰逊恩"
+_DOT = re.compile("[·•‧]")
+_FOREIGN = re.compile(rf"[{HAN}]{{1,4}}(?:[·•‧][{HAN}]{{1,4}})+")
 
 
 class _Characters:
@@ -94,7 +97,10 @@ def find(text: str) -> Iterator[tuple[int, int]]:
     pairs = characters.common_pairs
     for found in characters.candidate.finditer(text):
         start, given = found.start(), found[2]
-        if start < done or text[start - 1 : start + 1] in pairs:
+        if start < done:
+            continue
+        # 天王 is a word, but not in 昨天王婷.
+        if text[start - 1 : start + 1] in pairs and not _WORD_BEFORE.match(text, max(0, start - 2), start):
             continue
         # 王国 is a word, but 王国强 may still be a name.
         if text[start : start + 2] in pairs and characters.given.get(given[1:], NEVER) > COMMON_GIVEN:
@@ -104,7 +110,7 @@ def find(text: str) -> Iterator[tuple[int, int]]:
         is_japanese = _KANA.search(text, max(0, start - 12), start + 12)
         if not is_japanese and (end := _best_end(text, start, readings)):
             yield start, (done := end)
-    if "·" in text or "•" in text:  # Foreign names have a dot between their parts.
+    if "·" in text or "•" in text or "‧" in text:  # Foreign names have a dot between their parts.
         names = (
             _FOREIGN.search(text, max(0, dot.start() - 4), dot.end() + 12) for dot in _DOT.finditer(text)
         )
@@ -112,4 +118,4 @@ def find(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _is_foreign(name: str) -> bool:
-    return sum(map("尔斯克特德拉里尼利姆夫卡罗布亚纳森伊维奥瓦塔莱丽娜洛科格雷曼约翰逊恩".count, name)) >= 2
+    return sum(map(_SOUNDS.count, name)) >= 2

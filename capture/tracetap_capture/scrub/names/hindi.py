@@ -10,17 +10,22 @@ from tracetap_capture.scrub.spans import DEVANAGARI
 _PHRASE = re.compile(f"[{DEVANAGARI}]++(?:\\.? [{DEVANAGARI}]++)*+")
 _WORD = re.compile(f"[{DEVANAGARI}]+")
 # `T` is a title before a name, `J` a word that follows one, and `N` a word that ends the name of a place.
+# `KV` is "to", then a verb such as "tell". `M` and `H` are "name" and "is".
 _ROLES = {
     word: role
     for role, words in {
-        "T": "श्री श्रीमती सुश्री कुमारी डॉ डॉक्टर प्रो मिस्टर प्रिय नमस्ते नाम बेटा बेटी बेटे पति पत्नी भाई बहन दोस्त पिता",
+        "T": "श्री श्रीमती सुश्री कुमारी डॉ डॉक्टर प्रो मिस्टर प्रिय नमस्ते बेटा बेटी बेटे पति पत्नी भाई बहन दोस्त पिता",
         "J": "जी ने साहब भाई बोल",
+        "M": "नाम",
+        "H": "है",
+        "K": "को",
+        "V": "बता बताओ बताना बोलो बोलना कहो कहना बुलाओ कॉल फोन",
         "N": "नगर मार्ग रोड चौक विहार कॉलोनी मंदिर जयंती विश्वविद्यालय",
     }.items()
     for word in words.split()
 }
 _NAME = re.compile(
-    r"(?:G[GaSs?w]*|[a?w][Ga]?S+|a[Gs]|S+|(?<=T)[as?w][GaSs?w]*|[as?w][as?](?=J)|[as](?=J))(?![NGSs])"
+    r"(?:G[GaSs?w]*|[a?w][Ga]?S+|a[Gs]|S+|(?<=T)[as?w][GaSs?w]*|(?<=M)[as?][as?w]?(?=H)|[as?w][as?](?=J)|[as](?=J|KV))(?![NGSs])"
 )
 
 

@@ -23,6 +23,8 @@ _GIVEN_NAME = re.compile(f"[ ・]?({_KANJI}{{1,3}}|{_KATAKANA}{{2,8}})|[ ]?([ぁ
 _PLACE_ENDING = re.compile(
     "[都道府県市区町村駅線港山川島寺橋店社]|大学|銀行|病院|商事|工業|製作|建設|電[機気]"
 )
+_RELATION = re.compile("(?:息子|娘|妻|夫|母|父|兄|姉|弟|妹|孫|友人|同僚|上司|担当)の\\Z")
+_READING = re.compile("[（(]([ァ-ヺー]{2,8} [ァ-ヺー]{2,8}|[ぁ-ん]{2,8} [ぁ-ん]{2,8})[）)]")
 _IN_HIRAGANA = re.compile("[ぁ-ん]{2,4}(?=さん|くん|ちゃん)")
 _SURNAMES, _GIVEN_NAMES = "Ss", "Ga"
 
@@ -30,9 +32,8 @@ _SURNAMES, _GIVEN_NAMES = "Ss", "Ga"
 @lru_cache(20_000)
 def _surnames_in(run: str) -> tuple[tuple[int, int], ...]:
     """Where a surname could be: at the start of the run, or after a whole word such as 担当."""
-    starts = [0] + [
-        len(word) for word in JAPANESE.trie.prefixes(run) if len(word) > 1 and JAPANESE.letter(word) == "W"
-    ]
+    words = JAPANESE.trie.prefixes(run) if run[0] > "ヿ" else ()
+    starts = [0, *(len(word) for word in words if len(word) > 1 and JAPANESE.letter(word) == "W")]
     return tuple(
         (start, start + len(name))
         for start in starts
@@ -53,13 +54,16 @@ def _full_name_end(text: str, start: int, end: int) -> int | None:
         letter = JAPANESE.letter(given := text[first:last])
         if found[2]:  # In hiragana, where a particle could be read as a name.
             is_given = is_sure and letter in _GIVEN_NAMES and len(given) > 2
+        elif text[start] <= "ヿ" and text[end] not in " ・":  # Long loanwords hold many names by chance.
+            is_given = JAPANESE.letter(text[start:end]) == "S" and letter == "G" and end - start > 2
         elif text[end] == "・":
-            is_given = letter in "GSas?" and is_sure
+            is_given = letter in "GSas?" and is_sure and (letter != "?" or len(given) < 7)
         elif _PLACE_ENDING.fullmatch(given):
             is_given = False
         else:
             is_titled = is_sure and letter != "W" and _TITLE.match(text, last)
-            is_given = letter == "G" or (is_sure and letter in "a?") or bool(is_titled)
+            is_set_apart = text[end] == " " and end - start > 1 and len(given) > 1
+            is_given = letter == "G" or ((is_sure or is_set_apart) and letter in "a?") or bool(is_titled)
         if is_given and _ends_word(text, last) and not _TITLE.match(text, first):
             return last
     return None
@@ -74,7 +78,8 @@ def _name_end(text: str, start: int, end: int) -> int | None:
         return last
     if title := _TITLE.match(text, end):
         return None if JAPANESE.letter(text[start : title.end()]) == "W" else end
-    is_alone = JAPANESE.letter(word) == "S" and word[0] > "ヿ" and _ends_word(text, end)
+    letters = "SGs" if _RELATION.search(text, max(0, start - 3), start) and len(word) > 1 else "S"
+    is_alone = JAPANESE.letter(word) in letters and word[0] > "ヿ" and _ends_word(text, end)
     return end if is_alone else None
 
 
@@ -85,6 +90,8 @@ def find(text: str) -> Iterator[tuple[int, int]]:
             for first, last in _surnames_in(run[0][:12]):
                 if end := _name_end(text, run.start() + first, run.start() + last):
                     yield run.start() + first, end
+                    if reading := _READING.match(text, end):
+                        yield reading.span(1)
                     break
     for found in _IN_HIRAGANA.finditer(text):
         starts = (
@@ -92,5 +99,6 @@ def find(text: str) -> Iterator[tuple[int, int]]:
             for at in range(found.start(), found.end() - 1)
             if JAPANESE.letter(text[at : found.end()]) in "Ga"
         )
-        if (first := next(starts, -1)) >= 0 and not found[0].endswith(("みな", "たく")):
+        first = next(starts, -1)
+        if 0 <= first < found.end() - 1 and not found[0].endswith(("みな", "たく")):
             yield first, found.end()

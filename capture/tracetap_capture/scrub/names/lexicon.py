@@ -2,11 +2,12 @@
 
 Each word has one letter:
 
-    G  a common given name          S  a common surname           W  an ordinary word (w: a rare one,
-    in Hindi) g  a rare given name            R  a rare surname             L  a place
-    a  a given name and a word      s  a surname and a word       P  a brand, or another proper noun
-    b  a given name and a place     t  a surname that names a     X  never part of a name
-       or a product                    product or a theorem       F  a patronymic
+    G  a common given name            S  a common surname             W  an ordinary word
+    g  a rare given name              R  a rare surname               w  a rare Hindi word
+    a  a given name and a word        s  a surname and a word         L  a place
+    c  a word, seldom a given name    r  a word, seldom a surname     P  a brand, or another proper noun
+    b  a given name and a place       t  a surname that names a       X  never part of a name
+       or a product                      product or a theorem         F  a patronymic
 """
 
 from pathlib import Path
@@ -17,6 +18,7 @@ from tracetap_capture.scrub.words import lower
 
 DATA = Path(__file__).parent / "data"
 UNKNOWN = "?"
+PLAIN_WORDS = "WcrX"  # The letters of words that are hardly ever a name by themselves.
 
 
 class WordTable:
@@ -39,13 +41,14 @@ WORDS, CHINESE, JAPANESE, _SPELLING = map(WordTable, ("words", "chinese", "japan
 
 def letter_of(word: str) -> str:
     """For a word in the Latin, Cyrillic or Devanagari script, in any letter case."""
-    return WORDS.letter(word.lower().replace("ё", "е").replace("\u093c", ""))
+    index = WORDS.trie.get(word.lower().replace("ё", "е").replace("\u093c", ""))
+    return UNKNOWN if index is None else chr(WORDS.values[index])
 
 
 def is_ordinary(word: str) -> bool:
     """Whether the word also means something other than a person."""
     if word[0] < "\u3041":
-        return letter_of(word) in "WLPXabst"
+        return letter_of(word) in "WLPXabcrst"
     return JAPANESE.letter(word) in "WLas" or CHINESE.number(word, 255) < 160
 
 

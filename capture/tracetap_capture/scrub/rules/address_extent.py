@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tracetap_capture.scrub.names.lexicon import letter_of
+from tracetap_capture.scrub.names.lexicon import PLAIN_WORDS, letter_of
 from tracetap_capture.scrub.spans import DEVANAGARI, Finder, Span, any_of
 
 MAX_WORDS, REACH = 18, 140
@@ -15,7 +15,7 @@ _UNIT = re.compile(
         og eg stock etage whg wohnung links rechts hinterhaus top nr
         piso puerta pta izq izda izquierda dcha derecha der bajo ático depto dpto apto int interior col
         colonia esc oficina local c\.?p barrio urb n\.?[º°]?
-        bis ter bât bat bâtiment appt étage escalier cedex résidence
+        bis ter bât bat bâtiment appt app étage escalier cedex résidence
         ap apartamento bloco bl casa sala andar esq dto dt lote quadra bairro cep conj centro
         г гор город обл область край р-н район пос с д дом кв корп к стр оф подъезд этаж индекс"""
     ),
@@ -40,12 +40,15 @@ _BUILDING = re.compile(
 )
 _WORD = rf"[\w{DEVANAGARI}#°](?:[\w{DEVANAGARI}°]|['’/-](?=\w)|\.(?=[º°ª]|No))*+|[-–/]"
 # A full stop continues the address only after an abbreviation.
-_STEP = re.compile(rf"(?P<joint>\.?(?:, ?| {{1,2}}|,? ?\r?\n[ \t]{{0,12}})|\.)(?P<word>{_WORD})")
+_STEP = re.compile(rf"(?P<joint>\.?(?:, ?| {{1,2}}|,? ?\r?\n,?[ \t]{{0,12}})|\.|;|/)(?P<word>{_WORD})")
 _ABBREVIATION = re.compile(r"(?i)(?<!\w)(?:\w|st|rd|ave?|dr|ln|blvd|str|ct|pl|hwy|ул|пр)\Z")
 _POSTAL_LINE = re.compile(
     r"(?i:apt|suite|unit|flat|floor)\b|\d{4,5}(?:-\d{3})? [^\W\d]"
-    r"|[^\W\d][^\n\d:=]{0,40}(?:\d{4,6}(?:-\d{3,4})?|[A-Z]\d[A-Z\d]? ?\d[A-Z][A-Z\d])(?![^\n,.\"])"
+    r"|[^\W\d][^\n\d:=]{0,40}(?:\d{4,6}(?:-\d{3,4})?|[A-Z]\d[A-Z\d]? ?\d[A-Z][A-Z\d])(?![^\n,.?\" ])"
 )
+# After an indent or a comma, a line of a few capitalised words is a town or a country.
+_TOWN_LINE = re.compile(r"(?:(?:de |am |la )?[^\W\da-z][\w'’-]* ?){1,4}(?:\d{4,6})?(?![^\n,.?\"])")
+_STATE_AND_ZIP = re.compile(r"(?:[adf]po )?[a-z]{2} \d{5}\b")
 _POSTCODE = re.compile(r"\d{4,6}(?:-\d{3})?")
 _TOKENS = re.compile(_WORD)
 
@@ -57,11 +60,20 @@ def _belongs(word: str, previous: str) -> bool:
         return len(word) <= 10
     if not word.islower() or _UNIT.fullmatch(word):
         return True
-    if len(word) == 2 and previous.isalpha() and letter_of(word) not in "WX":  # A state.
+    if len(word) == 2 and previous.isalpha() and letter_of(word) not in PLAIN_WORDS:  # A state.
         return True
     # In lower case, only a town: a known one, or whatever follows a postcode.
     letter = letter_of(word)
     return letter in "Lb" or (len(word) > 3 and (letter in "?RSsP" or bool(_POSTCODE.fullmatch(previous))))
+
+
+def _continues_below(text: str, step: re.Match[str]) -> bool:
+    if _POSTAL_LINE.match(text, step.start("word")):
+        return True
+    if not (line := _TOWN_LINE.match(text, step.start("word"))):
+        return False
+    is_indented = not step["joint"].endswith("\n")
+    return is_indented or letter_of(line[0].strip()) in "Lb" or text.startswith("\n,", line.end())
 
 
 def address_end(text: str, end: int) -> int:
@@ -73,13 +85,16 @@ def address_end(text: str, end: int) -> int:
         is_abbreviated = _UNIT.fullmatch(previous) or _ABBREVIATION.search(previous)
         if joint[0] == "." and not (is_abbreviated and (joint != ". " or letter_of(word) != "X")):
             break
-        if "\n" in joint and not _POSTAL_LINE.match(text, step.start("word")):
+        if "\n" in joint and not _continues_below(text, step):
             break
+        if state := _STATE_AND_ZIP.match(text, step.start("word")):
+            at, end, previous = state.end(), state.end(), "0"
+            continue
         is_link = _PARTICLE.fullmatch(word)
         if (
             _PARTICLE.fullmatch(previous)
             and previous.isalpha()
-            and letter_of(word) in "WX"
+            and letter_of(word) in PLAIN_WORDS
             and word.islower()
             and not is_link
         ):

@@ -35,18 +35,26 @@ _NOT_A_STREET_NAME = any_of(
 )
 _SMALL_WORD = rf"(?!{_NOT_A_STREET_NAME} )(?:[a-z]{{3,20}}|[nsew]|\d{{1,3}}(?:st|nd|rd|th))"
 _NOT_A_HOUSE = r"(?<![Cc]hapter )(?<![Ss]ection )(?<![Ss]tep )(?<![Pp]art )(?<!Top )"
+_NOT_A_HOUSE += r"(?!(?:(?<=\b[Tt]he )|(?<=\b[Ii]n )|(?<=\bsince ))(?:19|20)\d\d )"
 _NUMBER_FIRST = (
     rf"(?=\d)(?!\d (?:\w+ ){{1,4}}{any_of(_RARE_STREETS)}\b(?!, [A-Z])){_NOT_A_HOUSE}{_HOUSE},? "
-    r"(?![KMGT]B |Point |Year |Day |Inch |Wheel )"
+    r"(?![KMGT]B |Point |Year |Day |Inch |Wheel |Google |Hard |Flash |Supreme |District |Circuit )"
     rf"(?:(?:{_NAME_WORD} ){{1,4}}(?:{_STREET}|{_SMALL_STREET})"  # 12 W 4th Ave
-    rf"|(?:{_SMALL_WORD} ){{1,3}}{_SMALL_STREET}|Broadway)\b"  # 12 elm street
+    rf"|(?:{_SMALL_WORD} ){{1,3}}{_SMALL_STREET}(?! (?!thanks)[a-z]{{3,}}s\b)|Broadway)\b"  # 12 elm street
 )
 # Whatever stands between a house number and an apartment is a street.
 _WITH_UNIT = (
-    rf"{_HOUSE},? (?:[\w.'’-]{{1,24}} ){{0,5}}[\w.'’-]{{1,24}}(?:,? |,?\n {{0,8}})"
+    rf"{_HOUSE},? "
+    r"(?:(?!(?:in|the|has|for|is|to|from) )[\w.'’-]{1,24} ){0,5}(?!in )[\w.'’-]{1,24}(?:,? |,?\n {0,8})"
     r"(?i:apt|suite|apartment)\.? ?#?\d{1,5}[A-Za-z]?\b"
 )
 _BOX = r"(?i)\b(?:(?:p\.? ?o\.?|(?:psc|unit) \d{1,5},?) box|postfach|apartado|caixa postal) \d{1,6}"
+_MILITARY = r"(?i)(?:\bUS(?:S|NS|NV|CGC) \w+\s)?\b[ADF]PO A[AEP] \d{5}"
+_CORNER = (
+    rf"(?P<value>(?:\d{{1,5}} )?{_NAME_WORD}"
+    rf"(?: (?:{_NAME_WORD}|\d{{1,4}}|[a-z]{{2,3}}(?<!and))\.?){{0,4}} (?:and|&) "
+    rf"{_NAME_WORD}(?: {_NAME_WORD}){{0,2}})"
+)
 _INDIAN = (
     r"(?i:\b(?:flat|plot|house|h\.?|door|shop) ?no\.?:? ?|\bflat |\bblk )[A-Z]?-?\d[\w/-]{0,8}(?=, ?[A-Z0-9])"
     rf"|(?<![\w-])[A-Z]?-?\d[\w/-]{{0,6}}, (?:{_CAPITAL},? ){{0,5}}"
@@ -73,19 +81,23 @@ _NAME_FIRST = (
 
 _OPENINGS = r"""rue avenue av\.? bd\.? boulevard impasse allée chemin quai place route calle c/ avenida
     avda\.? paseo plaza carrera diagonal transversal gran\svía
-    lieu-dit cra\.? camino carretera calzada ronda pasaje jirón rua r\. travessa alameda
+    cours square boul\. jr\. jalan rúa lieu-dit cra\.? camino carretera calzada ronda pasaje jirón
+    rua r\. travessa alameda
     praça largo estrada rodovia via viale piazza corso ul\."""
 _OPENING = rf"(?<![\w/.])(?i:{any_of(_OPENINGS)})"
 _SURE_OPENING = r"(?<![\w/.])(?:rue|bd|boulevard|avenue|impasse|allée|chemin|calle|avenida|av\.|rua|travessa)"
 _OF = r"(?:(?:d[eiuoa]\w{0,3}|l[aeo]s?) ){0,2}(?:[dl]['’])?"
 _PROPER = rf"{_OF}(?:\d{{1,2}} (?:de )?)?{_CAPITAL}(?:\.? {_OF}{_CAPITAL}){{0,4}}"
-_VERB = any_of("est es está esta estaba estava é fica tiene tem y e et a à às en em con com por que for is")
+_VERB = any_of(
+    "hay há est es está esta estaba estava é fica tiene tem y e et a à às en em con com por que for is"
+)
 _ANY_CASE = rf"(?!{_VERB} )[{LOWER}'’-]{{2,20}}(?: (?!{_VERB} )[{LOWER}'’-]{{2,20}}){{0,3}}"
 _NUMBER_SIGN = r",? (?:(?i:n\.?[º°o]?\.?|número|#) ?)?"
-_NOT_ENGLISH = r"(?!via |(?i:place|route) )"
+_NOT_ENGLISH = r"(?!via |(?i:place|route|square|cours) |Jr\. [A-Z]\w+ (?:19|20)\d\d)"
 _ROMANCE = (
     rf"{_HOUSE}(?: bis| ter)?,? "
-    rf"(?:(?!via |(?:place|route) (?!d)){_OPENING} {_PROPER}|{_SURE_OPENING} {_ANY_CASE})"  # 3 rue Cler
+    rf"(?:(?!via |(?:place|route|square) (?!d)|cours d){_OPENING} {_PROPER}"
+    rf"|{_SURE_OPENING} {_ANY_CASE})"  # 3 rue Cler
     rf"|{_NOT_ENGLISH}(?:{_OPENING} ?{_PROPER}|{_SURE_OPENING} {_ANY_CASE})"
     rf"{_NUMBER_SIGN}{_LAST_NUMBER}"  # Rua Augusta, 17
     rf"|{_OPENING} \d{{1,3}}[A-Za-z]?(?: [A-Z]\w+)? (?:#|No\.?) ?\d[\w-]*"  # Carrera 15 # 93-47
@@ -93,12 +105,15 @@ _ROMANCE = (
 
 # A postcode that cannot be anything else, with a house number somewhere before it.
 
+_STATE = any_of(
+    """A[KLRZ] C[AOT] D[CE] FL GA HI I[ALN] K[SY] LA M[ADEINOST] N[CDEHJMVY] O[HKR] PA RI S[CD] T[NX] UT
+    V[AT] W[AIVY]"""
+)
 _POSTCODE = re.compile(
     r"\b(?:[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d"  # Britain, Canada
-    r"|(?<=[a-zA-Z,] )(?:A[KLRZ]|C[AOT]|D[CE]|FL|GA|HI|I[ALN]|K[SY]|LA|M[ADEINOST]"
-    r"|N[CDEHJMVY]|O[HKR]|PA|RI|S[CD]"
-    r"|T[NX]|UT|V[AT]|W[AIVY]),? \d{5}|(?:NSW|VIC|QLD) \d{4})\b"  # The United States, Australia
+    rf"|(?<=[a-zA-Z,] ){_STATE},? \d{{5}}|(?:NSW|VIC|QLD) \d{{4}})\b"  # The United States, Australia
 )
+_WITH_STATE = rf"(?!(?:19|20)\d\d ){_HOUSE}(?: {_NAME_WORD}){{1,4}},(?: {_CAPITAL}){{1,2}},? {_STATE}\b"
 _CONTINENTAL = (
     rf"(?<!\w){_CAPITAL}(?: (?:de[mnr] |{_OF})(?:{_CAPITAL})){{0,3}}\.?,? \d{{1,4}}[a-z]?(?:, |,? ?\n *)"
     rf"(?:[A-Z]{{1,2}}-)?(?:\d{{5}}|\d{{4}}-\d{{3}}) {_CAPITAL}"
@@ -114,7 +129,7 @@ def _find_by_postcode(text: str, at: int) -> Iterator[Span]:
 _CUES = any_of(
     r"""address addr street (?:live|lives|living|lived|reside|resides|residing|located|home)\s(?:at|on)
     (?:ship|shipped|deliver|delivered|send|mail|taxi|moved)\s(?:it\s)?to adresse anschrift wohnen?\s wohnhaft
-    \"line1 entrega lieferung livraison pata\s
+    ship_to my\splace livrer envío adr:;; \"line1 entrega lieferung livraison pata\s
     direcci[oó]n domicilio vivo\sen habite endere[cç]o morada moro\s"""
 )
 _FILLER = any_of(
@@ -122,6 +137,7 @@ _FILLER = any_of(
 )
 _AFTER_CUE = (
     rf"""(?:_?(?:line)?_?[12])?["'*]{{0,2}}(?: ?{_FILLER}\b){{0,3}} ?[:=]?\**\s{{0,6}}["']?(?<![\w])"""
+    r"(?<![Pp]lease address )(?<! to address )(?<!will address )(?<!bind address )"
     r"(?!\d+\.\d|0x|\d+ (?:[a-z]+ ){3}|\d+ ?[A-Z]{2}\b)"  # Not an IP address, memory or a quantity.
     rf"(?P<value>(?:[A-Z]-)?\d{{1,6}}[A-Za-z]?,? (?:\d+ |[a-z.]+ ){{0,2}}{_CAPITAL}"  # A number and a name,
     rf"|(?![A-Z]+\b(?<!SQ[NS]))(?:{_CAPITAL},? (?:[a-z.]{{1,4}} )?){{1,4}}"
@@ -144,12 +160,17 @@ def _near_a_digit(find: Finder) -> Finder:
 RULES = (
     Rule(
         rf" (?:(?-i:{_STREET})|{_SMALL_STREET})[ ,.;:!?)<\"'\t\r\n]",
-        _near_a_digit(whole(around(_NUMBER_FIRST, "address", 70, 4))),
+        _near_a_digit(whole(around(_NUMBER_FIRST, "address", 70, 16))),
     ),
     Rule(rf"{_ENDING} ?[0-9]|{_ENDING} Nr|ring [0-9]", whole(around(_NAME_FIRST, "address", 48, 24))),
     Rule(
         rf"[\s\"'(:>,]{any_of(_OPENINGS)} |(?-i:C/[A-Z])",
         _near_a_digit(whole(around(_ROMANCE, "address", 28, 90))),
+    ),
+    Rule("[adf]po a[aep] [0-9]", whole(around(_MILITARY, "address", 48, 8))),
+    Rule("corner of ", following(_CORNER, "address")),
+    Rule(
+        rf"(?-i:[a-z],? {_STATE}[^A-Za-z0-9_])", _near_a_digit(whole(around(_WITH_STATE, "address", 72, 2)))
     ),
     Rule(r"\s(?:apt\.?|suite|apartment) #?[0-9]", whole(around(_WITH_UNIT, "address", 90, 8))),
     Rule(r"(?: box|postfach|apartado|caixa postal) [0-9]", whole(around(_BOX, "address", 20, 8))),

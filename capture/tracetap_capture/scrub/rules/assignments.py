@@ -36,12 +36,18 @@ _ASSIGNMENT = re.compile(
       | (?P<bare>(?(tag)[^\s<]|[^\s"'`{HAN}，。；、（）{MASK}]){{1,256}}) )"""
 )
 _SETTING_END = re.compile(r"[ \t\r]{0,80}(?:\n|\Z|#)|[&;]\w[\w ]{0,24}=")
+_PLAIN_NAME = re.compile(r"(?:(?<![\w.])[A-Z][A-Z0-9_]+(?<!\bPASS)(?<!\bPASSWORD)|--[a-z-]+|\w;[Pp]\w+)\Z")
+_PLAIN_VALUE = re.compile(r"[a-z][a-z0-9_.-]*")
+_OTHER_PASS = re.compile(
+    r"(?i)(?:first|second|last|next|render|single|multi|forward|low|high|band)[_ -]?pass\Z"
+)
 _POOR_PASSWORD = re.compile(
     r"(?i)(?:(?:my|super|top|very|strong|secure|secret)[_-]?)+(?:secret|password)|secret"
 )
 # Under a key such as `password`: the code between two strings, a pattern, a message, or a variable's name.
 _NOT_A_PASSWORD = re.compile(r"[\s),;+^].*|[A-Z][a-z]* \D*|\D*[^\x00-\x7f]\D*|[A-Z]+(?:_[A-Z]+)+")
 _BOOKMARK = re.compile(r"(?i)(?:page|next|continuation|pagination|cursor|sync|resume)[_ -]?token\Z")
+_NAME_OF_A_SECRET = re.compile(r"(?:[a-z]+/)+[a-z-]+\d{0,4}|[a-z-]+-(?:tls|cert|token-\w{5})\d?|[A-Z]+\d")
 _KEY_OF_WORDS = re.compile(r"(?=.*[A-Z])[A-Za-z-]{12,}")
 MIN_KEY_LENGTH = 6
 
@@ -53,7 +59,7 @@ def _value_of(found: re.Match[str]) -> tuple[int, str]:
 
 
 def _find_password(text: str, at: int) -> Iterator[Span]:
-    if not (found := _ASSIGNMENT.match(text, at)):
+    if not (found := _ASSIGNMENT.match(text, at)) or _OTHER_PASS.search(text, max(0, at - 12), at):
         return
     start, value = _value_of(found)
     if _POOR_PASSWORD.fullmatch(value):
@@ -62,6 +68,8 @@ def _find_password(text: str, at: int) -> Iterator[Span]:
         is_secret = False
     elif found["quoted"]:
         is_secret = is_password_like(value) or not _NOT_A_PASSWORD.fullmatch(value)
+    elif len(value) >= 4 and _is_plain_text(text, at, found, value):
+        is_secret = True
     elif is_code(value) or len(value) < 4:
         is_secret = False
     else:
@@ -70,6 +78,17 @@ def _find_password(text: str, at: int) -> Iterator[Span]:
     if is_secret:
         # A password that is a plain word is not followed through the text, where it is mostly that word.
         yield Span(start, start + len(value), "password", cued=not value.isalpha())
+
+
+def _is_plain_text(text: str, at: int, found: re.Match[str], value: str) -> bool:
+    """A shell's variable, a command's option and a connection string have no variable on the right."""
+    is_spaced = text[found.end("sign")] == " " and found["sign"] == "="
+    return (
+        found["sign"] in ("=", ":")
+        and not is_spaced
+        and bool(_PLAIN_VALUE.fullmatch(value) and _PLAIN_NAME.search(text, max(0, at - 48), at))
+        and not text.startswith((",", ")"), found.start("bare") + len(value))
+    )
 
 
 def _is_whole_setting(text: str, found: re.Match[str], end: int) -> bool:
@@ -82,8 +101,10 @@ def _find_key(text: str, at: int) -> Iterator[Span]:
     if not (found := _ASSIGNMENT.match(text, at)) or _BOOKMARK.search(text, max(0, at - 20), at):
         return
     start, value = _value_of(found)
+    if not found["quoted"] and "{" in value and "(" in value:  # Minified code.
+        return
     is_token = text[at - 5 : at].lower() == "token"  # A lexer's or a model's token is a word.
-    if len(value) < MIN_KEY_LENGTH or " " in value:
+    if len(value) < MIN_KEY_LENGTH or " " in value or _NAME_OF_A_SECRET.fullmatch(value):
         return
     is_of_words = found["quoted"] and not is_token and _KEY_OF_WORDS.fullmatch(value)
     is_random = looks_random(value) and not is_code(value)

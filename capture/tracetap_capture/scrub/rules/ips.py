@@ -28,11 +28,13 @@ _IMPERSONAL = re.compile(
 _CUES = Cues(
     {
         "ip": """ip, ipv4, addr*, host*, server, client, gateway, proxy, dns, ssh, ping, http*, login,
-            connect*, blocked, banned, inet, endpoint, servidor, serveur, adresse, dirección, endereço,
+            connect*, forwarded, src, dst, peer, remote, nameserver, blocked, banned, inet,
+            endpoint, servidor, serveur, adresse, dirección, endereço,
             サーバ, 地址, 服务器, 主机, 网关, 登录,
             адрес*, сервер*, хост*, айпи""",
         "version": """version*, ver, v, build, release*, firmware, upgrad*, downgrad*, updat*, patch*,
             driver, assembly, kernel, sdk, chrome, section, clause, chapter, paragraph, rfc, oid, step, EC,
+            table, figure, requirement, rule, control, CIS, usb, bios, graphics, installed,
             versión, versão, actualiz*, atualiz*, mise à jour, abschnitt, kapitel, sección, seção, article,
             バージョン, संस्करण, वर्ज़न, वर्जन, linux, jdk, cuda, cudnn, nuget, package, dll, установ*,
             版本, 固件, 升级, 更新, 驱动, 章节, 条款,
@@ -63,7 +65,8 @@ def _is_version(text: str, found: re.Match[str]) -> bool:
     if cues := _CUES.before(text, found.start(), CUE_REACH):
         is_next = len(cues[0].gap) <= 2
         return cues[0].kind == "version" and (is_next or (first < 40 and second < 40))
-    is_small = max(first, second, *rest) < 30 or (first < 10 and max(second, rest[0]) < 20)
+    is_small = max(first, second, *rest) < 30 or (first < 40 and second < 25 and rest[0] < 25)
+    is_small |= first < 40 and second == 0
     return is_small and first != 10 and not text.startswith(":", found.end())
 
 

@@ -42,6 +42,7 @@ def _find_iban(text: str, at: int) -> Iterator[Span]:
 # One word of capitals and digits, or groups of them with spaces between, as in "65 170839 J 003".
 _LETTERED = re.compile(
     r"(?<![A-Za-z0-9])(?:\d\d ?\d{6} ?[A-Z] ?\d{3}|\d\d [А-Я]{2} \d{6}|[A-Z]{2}\d\d \d{11}"
+    r"|\d{8} \d ?[A-Z]{2}\d"
     r"|(?=[A-Z-]{0,7}[0-9])[A-Z0-9](?:-?[A-Z0-9]){6,19})(?![A-Za-z0-9])"
 )
 # Ids that no part number looks like: India's PAN, Mexico's CURP, Italy's tax code, Britain's NI number.
@@ -91,10 +92,11 @@ RULES = (
     Rule(r"[^a-z0-9][a-z]{2}[0-9]{2}[ -]?[a-z0-9]{4}", _find_iban),
     Rule(
         r"(?-i:[A-Z][0-9]{3}-?[0-9]|[0-9][A-Z]{1,2}[0-9][0-9A-Z-]|[0-9]{6} ?[A-Z]|[A-Z]{2}[0-9]{2} [0-9]{4}"
-        r"|[A-Z][0-9][A-Z]{5})",
+        r"|[A-Z][0-9][A-Z]{5}|[0-9]{4} [0-9] ?[A-Z]{2})",
         _find_lettered_id,
     ),
     Rule(r"(?-i:[0-9] [А-Я]{2} [0-9])", _find_lettered_id),
+    Rule("a-number", following(r"(?: is|:)? (?P<value>A-?\d[\d-]{7,11})", "id")),
     Rule(r"last (?:four|4)", following(_LAST_FOUR, "id")),
     # A Russian passport's series and number, with a word between them.
     Rule(rf"[0-9]{{2}}{_NUMBER_SIGN}[0-9]{{6}}", around(_SERIES_AND_NUMBER, "passport", 28, 2)),

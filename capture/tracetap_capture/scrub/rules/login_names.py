@@ -32,7 +32,7 @@ def _is_personal(login: str) -> bool:
 def _is_no_word(login: str) -> bool:
     """Where a company or a service could stand as well, only a person's name or a made-up word counts."""
     words = re.split(r"[-_.]", login)
-    is_made_of_words = all(letter_of(word) in "WLPXt" for word in words)
+    is_made_of_words = all(letter_of(word) in "WLPXtcr" for word in words)
     return _is_personal(login) and not is_made_of_words and not _ORGANISATION.search(login)
 
 
@@ -47,7 +47,7 @@ def _find_home(text: str, at: int) -> Iterator[Span]:
     found = _HOME.match(text, at)
     if not found or not _is_personal(found[0]) or _IN_URL.search(text, max(0, at - 120), at):
         return
-    if letter_of(found[0]) not in "Ws" or not text.startswith(
+    if letter_of(found[0]) not in "Wsr" or not text.startswith(
         ("'", '"'), found.end()
     ):  # "/home/feed" is a route.
         yield Span(*found.span(), "user", cued=True)
@@ -70,7 +70,10 @@ _REMOTE = rf"(?:git@[\w.-]+:|(?:https|ssh)://[\w.@-]+/){_LOGIN}/[\w.-]+"
 RULES = (
     Rule(r"(?-i:/home/|/Users/)|\\Users\\|:/users/|Documents and Settings\\", _find_home),
     # Agents name a project's folder after its path, with dashes for the slashes.
-    Rule(r"[^a-z0-9]-(?-i:Users|home)-", following(r"(?P<value>[^\W\d][\w.]{1,31})", "user", _is_personal)),
+    Rule(
+        r"(?-i:[^a-z0-9]-Users-|[^a-zA-Z0-9-]-home-)",
+        following(r"(?P<value>[^\W\d][\w.]{1,31})", "user", _is_personal),
+    ),
     Rule(r"[-dl]r[-w][-xs][-r][-w][-xs][-r][-w][-xt][.@+]? +[0-9]+ +(?:[^r ]|r[^o]|ro[^o])", _find_owner),
     Rule(
         r"[^a-z_](?-i:USER|USERNAME|LOGNAME|SUDO_USER|GITHUB_USER|GITHUB_ACTOR)[\"']?[=:]",

@@ -64,11 +64,17 @@ _PLACES = (
     (r"--[a-z-]*(?:password|passwd|pass|secret|token|api-key) ", _ARGUMENT, is_password_like),
     (rf"{_TAKES_DASH_P} ", rf"{_SAME_LINE}(?<= )-p{_ARGUMENT}", _is_literal),
     (rf"{_TAKES_DASH_P_AND_SPACE} ", rf"{_SAME_LINE}(?<= )-p ?{_ARGUMENT}", _is_literal),
+    (r"user(?:add|mod) ", rf"{_SAME_LINE}(?<= )-p {_ARGUMENT}", _is_secret_word),
+    ("パスは", "(?P<value>[!-~]{5,63})", _is_mixed),
     (r"redis-cli ", rf"{_SAME_LINE}(?<= )-a {_ARGUMENT}", _is_literal),
     (r"(?:sqlcmd|zip|mosquitto_[ps]ub|ipmitool) ", rf"{_SAME_LINE}(?<= )-P ?{_ARGUMENT}", _is_literal),
     (r"ldap(?:search|add|modify) ", rf"{_SAME_LINE}(?<= )-w {_ARGUMENT}", _is_literal),
     (r"htpasswd -[a-z]*b[a-z]* ", rf"\S{{1,200}} \S{{1,64}} {_ARGUMENT}", _is_literal),
-    (r"-pass(?:in|out)? pass:|(?:store|key)pass |\n(?:requirepass|masterauth) ", _ARGUMENT, _is_literal),
+    (
+        r"-pass(?:in|out)? pass:|(?:store|key)pass(?:word)? |\n(?:requirepass|masterauth) ",
+        _ARGUMENT,
+        _is_literal,
+    ),
     (
         r"echo ",
         r"""["']?(?:\w{1,32}:)?(?P<value>[^\s"']{3,128})["']? ?\| ?""" + _READS_A_PASSWORD,
@@ -81,7 +87,7 @@ _PLACES = (
     (r"--pass(?:word|phrase) |ssh-keygen [^\n]*-N |(?:unzip|openssl) [^\n]*-[Pk] ", _ARGUMENT, _is_typed),
     (r"(?:add_user|change_password|create-user) ", rf"\w{{1,32}} {_ARGUMENT}", _is_secret_word),
     # Files and protocols: .pgpass, .netrc, network devices, Oracle's driver, Redis and FTP.
-    (r":(?:5432|6432|5433|\*):", r"[\w*-]{1,64}:[\w*.-]{1,64}:(?P<value>\S{4,128})", _is_literal),
+    (r":(?:5432|6432|5433|\*):", r"[\w*-]{1,64}:[\w*.-]{1,64}:(?P<value>\S{4,128})", _is_given),
     (r"\slogin \S+\s+password ", _ARGUMENT, _is_literal),
     (
         r"(?:enable|[0-9]) secret |snmp-server community |key-string |wpa-psk ",
@@ -111,8 +117,19 @@ _PLACES = (
         rf"""(?:["'][^"'\n]{{1,160}}["'], ?){{2}}{_QUOTED}""",
         _is_given,
     ),
+    (
+        r"(?:connect|connection)\(",
+        rf"""(?:[\w.]{{1,40}}, ?){{1,2}}["'][\w.@-]{{1,40}}["'], ?{_QUOTED}""",
+        _is_secret_word,
+    ),
+    (r"_AUTH[=:]", rf""" ?["']?\w{{1,32}}[/:]{_ARGUMENT}""", _is_secret_word),
+    ("ssid", rf"[^\n]{{1,48}}?\s(?:key|pass|pw)(?: is|:) {_LAST_WORD}", _is_secret_word),
     (r"bind(?:_s)?\(", rf"""["'][^"'\n]{{1,120}}["'], ?{_QUOTED}""", is_password_like),
-    (r"[\s,]pass ", rf"(?:is |was )?{_LAST_WORD}(?![\w/])", _is_long_password),
+    (
+        r"[\s,]pass ",
+        rf"(?<!ing pass )(?<!ski pass )(?<!bus pass )(?:is |was )?{_LAST_WORD}(?![\w/])",
+        _is_long_password,
+    ),
     (
         r"(?:log|logged|sign|signed) ?(?:in|on)",
         rf"[^\n.]{{0,40}}? (?:with|using|use|used|type) {_LAST_WORD}(?![\w/])",

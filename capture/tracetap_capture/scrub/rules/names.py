@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from tracetap_capture.scrub.names.capitalised import PARTICLE
-from tracetap_capture.scrub.names.lexicon import letter_of
+from tracetap_capture.scrub.names.capitalised import PARTICLE, word_letter
+from tracetap_capture.scrub.names.lexicon import PLAIN_WORDS, letter_of
 from tracetap_capture.scrub.spans import (
     DEVANAGARI,
     HAN,
     KANA,
     LOWER,
     UPPER,
+    Finder,
     Rule,
     Span,
     any_of,
@@ -38,6 +39,7 @@ _WORD = (
     rf"(?=[{UPPER}])(?!{_NOT_A_NAME}\b)(?:Ma?c|[OD]['’])?[{UPPER}][{LOWER}]{{1,24}}"
     rf"(?:-[{UPPER}]?[{LOWER}]{{1,24}})?(?![{UPPER}{LOWER}_(])"
 )
+_IN_CAPITALS = rf"[{UPPER}][{UPPER}'-]{{1,24}}\b"
 _MORE = rf"(?: (?:[{UPPER}]\.? |{PARTICLE} ){{0,2}}{_WORD})"
 _ANY_NAME, _FULL_NAME = f"{_WORD}{_MORE}{{0,3}}", f"{_WORD}{_MORE}{{1,3}}"
 
@@ -45,7 +47,7 @@ CHINESE_SURNAME = (
     "(?:欧阳|司马|上官|诸葛|司徒|夏侯|皇甫|慕容|令狐|尉迟|["
     "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林高罗郑梁谢宋唐许邓韩冯曹彭曾肖田董潘袁蔡蒋余于杜叶程魏苏吕丁"
     "任卢姚沈钟姜崔谭陆范汪廖石金韦贾夏付方邹熊白孟秦邱侯江尹薛闫雷龙黎史陶贺毛段郝顾龚邵万覃武钱戴严"
-    "莫孔向常汤康易乔赖文施洪辛柯庄温傅萧阎季俞章鲁葛伍申尤毕聂焦邢岳齐梅童涂倪翟殷詹耿兰颜柳纪舒祝凌"
+    "佟莫孔向常汤康易乔赖文施洪辛柯庄温傅萧阎季俞章鲁葛伍申尤毕聂焦邢岳齐梅童涂倪翟殷詹耿兰颜柳纪舒祝凌"
     "張劉陳楊黃趙吳孫馬羅鄭謝許鄧韓馮蔣葉蘇呂盧鍾譚陸賴蕭])"
 )
 # Ordinary words that start like a surname, and characters that end a name and begin the next word.
@@ -74,9 +76,11 @@ _RELATIONS = any_of(
 )
 _VALUE = r"""["'*\]]{0,2} ?[:=：>—] ?\*{0,2} ?["']?"""
 
-_NOT_TOLD = any_of("not on in the a spelled missing wrong too very so hard and but from i на в к не по и а я")
+_NOT_TOLD = any_of(
+    "hai kya not on in the a spelled missing wrong too very so hard and but from i на в к не по и а я"
+)
 _SMALL_WORD = rf"(?!{_NOT_TOLD}\b)[{LOWER}]{{2,20}}"
-_SMALL_NAME = rf"{_SMALL_WORD}(?: {_SMALL_WORD})?(?=[,.!\n]|\Z| (?:and|и|und|y|et|e|hai) )"
+_SMALL_NAME = rf"{_SMALL_WORD}(?: {_SMALL_WORD})?(?=[,.!\n]|\Z| (?:and|и|und|y|et|e|hai)\b)"
 
 # Each entry: the cues, then what must follow them.
 _CUED = (
@@ -85,7 +89,7 @@ _CUED = (
         r"my (?:(?:first|last|full|maiden) )?name(?: is|'s) |меня зовут |мо[её] имя |моя фамилия "
         r"|mein name ist |ich hei(?:ß|ss)e |me llamo |mi nombre es |je m(?:'|’)appelle "
         r"|mon nom est |meu nome é "
-        r"|me chamo |chamo-me |mera naam ",
+        r"|me chamo |chamo-me |(?:mera|ka) naam ",
         rf"(?:[—-] )?(?P<value>{_ANY_NAME}|{_SMALL_NAME})",
     ),
     # The cue leaves no doubt, so one capitalised word is enough.
@@ -98,22 +102,10 @@ _CUED = (
         r"|[^e] (?-i:Frau) |geehrte frau |liebe frau |señora? |senhora? |a nombre de |au nom de |em nome de ",
         rf"(?P<value>{_ANY_NAME})",
     ),
-    # Greetings and signatures.
+    # Greetings.
     (
         r"(?-i:Hi|Hello|Hey|Thanks|Здравствуйте|Привет|Добрый день),? ",
         rf"(?P<value>{_ANY_NAME})(?=,|[!.]?\n|! )",
-    ),
-    (
-        r"(?:regards|sincerely|cheers|thanks|thank you|best|wishes|yours|yours truly|с уважением),"
-        r"|gr(?:ü|ue)(?:ß|ss)en?|gruß|cordialement|saludos|atentamente|atenciosamente|cumprimentos",
-        rf",?(?:\s{{1,4}}(?={_FULL_NAME})|\s{{0,2}}\n)(?P<value>{_ANY_NAME})(?=[.,]?[ \r]*(?:\n|\Z|\"))",
-    ),
-    # The cue also comes before other things, so it takes a first and a last name.
-    (
-        r"(?-i:I am|I'm|I’m|Я,) |\n(?:from|to|cc|author|contact|signed-off-by): "
-        r"|(?:patient|customer|employee|applicant|tenant|recipient|colleague|signed by|on behalf of)[,:]? "
-        r"|(?:клиент|заявитель|менеджер|коллега|контактное лицо):? ",
-        rf"(?P<value>{_FULL_NAME})",
     ),
     (r"(?-i:[Tt]his is) ", rf"(?P<value>{_FULL_NAME})(?= (?:from|calling|speaking|again)\b)"),
     # Fields.
@@ -138,22 +130,59 @@ _CUED = (
         rf"""["']?[是为：: ]{{0,3}}["']?(?P<value>{_CHINESE_NAME})""",
     ),
     (
-        "我是|联系|客户|同事|员工|经理|[转发寄]给|尊敬的|儿子|女儿|朋友",
+        "我是|联系|客户|同事|员工|经理|[转发寄]给|尊敬的|儿子|女儿|朋友|转告|抄送|老[公婆]|[原被]告|主任",
         rf"[：: ]?(?P<value>{_CHINESE_WHOLE})",
     ),
 )
 
-_BARE_NAME = re.compile(rf"{_VALUE}(?P<value>{_FULL_NAME}|{_CHINESE_WHOLE})(?=[\"',<\n\r]|\Z)")
-_OF_A_PERSON = re.compile(
-    r"mail|phone|mobile|addr|age(?<!\wage)\b|birth|dob|passport|gender|ssn|card|contact"
+# These cues also come before things, so the words must not all be ordinary ones.
+_WEAKLY_CUED = (
+    (
+        r"(?:regards|sincerely|cheers|thanks|thank you|so much|best|wishes|yours|yours truly|с уважением),"
+        r"|gr(?:ü|ue)(?:ß|ss)en?|gruß|cordialement|saludos|atentamente|atenciosamente|cumprimentos",
+        rf",?(?:\s{{1,4}}(?={_FULL_NAME})|\s{{0,2}}\n)(?P<value>{_ANY_NAME})(?=[.,]?[ \r]*(?:\n|\Z|\"))",
+    ),
+    (
+        r"(?-i:I am|I'm|I’m|Я,) |\n(?:from|to|cc|author|contact|owner|maintainer): |-by: |<name>"
+        r"|(?:patient|customer|employee|applicant|tenant|recipient|colleague|signed by|on behalf of)[,:]? "
+        r"|(?:guest|witness|kin|holder|attendees?|inhaber(?:in)?): |:[0-9]{4}:[0-9]{3,4}:"
+        r"|(?:клиент|заявитель|менеджер|коллега|контактное лицо):? ",
+        rf"(?P<value>{_FULL_NAME})",
+    ),
+    # As tickets and forms print it: GREER, MADELINE A.
+    (
+        r"(?:name|guest|passenger|patient|holder|insured|employee|nom|nombre|nome):? ",
+        rf"(?P<value>{_IN_CAPITALS}(?: {_IN_CAPITALS}){{0,2}}(?:, ?|/){_IN_CAPITALS}(?: [A-Z]+\b)?)",
+    ),
+    (r"[(,] ?(?:first|last|given)=[\"']", rf"(?P<value>{_ANY_NAME})[\"']"),
 )
+
+_BARE_NAME = re.compile(rf"{_VALUE}(?P<value>{_FULL_NAME}|{_CHINESE_WHOLE})(?=[\"',<\n\r]|\Z)")
+_OF_A_PERSON = re.compile(r"mail|phone|mobile|age(?<!\wage)\b|birth|dob|passport|gender|ssn")
+_OF_ANYONE = re.compile(r"addr|card|contact")
+
+
+def _may_be_person(name: str) -> bool:
+    """Unlike "Safety Officer", "Acme Billing" and "Google"."""
+    letters = {word_letter(word) for word in re.split(r"[ ,/.]+", name) if len(word) > 1}
+    return "X" not in letters and not letters <= set("WLP") and letters != {"W", "r"}
+
+
+def _is_no_product(name: str) -> bool:
+    return letter_of(name) != "X"
 
 
 def _find_name_field(text: str, at: int) -> Iterator[Span]:
     """A bare `name` is as often a product's or a build step's. The fields beside it tell."""
     found = _BARE_NAME.match(text, text.rfind("ame", 0, at - 2) + 3)
-    beside = text[max(0, at - FIELD_REACH) : at + FIELD_REACH]
-    if found and (not found["value"].isascii() or _OF_A_PERSON.search(beside.lower())):
+    if not found:
+        return
+    name, beside = found["value"], text[max(0, at - FIELD_REACH) : at + FIELD_REACH].lower()
+    if (
+        not name.isascii()
+        or _OF_A_PERSON.search(beside)
+        or (_OF_ANYONE.search(beside) and _may_be_person(name))
+    ):
         yield Span(*found.span("value"), "name", cued=True)
 
 
@@ -162,21 +191,64 @@ _WITH_PATRONYMIC = (
     rf"(?<!\w)(?P<value>(?:{_WORD} ){{1,2}}[А-Я][а-яё]{{1,14}}{_PATRONYMIC_ENDING}\b(?: {_WORD})?)"
 )
 _RUSSIAN_SURNAME = r"[А-Я][а-яё]{1,20}(?:[оеё]в|[иы]н|[сц]к|енк|ук|юк|ян)[а-я]{0,3}\b"
-_WITH_INITIALS = rf"(?<!\w)(?:{_RUSSIAN_SURNAME} [А-Я]\. ?[А-Я]\.|[А-Я]\. ?[А-Я]\. ?{_RUSSIAN_SURNAME})"
-_CHINESE_TITLE = "(?:先生|女士|小姐)"
+_WITH_INITIALS = (
+    rf"(?<!\w)(?:[А-Я][а-яё]{{2,20}} [А-Я]\. ?[А-Я]\.(?! ?[А-Я][а-яё])"
+    rf"|{_RUSSIAN_SURNAME} [А-Я]\. ?[А-Я]\.|[А-Я]\. ?[А-Я]\. ?{_RUSSIAN_SURNAME})"
+)
+_CHINESE_TITLE = "(?:先生|女士|小姐|老师|医生|律师|经理)"
+# 小陈, 老周 and 张总, with the surnames that make no ordinary word in these places.
+_PLAIN_SURNAME = "[王李张刘陈杨赵吴周徐孙朱郭郑梁宋邓韩冯曹彭肖董潘袁蔡蒋杜魏吕卢姚沈崔谭汪廖贾邹秦邱尹薛]"
+_FAMILIAR = rf"[小老]{_PLAIN_SURNAME}(?![子期末边国者])|{_PLAIN_SURNAME}总(?![是结共计数统理额体量])"
+
+_TITLED = (
+    rf"(?P<value>{_CHINESE_NAME}(?=先生|女士|小姐)|{CHINESE_SURNAME}"
+    rf"(?=先生|女士|小姐)|{_PLAIN_SURNAME}){_CHINESE_TITLE}"
+)
 
 _INTRODUCTION = (
-    r"(?:i am|i'm|i’m|this is|ich bin|hier ist|hier spricht|soy|habla|je suis|sou [oa]|aqui é [oa]|это) "
-    r"|\s(?-i:M\.) "
+    r"(?:i am|i'm|i’m|this is|ich bin|ich bin d(?:er|ie)|hier ist"
+    r"|hier spricht|soy|habla|je suis|c'est|sou [oa]"
+    r"|aqui é [oa]|это) |\s(?-i:M\.) "
 )
+_LOWER_CASE_WORD = re.compile(rf" ?([{LOWER}]{{3,20}})(?![\w(.]\w|\w)")
 
 
 def _is_no_word(name: str) -> bool:
     return letter_of(name.split()[0]) in "GgSRa"
 
 
+def _lower_case_name(first_letters: str) -> Finder:
+    """A finder for a name without capitals, whose first word has one of these letters in the lexicon."""
+
+    def find(text: str, at: int) -> Iterator[Span]:
+        end, letters = at, first_letters
+        while (word := _LOWER_CASE_WORD.match(text, end)) and letter_of(word[1]) in letters:
+            end, letters = word.end(), "GSRF"
+        if end > at:
+            yield Span(at, end, "name", cued=True)
+
+    return find
+
+
+# A name before its email address, as in mail and in git.
+_BEFORE_EMAIL = (
+    r"""(?:(?<=[:,] )|(?<=["'\n])|\A)(?P<value>[^\W\d_][\w.'’-]{0,24}(?: [^\W\d_][\w.'’-]{0,24}){1,2})"? <"""
+    r"[\w.+-]{1,64}@"
+)
+
+
+def _is_sender(text: str) -> bool:
+    return all(
+        word.istitle() or letter_of(word) not in PLAIN_WORDS for word in text.split()
+    ) and _may_be_person(text.title())
+
+
 RULES = (
-    *(Rule(cues, following(pattern, "name")) for cues, pattern in _CUED),
+    *(Rule(cues, following(pattern, "name", _is_no_product)) for cues, pattern in _CUED),
+    *(Rule(cues, following(pattern, "name", _may_be_person)) for cues, pattern in _WEAKLY_CUED),
+    Rule(r" <[a-z0-9._+-]+@", around(_BEFORE_EMAIL, "name", 140, 2, _is_sender)),
+    Rule(_INTRODUCTION, _lower_case_name("G")),
+    Rule(r"\s(?-i:mrs?|ms|dr|herrn?|frau|sra?|mme)\.? ", _lower_case_name("GSR")),
     Rule(
         r"[\s\"'<*]n(?-i:ame)[\"'*]{0,2} ?[:=>][\"'* ]{0,4}(?-i:[A-Z][a-z]|[\xc3-\xe9][\x80-\xbf])",
         _find_name_field,
@@ -187,7 +259,6 @@ RULES = (
     Rule(r"(?-i:[А-Я]\. ?[А-Я]\.)", around(_WITH_INITIALS, "name", 32, 32)),
     # How a parcel is addressed.
     Rule("收[）)。\\n]", around(rf"(?<![{HAN}])(?P<value>{_CHINESE_NAME})[ （(]?收", "name", 8, 0)),
-    Rule(
-        _CHINESE_TITLE, around(rf"(?P<value>{_CHINESE_NAME}|{CHINESE_SURNAME}){_CHINESE_TITLE}", "name", 6, 0)
-    ),
+    Rule(_CHINESE_TITLE, around(_TITLED, "name", 6, 0)),
+    Rule(f"[小老]{_PLAIN_SURNAME}|{_PLAIN_SURNAME}总", around(_FAMILIAR, "name", 2, 2)),
 )

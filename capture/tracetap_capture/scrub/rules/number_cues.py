@@ -12,7 +12,7 @@ HINT = "hint"  # A phone only if it is also written like one, and nothing impers
 NUMBER_CUES = Cues(
     {
         "phone": """phone*, telephon*, tel, telefon*, téléphone, tél, mobile*, mob, cell, cellphone*,
-            cellular, landline, fax, hotline, helpline, whatsapp, wechat, viber, telegram, sms, msisdn,
+            cellular, landline, fax, hotline, helpline, whatsapp, wechat, viber, zelle, telegram, sms, msisdn,
             voicemail, callback number, caller id, contact number, contact no, my number, his number,
             her number, our number, your number, their number, new number, old number, home number,
             work number, office number, direct line, call me, call us, call him, call her, call them,
@@ -42,7 +42,7 @@ NUMBER_CUES = Cues(
             kreditkarte*, karte, kartennummer, tarjeta, carte, cartão, カード, कार्ड""",
         "account": """account number, account no, account #, acct, a/c, bank account, checking, savings,
             routing, sort code, iban, acc, acct*, accountnumber, accountno, bankaccount, account is,
-            bank details, bsb, ABA, transit, direct deposit, ifsc, beneficiary,
+            bank details, bsb, ABA, transit, direct deposit, ifsc, beneficiary, pay into, wire to,
             银行账号, 银行账户, 收款账号, 收款账户, 公积金,
             счет, счета, счету, р/с,
             konto*, blz, bankleitzahl, cuenta, clabe, cbu, CCI, compte, RIB, conta, agência, agencia, pix,
@@ -58,7 +58,8 @@ NUMBER_CUES = Cues(
             id no, identity, identification, citizen*, resident id, personal id, personal number,
             driver's licen*, drivers licen*, driver licen*, driving licen*, inn, snils, sfz, cpf, dni,
             pesel, bvn, NIN, cnic, IRD, oib, cnp, egn, afm, amka, tckn, nik, ktp, mykad, cccd, hetu, CPR,
-            ssnit,
+            ssnit, state id, alien number, file number, policy no, government id, afiliación, allocataire,
+            krankenversicherten*, numéro étudiant, matrícula, matrikelnummer, inss, passport id,
             health card, health number, personnr, national number, आईडी, 会员号, 学号, 工号, ni number,
             ni no, SIN, TFN, EIN, UTR, nric, FIN, pps*, bsn, personnummer, codice fiscale,
             mrn, medical record, patient id, member id, member number, policy number, insurance id,
@@ -66,7 +67,8 @@ NUMBER_CUES = Cues(
             licence number, license number, license no, licence no, DL, voter id, pan card, pan number,
             pan no,
             UAN, emirates id, hkid, green card, uscis, taxid, nationalid, tax file, student id, employee id,
-            steuer*, ausweis*, personalausweis*, versicherten*, versicherungsn*, sozialversicherung*,
+            steuer id, steuerid*, steuernummer, steuernr, steuer nr, ausweis*, personalausweis*,
+            versicherten*, versicherungsn*, sozialversicherung*,
             rentenversicherung*, krankenversicherung*, führerschein*, ahv, idnr, svnr,
             NIE, nif, curp, mi rfc, RUT, cuit, cuil, cédula, cedula, seguridad social, nss, documento,
             sécu, sécurité sociale, NIR, numéro fiscal, identité, cni, permis, carte vitale,
@@ -92,7 +94,13 @@ NUMBER_CUES = Cues(
             factura, fatura,
             seguimiento, rastreio, protocolo, referencia, importe, valor, commande, facture, colis, suivi,
             référence, montant, 注文, 伝票, 追跡, 請求, 型番, ऑर्डर, accounts, cells, RMA, PO, arn,
-            meeting id, patent, applications, aws account, account id""",
+            meeting id, patent, applications, aws account, account id,
+            confirmation, claim, lot, voucher, transaction, item, catalog*, filter, permit, receipt, quote,
+            dimensions, sizes, departures, winning, reading, coordinates, users, sales, table, savings of,
+            rose to, grew, increased, decreased, changed by, fell to, submissions,
+            teilenummer, seriennummer, vorgang*, aktenzeichen, beträgt, serie, série, modelo, modèle,
+            pieza, expediente, lote, folio, dossier, resultados, партия, партии, модель, счет №, 型号, 料号,
+            品番, ロット, 製造番号, シリアル""",
     }
 )
 
@@ -114,5 +122,5 @@ UNIT = re.compile(
     r"(?i) ?(?:[%€₽元万亿人个次件吨米台条股字倍]|美元|欧元|平方|公里|公斤|公顷|毫秒|秒|块"
     r"|руб|долл|евро|человек|жител|тонн|штук|байт|просмотр|километр|тыс"
     r"|(?:[kmg]i?b|[mnµ]s|km|kg|hz|usd|eur|rub|rmb|км|кг|млн|раза?|bytes|bits|seconds|times|tokens|rows|records"
-    r"|items|units|users|people|requests|steps|iterations|dollars|euros|points)\b)"
+    r"|entries|lines|files|words|views|mm|cm|euro|items|units|users|people|requests|steps|iterations|dollars|euros|points)\b)"
 )

@@ -35,6 +35,7 @@ _SHAPES = (
         sure=False,
     ),
     Shape("card", r"(?<!\d )(?:4\d|5[1-5]|62|22)\d\d(?:[ -]\d{4}){3}(?![ -]\d{4})", sure=False),
+    Shape("account", r"4\d{4}810\d{12}"),  # Russia's, in roubles.
     Shape("id", r"\d{3}-\d{3}-\d{3}[ -]\d\d"),  # SNILS
     Shape("id", r"\d{3} \d{3} \d{3} \d\d", checksums.snils),
     Shape("id", r"(?!000)\d{3}-\d\d-\d{4}"),  # SSN
@@ -43,7 +44,11 @@ _SHAPES = (
     Shape("id", r"(?!000|9)\d{3} \d\d \d{4}(?! \d)", sure=False),
     Shape("passport", r"(?!19|20[0-3])\d\d ?\d\d \d{6}(?! \d)", sure=False),  # Russia's series and number.
     # With a country code.
-    Shape("phone", r"\(?\+(?: (?=\d{1,3}[ (-]))?[1-9](?:[ ()（）.–-]{0,3}\d){7,14}" + EXTENSION),
+    Shape(
+        "phone",
+        r"\(?\+(?!\d{8,9}(?![\d ().-]\d|\d))(?: (?=\d{1,3}[ (-]))?[1-9](?:[ ()（）.–-]{0,3}\d){7,14}"
+        + EXTENSION,
+    ),
     Shape("phone", r"00[1-9]\d{0,2}[ -](?:[ ()-]{0,2}\d){8,12}" + EXTENSION),
     # North America.
     Shape("phone", r"(?:1[ -]?)?[(（]\d{3}[)）][ -]?\d{3}[ .–-]?\d{4}" + EXTENSION),

@@ -18,7 +18,7 @@ from tracetap_capture.scrub.rules.number_cues import (
     WEAK_ACCOUNT,
 )
 from tracetap_capture.scrub.rules.number_shapes import EXTENSION, Shape, find_shapes
-from tracetap_capture.scrub.spans import CLEAN, Rule, Span, run_start
+from tracetap_capture.scrub.spans import CLEAN, Rule, Span, following, run_start
 from tracetap_capture.scrub.words import Cue, field_reach, is_inside_id
 
 CUE_REACH, WEAK_CUE_REACH, LATE_CUE_REACH, NEXT_TO = 72, 28, 36, 16  # In letters.
@@ -26,7 +26,7 @@ MAX_LENGTH = 32  # In characters, separators included.
 
 _SEPARATORS = " ()（）.–—-"
 _RUN = re.compile(
-    rf"[(（]?\+?(?:(?<![\d/])0\d{{2,4}} ?/ ?(?=\d{{3}}))?"  # German writes 089/4471 2093.
+    rf"[(（]?\+?(?:(?<![\d/])0\d{{2,4}} ?/ ?(?=\d{{3}}|\d\d \d))?"  # German writes 089/4471 2093.
     rf"[0-9](?:[{_SEPARATORS}]{{0,3}}[0-9])*+(?:-?[A-Zx](?![A-Za-z0-9])|{EXTENSION})"
 )
 _NOT_DIGIT = re.compile(r"[^0-9]")
@@ -36,6 +36,7 @@ _IMPERSONAL = re.compile(
     | (?!\d(?:\.\d{3}){3})\d{1,3}(?:\.\d{1,3}){3}                      # an IP address
     | (?:19|20)\d\d([.-])[01]?\d\1[0-3]?\d(?:\ \d\d?)?                 # a date, perhaps with its hour
     | [0-3]?\d([.-])[0-3]?\d\2(?:19|20)\d\d(?:\ \d\d?)?
+    | (\d)(?:[ ().-]*\3)+                                              # a blank form: 000-000-0000
     | [12]\d{3}\ ?[–-]\ ?[12]\d{3} | \d{1,3}(?:\ ?000){2,} )"""  # years, or a round sum
 )
 _LIST_JOINT = re.compile(r"""["']?(?: ?[,;/、，] ?| or | and | или | и |或者?|和)["']?(?=[(+0-9])""")
@@ -44,6 +45,10 @@ _NORTH_AMERICAN = re.compile(r"[2-9]\d\d[2-9]\d{6}")
 _NOT_LIKE_A_PHONE = re.compile(r"[1-9]\d+|.*\b\d\b.*|[1-9]\d?(?: \d{3})+")
 _IS = re.compile(r"\w{0,3} ?(?:is|was|это|[:—-]) ")
 _WHICH = re.compile(r"[\w ]{0,16} (?:for|on|in|with|from|в|для|по|из) [\w ]{1,24}")
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+_PART_LABEL = re.compile(
+    r"(?i)\b(?:part|lot|sku|model|serial|item|batch|order|invoice|claim|артикул)(?: number| no\.?)?:? #?\Z"
+)
 _COMMA = re.compile(r"[,，;。\n]|\. ")
 _CLAUSE_END = re.compile(r"[\n;；。!！?？0-9]|\. |, ?[\"']")
 
@@ -87,12 +92,16 @@ def _stands_out(text: str, start: int, end: int, shape: Shape) -> bool:
     if is_inside_id(text, start, end):
         return False
     if shape.sure:
-        return True
+        return shape.check is not bool or not _PART_LABEL.search(text, max(0, start - 24), start)
     if _is_inside_token(text, start, end) or _is_quantity(text, start, end):
         return False
-    cue = next((cue for cue in NUMBER_CUES.before(text, start, 2 * NEXT_TO) if cue.kind != HINT), None)
-    is_other = cue and cue.kind == OTHER and cue.distance <= NEXT_TO and not _COMMA.search(cue.gap)
-    return not is_other or bool(_late_kind(text, start, end))
+    cue = next((cue for cue in NUMBER_CUES.before(text, start, 4 * NEXT_TO) if cue.kind != HINT), None)
+    if not cue or cue.kind != OTHER:
+        return True
+    # In "part 740-021-3085 replaces 740-021-2260", the cue is about both.
+    first = cue.gap.translate(_AS_ZEROS).find(text[start:end].translate(_AS_ZEROS))
+    cue = cue._replace(gap=cue.gap[:first]) if first >= 0 else cue
+    return cue.distance > NEXT_TO or bool(_COMMA.search(cue.gap) or _late_kind(text, start, end))
 
 
 _TOKEN_BEFORE = re.compile(r"(?:[0-9][A-Za-z]{1,6}|\b[a-f]|[0-9A-Fa-f]{4}-|[0-9]\.)\Z")
@@ -116,7 +125,8 @@ def _cued_kind(text: str, start: int, end: int) -> str | None:
     hinted = None
     cues = NUMBER_CUES.before(text, start, field or CUE_REACH)
     for cue in cues:
-        if cue.kind == OTHER and cue.distance <= WEAK_CUE_REACH and not _is_aside(cue, cues):
+        is_its_noun = hinted and len(cue.gap) - len(cues[0].gap) <= len(" number")
+        if cue.kind == OTHER and (is_its_noun or cue.distance <= WEAK_CUE_REACH) and not _is_aside(cue, cues):
             hinted = None
             break
         if kind := _kind_by(cue, number, CUE_REACH):
@@ -166,7 +176,20 @@ def _find_short_account(text: str, at: int) -> Iterator[Span]:
             yield Span(*found.span(), "account", cued=True)
 
 
+_WITH_SLASHES = re.compile(r"(?<![\w/])\d{2,3}/\d{3,8}/\d{2,5}(?![\w/])")
+
+
+def _find_id_with_slashes(text: str, at: int) -> Iterator[Span]:
+    """As German tax numbers and Spanish social security numbers are written."""
+    if found := _WITH_SLASHES.search(text, max(0, at - 16), at + 6):
+        cues = [cue for cue in NUMBER_CUES.before(text, found.start(), 3 * NEXT_TO) if cue.kind != HINT]
+        if cues and cues[0].kind == "id":
+            yield Span(*found.span(), "id", cued=True)
+
+
 RULES = (
+    Rule(r"[0-9]/[0-9]{3,8}/[0-9]{2}", _find_id_with_slashes),
+    Rule("ag(?:e|ê)ncia|transit", following(r":? (?P<value>\d{4,5})(?=,? (?:e )?(?:c|inst))", "account")),
     Rule(r"[0-9](?:[ ().-]{0,3}[0-9]){6}[^0-9]", _find_numbers),
     Rule(r"[^0-9-][0-9]{2,5}-[0-9]{1,3}(?:-[0-9]{2})?[^0-9-]", _find_short_account),
     Rule(r"[0-9]{3}(?:[–—]|） ?)[0-9]{2}", _find_numbers),

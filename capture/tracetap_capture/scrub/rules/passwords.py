@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from tracetap_capture.scrub.names.lexicon import letter_of
 from tracetap_capture.scrub.rules.values import (
     NOT_A_VALUE,
     PASSWORD_WORD,
@@ -19,7 +20,7 @@ MAX_LENGTH = 64
 
 _OPENING_QUOTE, _CLOSING_QUOTES = "[\"'`«“‘「]", tuple("\"'`»”’」")
 # Chinese for cryptography, or part of a longer word or of a name in code.
-_NOT_THE_WORD = re.compile(r"[学_(=)@]|\.\w|(?<![码碼令ド号 ])s?+[A-Za-zа-я]")
+_NOT_THE_WORD = re.compile(r"(?<=palabra clave)|[学_(=)@]|\.\w|(?<![码碼令ド号 ])s?+[A-Za-zа-я]")
 _SENTENCE = re.compile(rf"(?:[^\n。।{MASK}]++|(?<=[:：])\n\n?)*")
 # Most sentences about passwords hold none, and none of these characters.
 _SIGN = re.compile(r"""[0-9!@#$%^&*+=~"'`«“‘「]""")
@@ -108,21 +109,44 @@ _REMARK = any_of(
     already all way quite pretty more less that this it what where weak strong long short wrong right
     bad good safe secure insecure okay ok fine same old new gone lost blank empty set reset due known unknown
     hard easy simple complex unique correct incorrect valid invalid case enough something nothing kept sent
-    shown hidden stolen forgotten written one both either like
-    \w+ed \w+ing \w+ly \w+ble \w+ent \w+ive \w+[ao]ry"""
+    shown hidden stolen forgotten written one both either like whatever whichever part here there
+    mine yours ours ready free public private plain clear below above under with from by
+    \w+al \w+ous \w+ful \w+less \w+ed \w+ing \w+ly \w+ble \w+ent \w+ive \w+[ao]ry"""
 )
-_OWN_PASSWORD = r"(?:my|our|the|his|her|wi-?fi|new|admin|root) pass(?:word|phrase|code) is:? "
+_OWN_PASSWORD = r"(?:my|our|the|his|her|wi-?fi|new|old|admin|root) pass(?:word|phrase|code) (?:is|was):? "
 _FAMOUS_PHRASE = r"(?=correct horse)"
 _PASSAGE = (
     rf"(?i)(?:{_FAMOUS_PHRASE}|(?!{_REMARK}\b))"
     r"(?P<value>[a-z][a-z-]{2,40}(?: [a-z-]{1,24}){0,11})(?=[.,;!?]?(?:\s|\Z))"
 )
+# The same in other languages, for one word that ends its clause.
+_OWN_PASSWORD_ELSEWHERE = any_of(
+    r"""mi\s(?:contraseña|clave)\ses mon\s(?:mot\sde\spasse|mdp),?\s(?:c')?est minha\ssenha\sé
+    mein\s(?:pass|kenn)wort\sist (?:pass|kenn)wort\slautet пароль(?::|\s[—-]) кодовое\sслово:?"""
+)
+_REMARK_ELSEWHERE = any_of(
+    r"""\w+(?:[ai]d[ao]s?|ble|vel|nte|ria|ect[ae]?|ret[ae]|ée?|aire|oire|ique|ig|lich|ый|ий|ой|ое|ен|ан|ел|[еи]т)
+    (?:ge|ab|ver|un)\w+(?:en|t|er) segura débil corta larga mala buena nueva vieja misma otra esta
+    fácil difícil
+    forte? fraca curta longa boa ruim nova antiga mesma essa faux court long faible bon mauvais vide perdu
+    falsch weg kurz lang sicher schwach leer neu alt korrekt"""
+)
+_ONE_WORD = (
+    rf"(?i) (?!{_REMARK_ELSEWHERE}\b)(?P<value>[^\W\d_]{{5,30}})"
+    r"(?=[.,;!]|\n|\Z| (?:y|et|e|und|и|pero|mais|mas|aber|но) )"
+)
+# A capital shows that the word is not part of the sentence.
+_CHANGED_TO = r"(?P<value>[A-Z][a-z]{5,30})(?=[.,;!]|\n|\Z| (?:and|but|y|et|e) )"
+_IN_QUOTES = r"""(?: is| was|:)? ["“«] ?(?P<value>[a-z0-9]+(?: [a-z0-9]+){2,7}) ?["”»]"""
 _PIN_WORD = any_of(
-    r"""(?-i:\bPIN\b|_PIN|OTP) my\spin пин-?код 验证码 geheimzahl 認証コード ओटीपी पिन\s код\sиз\sсмс
+    r"""\npin (?:upi|atm|card|sim)\spin zugangscode code\ssecret
+    code\s(?:for|to)\sthe\s(?:lock|door|gate|safe|alarm)
+    (?-i:\bPIN\b|_PIN|OTP) my\spin пин-?код 验证码 geheimzahl 認証コード ओटीपी पिन\s код\sиз\sсмс
     (?:verification|one-time|2fa|door|gate|alarm|access|backup)\scode"""
 )
 _PIN = (
-    r"[^\d\n]{0,24}?(?:is|was|'s|ist|lautet|es|est|é|[:：=—是为は]|(?<=PIN)|(?<=OTP)|(?<=पिन )|(?<=ओटीपी))"
+    r"[^\d\n]{0,24}?(?:is|was|'s|ist|lautet|es|est|é|[:：=—是为は]|(?<=PIN)"
+    r"|(?<=pin)|(?<=scode)|(?<=OTP)|(?<=पिन )|(?<=ओटीपी))"
     r"""[ "']{0,2}(?P<value>\d{4,8})(?!\d)"""
 )
 
@@ -160,14 +184,19 @@ def _is_no_keyword(word: str) -> bool:
     return not NOT_A_VALUE.fullmatch(word)
 
 
+def _is_no_product(word: str) -> bool:
+    return letter_of(word) not in "XP" and not re.fullmatch(_REMARK, word.lower())
+
+
 # The way that people meet a password policy: Summer2024!, Maple#77. It needs no cue.
 _BY_POLICY = (
     r"(?<![^\s\"'`(:=*«“"
     + HAN
     + KANA
-    + r"])(?!(?i:windows|issue|bug|order|ticket|case|invoice|item|room|step|task|build))"
-    r"(?=\S{0,20}\d)[A-Z][A-Za-z0-9]{2,20}(?:(?<=[a-z]\d\d)[!#$]|(?<=[a-z]\d{4})[!#$@*]|(?<=[a-z])[!#$@&]\d{2,4}[!#$]?"
-    r"|[!&][A-Za-z]{3,12}\d{0,4})"
+    + r"])(?!(?i:happy|windows|issue|bug|order|ticket|case|invoice|item|room|step|task|build))"
+    r"(?=\S{0,20}\d)(?:[A-Z][a-z]{0,2}@[a-z]{2,12}\d{2,4}!?|[A-Z][A-Za-z0-9]{2,20}"
+    r"(?:(?<=[a-z]\d\d)[!#$]|(?<=[a-z]\d{4})[!#$@*]|(?<=[a-z])[!#$@&]\d{2,4}[!#$]?"
+    r"|[!&][A-Za-z]{3,12}\d{0,4}|(?<=\d)[a-z]{1,12}!))"
     r"(?![^\s\"'`),;*»”。，" + HAN + KANA + r".]|\.\w)"
 )
 
@@ -180,12 +209,18 @@ RULES = (
         following(r""" ?["']?(?P<value>[a-z]{4}(?: [a-z]{4}){3})(?![\w ])""", "password"),
     ),
     Rule(
-        r"[a-z][0-9]{2,4}[!#$@*]|[a-z][!#$@&][0-9]{2}|[a-z0-9][!&][a-z]{3}",
+        r"[a-z][0-9]{2,4}[!#$@*]|[a-z][!#$@&][0-9]{2}|[a-z0-9][!&][a-z]{3}|[0-9][a-z]+!|@[a-z]+[0-9]{2}",
         around(_BY_POLICY, "password", 28, 20, is_password_like),
     ),
     Rule(PASSWORD_WORD, _find_after),
     Rule(r"[a-z] pass(?:word|phrase|code)|密码|口令| парол(?:ем|[ья])", _find_before),
     # A passphrase of plain words has no edge, so the rest of its clause goes.
     Rule(_OWN_PASSWORD, following(_PASSAGE, "passage")),
+    Rule(_OWN_PASSWORD_ELSEWHERE, following(_ONE_WORD, "password", _is_no_keyword)),
+    Rule(
+        "(?:password to|contraseña a|senha para|mot de passe en) ",
+        following(_CHANGED_TO, "password", _is_no_product),
+    ),
+    Rule("passphrase", following(_IN_QUOTES, "password")),
     Rule(_PIN_WORD, following(_PIN, "password")),
 )

@@ -23,7 +23,7 @@ _HEADINGS = {
     "account": "account.n(?:o|umber) bank.account routing iban",
     "passport": "passport 护照号? паспорт",
     "address": "address street 地址 住址 адрес adresse dirección endereço 住所",
-    "password": "password passwd pwd 密码 пароль passwort contraseña senha",
+    "password": "password passwd pass pwd 密码 пароль passwort contraseña senha",
     "key": "secret api.?key access.key token 密钥 токен",
     _PERSONAL: "e-?mail age dob 邮箱 почта",
 }
@@ -123,7 +123,8 @@ def _find_copy(text: str, at: int) -> Iterator[Span]:
 # Every table of interest has one of these in its header.
 _TELLING = any_of(
     """(?:first|last|full).name surname fio email phone mobile tel card ssn inn snils passport address street
-    password pwd secret api_key prenom prénom vorname apellidos? telefono teléfono telefone? senha 氏名 姓名
+    password ,pass pwd secret api_key prenom prénom vorname apellidos? telefono teléfono telefone?
+    senha 氏名 姓名
     电话 手机号? 卡号 身份证号? 地址 密码 фио имя телефон инн снилс паспорт адрес пароль"""
 )
 RULES = (

@@ -18,7 +18,7 @@ _CUES = Cues(
     {
         "key": """key, apikey*, appkey, accesskey*, secretkey, privkey, key id, token, apitoken,
             authtoken, accesstoken, secret, appsecret, clientsecret, secret id, credential, creds,
-            bearer, auth, oauth, authoriz*, authoris*, authenticat*, cookie, sessionid, jsessionid,
+            bearer, auth, oauth, signing, authoriz*, authoris*, authenticat*, cookie, sessionid, jsessionid,
             phpsessid, sessid, csrf*, xsrf*, sig, amz signature, salt, hmac, pat, ak, sk, jwt, otp, totp,
             appid, licen*, dsn, login, wallet(, client(, session=, sid=,
             密钥, 秘钥, 密匙, 私钥, 金鑰, 密鑰, 令牌, 凭证, 凭据, 鉴权, 授权码, 激活码,
@@ -31,7 +31,7 @@ _CUES = Cues(
             digest, checksum, integrity, etag, fingerprint, cursor, nonce, page token, next token,
             continuation token, pagination token, idempotency key, cache key, primary key, foreign key,
             partition key, sort key, object key, row key, public key, pubkey, host key, ssh rsa,
-            ssh ed25519, licenses, begin certificate,
+            ssh ed25519, recv keys, gpg key, from key, licenses, begin certificate,
             公钥, 主键, 哈希, 提交, 校验, 摘要, 订单, 编号, 指纹,
             хеш*, хэш*, коммит*, идентификатор*, контрольн*, публичный ключ, открытый ключ,
             первичный ключ""",
@@ -43,11 +43,13 @@ _CHARACTERS = string.ascii_letters + string.digits + "_+/~-"
 _TOKEN = re.compile(r"[A-Za-z0-9_+/~-]++(?:[.:](?=[A-Za-z_-]{0,12}[0-9])[A-Za-z0-9_+/~-]{8,}+)*+={0,2}")
 _UNBROKEN = re.compile(r"[A-Za-z0-9+/]{20,}=*")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# The ids that model APIs hand out, paths, constants' names and machine words.
+# The ids that model APIs hand out, paths, constants' names, machine words, public wallet addresses and pods.
 _NOT_A_KEY = re.compile(
     r"(?:call|toolu|msg|req|resp|chatcmpl|cmpl|run|file|sha\d+)[_-]|/*(?:[a-z0-9_-]+/){2}"
-    r"|[A-Z]+(?:_[A-Z0-9]{1,10}){2,}\Z|0x[0-9a-fA-F]{1,16}\b"
+    r"|[A-Z]+(?:_[A-Z0-9]{1,10}){2,}\Z|0x(?:[0-9a-fA-F]{1,16}|[0-9a-fA-F]{40})\b"
+    r"|(?:[a-z]+\d?-){1,4}[0-9a-f]{8,10}-[a-z0-9]{5}\Z"
 )
+_FILE_OR_FUNCTION = re.compile(r"\.(?:m?js|css|map|png|jpe?g|svg|woff2?|chunk|bundle)\b| {3,}\(")
 _FAR = re.compile(r"\n.*\n.*\n|\A[A-Za-z0-9+/]+\n\Z")  # Lines away, or inside a block of base64.
 _SENTENCE_END = re.compile(r"[\n。;；]|[.!?] |[\"'], ?[\"']")
 
@@ -57,7 +59,9 @@ def _find_token(text: str, at: int) -> Iterator[Span]:
     if not (found := _TOKEN.match(text, start)):
         return
     end, kind = found.end(), CLEAN
-    if end - start >= MIN_LENGTH and not _NOT_A_KEY.match(token := found[0]):
+    if end - start >= MIN_LENGTH and not (
+        _NOT_A_KEY.match(token := found[0]) or _FILE_OR_FUNCTION.match(text, end)
+    ):
         if looks_random(token):
             kind = _cued_kind(text, start, end, NEXT_TO if _UUID.fullmatch(token) else CUE_REACH)
         elif _UNBROKEN.fullmatch(token) and not (is_wordy(token) or has_filler(token)):
@@ -79,11 +83,15 @@ def _cued_kind(text: str, start: int, end: int, reach: int) -> str:
     return cue_after.kind if cue_after and not _SENTENCE_END.search(cue_after.gap) else CLEAN
 
 
-_TYPED = r"""["'`]?(?P<value>[A-Za-z0-9_+/=-]{12,}+)"""
+_NOT_SECRET = "".join(
+    f"(?<!(?i:{kind}) key is )" for kind in ("primary", "foreign", "sort", "partition", "cache")
+)
+_TYPED = rf"""{_NOT_SECRET}["'`]?(?![a-z]+/)(?P<value>[A-Za-z0-9_+/=-]{{12,}}+|[A-Z0-9]{{10,}}+)"""
 
 
 def _is_typed_key(value: str) -> bool:
-    return is_password_like(value) and not looks_random(value)  # For a random one, the nearest cue decides.
+    """For a long random one, the nearest cue decides."""
+    return is_password_like(value) and (len(value) < MIN_LENGTH or not looks_random(value))
 
 
 RULES = (

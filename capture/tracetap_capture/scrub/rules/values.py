@@ -16,6 +16,7 @@ _FILLER = re.compile(r"xxxxx|\*\*\*|\.\.\.|…|your[_ -]|_here\b|-here\b|redacte
 _REFERENCE = re.compile(
     r"""(?x) \$[A-Z_][A-Z_0-9]*\Z | \$[a-z_]+(?:[A-Z][a-z]+)*\Z | \$[{(] | %[A-Z_]+%\Z | %[sr(]\S{0,20}\Z
     | \{[\w.\[\]{ $]*\}*\Z | \{\{ | <[\w -]*>?\Z | \[[A-Za-z_ ]*\]\Z
+    | !(?:vault|secret|Ref|Sub|env|ENV)\Z | (?:required|nullable|sometimes)\| | \[\d*\]\w | Test[A-Z_] | \w+:`
     | [a-z]+:// | (?:~|\.\.?)?/(?:[a-z._]+/|\^)"""
 )
 _CODE = re.compile(
@@ -28,23 +29,25 @@ _CODE = re.compile(
 _TECHNICAL = re.compile(
     r"""(?ix) (?: sha|md|aes|rsa|utf|base|argon|pbkdf|bcrypt|hmac|ed|x|oauth|wpa|tls|ssl|pkcs|rfc|cve|iso|ora
     |nist|sp|fips|http|ipv|win|windows|ubuntu|centos|debian|macos|ios|iphone|android|office|python|java|php
-    |mysql|postgres|sqlite|psycopg|urllib|oracle|u?int|float|latin|ntlmv|scram-sha|v|arg|param|user|str
+    |mysql|postgres|sqlite|psycopg|urllib|oracle|u?int|float|latin|ntlmv|saml|scram-sha|v|arg|param|user|str
     ) [-_ ]? [0-9][0-9.]* (?:[-_+]?[0-9]{0,4}[a-z]{1,6}[0-9]*|-[0-9]+|-[a-z]+ed)? \Z
     | (?-i:[A-Z]{2,8}-[0-9-]+\Z) | 1password | \#[0-9a-f]{6}\Z | 0x[0-9a-f]+\Z
-    | [0-9]+(?:[-+–][0-9]*)?-?(?:char|digit|bit|byte|day|min|hour|word|factor|step|[а-я])
+    | [0-9.]+(?:[-+–][0-9]*)?-?(?:char|digit|bit|byte|day|min|hour|word|factor|step|[а-я])
     | [a-z_]*(?:password|passwd|pwd|key|token|secret)[0-2]?\Z | a-z"""
 )
 _SYMBOL_INSIDE = re.compile(r"[!@#$%^&*+=?~]\w|[a-z][A-Z].*[!@#$%^&*]|[@#$%^&]\Z")
 _LETTERS = re.compile(r"[A-Za-z][a-z.-]{5,60}|(?:[A-Z][a-z]{2,}-?){2,}")
 _PRODUCT = re.compile(
-    r"(?i)[a-z]+(?:ed|able|[^aeiou][eo]r|ing|tion|less|ly)\Z|[bs]crypt|argon|keychain|keyring|bitwarden|lastpass|keepass|hardcod|plaintext"
+    r"(?i)[a-z]+(?:ed|able|[^aeiou][eo]r|ing|tion|less|ly|[ai]d[ao]s?|era|ung)\Z"
+    r"|[bs]crypt|argon|keychain|keyring|bitwarden|lastpass|keepass|hardcod|plaintext"
 )
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+\Z")
 _NEXT_PARAMETER = re.compile(r"[&;][A-Za-z_][\w ]{1,24}=|</")
 
 PASSWORD_WORD = any_of(
     r"""pass(?:word|wort|wd|phrase|code) pwd \bpw\b _pw psk 密码 密碼 口令 парол(?:ем|[ьяюеи]) пасс\s kennwort
-    contrase(?:ñ|n)a \bclave\b mot[\s_]de[\s_]passe \bmdp\b senha palavra.passe パスワード 暗証番号 पासवर्ड"""
+    code\swi-?fi contrase(?:ñ|n)a \bclave\b mot[\s_]de[\s_]passe \bmdp\b senha palavra.passe
+    パスワード 暗証番号 पासवर्ड"""
 )
 # What a config or a signature has in a password's place.
 NOT_A_VALUE = re.compile(
