@@ -64,11 +64,11 @@ def commit(hub: HubFolder, draft: Path, name: str) -> None:
     """Add a draft to the index and the hub. If killed in between, the next reader fixes the index."""
     with _writing(hub) as database:
         with database:
-            _delete_rows(database, name)
             if (draft / CARD_FILE).exists():
                 with (draft.parent / SUMMARIES_FILE).open("rb") as summaries:
-                    _put_requests(database, name, map(orjson.loads, summaries))
-                _put_dataset(database, _dataset_row(name, draft))
+                    _replace_rows(database, _dataset_row(name, draft), map(orjson.loads, summaries))
+            else:
+                _delete_rows(database, name)
         hub.commit(draft, name)
 
 
@@ -130,17 +130,29 @@ def _update(hub: HubFolder, database: sqlite3.Connection, progress: Progress = n
         row, path = _dataset_row(name, hub.root / name), hub.root / name / RECORDS_FILE
         with database:
             if indexed.get(name, "") != row["content_hash"]:
-                _delete_rows(database, name)
-                records = read_records(path) if path.exists() else ()
-                _put_requests(database, name, map(summary_of, records))
-            _put_dataset(database, row)
+                _replace_rows(database, row, map(summary_of, read_records(path) if path.exists() else ()))
+            else:
+                _put_dataset(database, row)
 
 
-def _put_requests(database: sqlite3.Connection, name: str, summaries: Iterable[dict[str, Any]]) -> None:
+def _replace_rows(database: sqlite3.Connection, dataset: dict[str, Any], summaries: Iterable[Any]) -> None:
+    name = dataset["name"]
+    _delete_rows(database, name)
+    # Building an index anew takes a third of the time of adding the same rows to it one by one.
+    [(others,)] = database.execute("SELECT total(requests) FROM datasets")
+    listed = database.execute(
+        "SELECT name, sql FROM sqlite_master WHERE name IN ('by_dataset', 'by_scenario')"
+    )
+    rebuilt = {index: sql for index, sql in listed if (dataset["requests"] or 0) > others}
+    for index in rebuilt:
+        database.execute(f"DROP INDEX {index}")
     before = itemgetter("scenario", "input_tokens", "output_tokens", "flagged", "arrival")
     after = itemgetter("request_id", "trace_id", "session_id")
     rows = ((name, *before(row), ",".join(row["flags"] or ()) or None, *after(row)) for row in summaries)
     database.executemany(f"INSERT INTO requests VALUES ({', '.join('?' * 10)})", rows)
+    for statement in rebuilt.values():
+        database.execute(statement)
+    _put_dataset(database, dataset)
 
 
 def _dataset_row(name: str, folder: Path) -> dict[str, object]:

@@ -33,6 +33,7 @@ from tracetap_store.parts import Line, SegmentPart, SourcePart
 from tracetap_store.record_lines import parse_line, sort_key
 
 CHECKSUM_CHARS = 8
+_ADDED_AFTER_SCRUBBING = ("labels", "scenario", "model_version", "recount")  # by the sidecar, or by `Cleaner`
 # What `selection` needs of a record, so that it never reads the text.
 FACTS = {
     "place": "BIGINT",  # where the line is kept; the caller adds it
@@ -49,7 +50,7 @@ FACTS = {
 }
 
 type Cleaned = tuple[dict[str, Any], bytes]
-"""The `FACTS`, and a line with the summary, a tab and the record (empty if left out)."""
+"""The `FACTS`, and a line with the record, a tab and its summary (blank if left out)."""
 
 
 class Damaged(BadRow):
@@ -107,13 +108,8 @@ class Cleaner:
         self._hasher = PrefixHasher(job.keys, self._tokenizer)
         self._logs = EngineLogs(job.logs) if job.logs else None
         self._scrubber = Scrubber(job.keys, settings)
-        self._scrubs_more = any(
-            (
-                *(settings.scrub_patterns, settings.scrub_terms, settings.scrub_terms_file),
-                settings.content != "scrubbed",
-                *(settings.tokenizer, job.logs, job.model_version),  # These add text to a record.
-            )
-        )
+        own_rules = (settings.scrub_patterns, settings.scrub_terms, settings.scrub_terms_file)
+        self._scrubs_more = any(own_rules) or settings.content != "scrubbed" or bool(job.logs)
         # --where keeps whole conversations, while the other flags select single requests.
         self._is_wanted = job.selection and job.selection.filter(only_where=True).matches
         self._is_selected = job.selection and job.selection.filter(only_where=False).matches
@@ -149,7 +145,7 @@ class Cleaner:
             facts["bot_key"] = bot_key(record, self._job.thresholds)
         if self._job.pool and not summary["flagged"]:
             facts["stratum"] = lengths.stratum(*lengths.rough_tokens(record))
-        return facts, b"\t".join((orjson.dumps(summary), body))
+        return facts, b"%b\t%b\n" % (body, orjson.dumps(summary))
 
     def _apply_steps(self, record: Record, is_scrubbed: bool) -> list[str]:
         done = ["recounted"] if self._recount(record) else []
@@ -172,13 +168,14 @@ class Cleaner:
 
     def _needs_second_scrub(self, record: Record, steps: list[str]) -> bool:
         """Scrubbing is the slowest step, and the same rules find nothing new in a sidecar's record."""
-        if self._scrubs_more or record.get("replay_of") or "given a scenario" in steps:
+        if self._scrubs_more or record.get("replay_of"):
             return True
-        if not record.get("labels"):
+        if not (steps or record.get("labels") or self._job.model_version):
             return False
-        unscrubbed: Any = {"labels": record["labels"]}  # The sidecar adds them after scrubbing.
-        self._scrubber.record(unscrubbed)
-        return bool(unscrubbed != {"labels": record["labels"]})
+        added = {name: record.get(name) for name in _ADDED_AFTER_SCRUBBING}
+        scrubbed: Any = orjson.loads(orjson.dumps(added))
+        self._scrubber.record(scrubbed)
+        return bool(scrubbed != added)
 
     def _recount(self, record: Record) -> bool:
         """Count tokens. Imported text also gets its prefix hashes here, before it is scrubbed."""
@@ -207,7 +204,7 @@ def lines_of(part: SourcePart) -> Iterator[Line]:
 
 def _left_out(key: bytes, step: str) -> Cleaned:
     steps = orjson.dumps([step]).decode()
-    return {"id": key.decode() + "0" * CHECKSUM_CHARS, "steps": steps, "has_line": False}, b""
+    return {"id": key.decode() + "0" * CHECKSUM_CHARS, "steps": steps, "has_line": False}, b"\n"
 
 
 def _digest(value: object) -> int:

@@ -5,6 +5,7 @@ the lines wait in a spool file until their turn comes.
 """
 
 import gc
+import io
 import multiprocessing
 import os
 import signal
@@ -20,7 +21,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import zstandard
-from cachetools import LRUCache, cached
+from cachetools import FIFOCache, cached
 
 from tracetap_hub.cleaning import selection, timeline
 from tracetap_hub.cleaning.cleaner import FACTS, Cleaner, CleaningJob, Origin, lines_of
@@ -32,8 +33,8 @@ from tracetap_record.progress import Progress, tracked
 from tracetap_store.card import Card
 from tracetap_store.parts import Line, SourcePart
 
-BATCH_LINES, BATCH_BYTES = 512, 2 * 2**20
-BATCHES_BEFORE_WORKERS = 20  # A small input is done before workers would have started.
+BATCH_LINES, BATCH_BYTES = 512, 2**20
+BATCHES_BEFORE_WORKERS = 30  # A small input is done before workers would have started.
 MAX_WORKERS = 4  # Past this, the one process that sorts and writes is the limit.
 FRAME_LINES = 16  # Lines that are compressed together. With more, unsorted input is slower to read back.
 CACHE_BYTES = 32 * 2**20
@@ -56,10 +57,10 @@ def build_locally(
     """Write the dataset into `draft`. None if no record stays."""
     tables, offsets, done = _DuckTables(draft.parent), array("q", [0]), 0
 
-    @cached(LRUCache(CACHE_BYTES, getsizeof=lambda lines: sum(map(len, lines)) + 1000), key=int)
+    @cached(FIFOCache(CACHE_BYTES, getsizeof=lambda lines: sum(map(len, lines)) + 1000), key=int)
     def frame(number: int) -> list[bytes]:
         start, end = offsets[number : number + 2]
-        return decompress(os.pread(spool.fileno(), end - start, start)).split(b"\n")
+        return io.BytesIO(decompress(os.pread(spool.fileno(), end - start, start))).readlines()
 
     with TemporaryFile(dir=draft.parent) as spool, tables.db:
         with TemporaryFile(dir=draft.parent) as facts, closing(_cleaned(parts, job, cleaner)) as batches:
@@ -118,13 +119,13 @@ def _clean(cleaner: Cleaner, batch: Batch) -> CleanedBatch:
     for place, line in enumerate(lines, first_place):
         if isinstance(item := cleaner.clean(origin, line), Notice):
             notices.append(item)
-            stored.append(b"")
+            stored.append(b"\n")
         else:
             item[0]["place"] = place
             rows.append(json_line(item[0]))
             stored.append(item[1])
     compress = zstandard.ZstdCompressor(level=1).compress
-    return notices, b"".join(rows), [compress(b"\n".join(group)) for group in batched(stored, FRAME_LINES)]
+    return notices, b"".join(rows), [compress(b"".join(group)) for group in batched(stored, FRAME_LINES)]
 
 
 def _worker_count() -> int:

@@ -13,15 +13,15 @@ def entries(
 ) -> Iterator[Entry]:
     """`kept` has each of the cleaner's lines with its arrival and inferred session, in order of arrival."""
     for order, (line, arrival_s, session) in enumerate(kept, first_order):
-        summary, _, body = line.partition(b"\t")
+        body, _, summary = line.rpartition(b"\t")
         if session:
-            summary, body = _with(summary, session_id=session), _with(body, session_id=session)
+            summary, body = _with(summary, session_id=session) + b"\n", _with(body, session_id=session)
         if job.renumbers:
             body = _with(body, arrival_order=order)
         if job.pool:  # Samples have no timeline.
-            yield body + b"\n", summary + b"\n"
+            yield body + b"\n", summary
         else:  # Appending the field saves parsing the record again.
-            yield b'%b,"offset_ms":%d}\n' % (body[:-1], round((arrival_s - start_s) * 1000)), summary + b"\n"
+            yield b'%b,"offset_ms":%d}\n' % (body[:-1], round((arrival_s - start_s) * 1000)), summary
 
 
 def _with(encoded: bytes, **fields: object) -> bytes:
