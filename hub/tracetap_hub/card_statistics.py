@@ -26,7 +26,9 @@ _COLUMNS = {
 _TOTALS = """
     SELECT count(*), epoch_ms(min(arrival)), epoch_ms(max(arrival)), count(input_bytes) > count(input_tokens),
         {'flagged': count_if(flagged), 'with_text': count_if(has_text),
-         'with_server_metrics': count_if(has_metrics), 'block_tokens': mode(block_tokens)}
+         'with_server_metrics': count_if(has_metrics), 'block_tokens': (
+            SELECT block_tokens FROM summaries WHERE block_tokens > 0
+            GROUP BY 1 ORDER BY count(*) DESC, min(arrival), 1 LIMIT 1)}
     FROM summaries"""
 _LABELS = """
     SELECT kind, label, sum(n) FROM (
@@ -42,7 +44,7 @@ _LABELS = """
 class CardStatistics(ScratchTables):
     def __init__(self, summaries: IO[bytes], scratch: Path | None = None) -> None:
         super().__init__(scratch)
-        self.load("summaries", summaries, _COLUMNS)
+        self.load("summaries", summaries, _COLUMNS, is_strict=False)  # A bad value must not stop an erasure.
         [(self.requests, self._start_ms, self._end_ms, in_bytes, self._totals)] = self.stream(_TOTALS)
         self._unit = "bytes" if in_bytes else "tokens"
 

@@ -6,6 +6,8 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import orjson
+
 from tracetap_capture.scrub import Scrubber
 from tracetap_capture.settings.scrub import ScrubSettings
 from tracetap_hub.card_statistics import CardStatistics
@@ -61,7 +63,7 @@ def _check(folder: Path, name: str | None) -> Result:
         if card.tier != "public" or (folder / RECORDS_FILE).exists():
             for problem in islice(_record_faults(folder, card), MAX_FAULTS):
                 faults.append(problem)
-    except TracetapError as error:
+    except (TracetapError, orjson.JSONEncodeError) as error:
         faults.append(str(error))
     except FileNotFoundError as error:
         faults.append(f"{error.filename} is missing.")

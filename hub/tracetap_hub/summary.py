@@ -63,7 +63,7 @@ class ScratchTables(RowTable):
     def define(self, name: str, query: str) -> None:
         self.query(f"CREATE TABLE {name} AS {query}")
 
-    def load(self, name: str, lines: IO[bytes], columns: dict[str, str]) -> None:
+    def load(self, name: str, lines: IO[bytes], columns: dict[str, str], *, is_strict: bool = True) -> None:
         lines.seek(0)
-        options = f"format = 'newline_delimited', columns = {columns}"
+        options = f"format = 'newline_delimited', columns = {columns}, ignore_errors = {not is_strict}"
         self.define(name, f"FROM read_json('/dev/fd/{lines.fileno()}', {options})")

@@ -1,4 +1,6 @@
 import json
+import random
+import statistics
 from collections import Counter
 
 import pytest
@@ -208,6 +210,44 @@ def test_a_second_scrub_is_skipped_only_where_it_can_find_nothing(hub, tmp_path,
     flags = {"terms": ["--config", tmp_path / "terms.yaml"], "no text": ["--no-text"]}
     hub.add(tmp_path / "in", "--allow-damaged", *flags.get(change, []))
     assert (b"@example.com" in all_bytes(hub.root)) == (change is None)
+
+
+@pytest.mark.parametrize("version", ["v2", "by bo@example.com"])
+def test_a_value_added_to_a_sealed_record_is_scrubbed(hub, tmp_path, version):
+    write_segment(tmp_path / "in", [chat(0, "Mail ann.lee@example.com")], scrub_rules_version=RULES_VERSION)
+    hub.add(tmp_path / "in", "--model-version", version)
+    assert b"bo@example.com" not in all_bytes(hub.root)
+    assert (b"ann.lee@example.com" in all_bytes(hub.root)) == (version == "v2")  # Else all is scanned again.
+
+
+@pytest.mark.bad_records
+def test_shuffled_input_with_gaps_comes_out_in_order(hub, tmp_path, monkeypatch):
+    records = [make_record(n, prompt=100 + n, model=f"a\tb\n{n}") for n in range(150)]
+    lines = [*map(json.dumps, records + records[:9] + [chat(200, "health check")] * 9), *["{"] * 9]
+    random.Random(1).shuffle(lines)
+    (tmp_path / "r.jsonl").write_text("\n".join(lines))
+    monkeypatch.setattr(local, "BATCH_LINES", 21)
+    monkeypatch.setattr(local, "CACHE_BYTES", 20_000)
+    hub.add(tmp_path / "r.jsonl", "--skip-bad-rows")
+    assert [record["model"] for record in hub.records()] == [record["model"] for record in records]
+    assert hub.sql("SELECT prompt_tokens FROM requests NOT INDEXED") == [(100 + n,) for n in range(150)]
+
+
+def test_the_cards_figures(hub):
+    prompts = random.Random(1).choices(range(5000), k=130)
+    sizes = [{"block_size": (32, 16)[n % 2], "unit": "token"} for n in range(130)]
+    card = hub.add(
+        [make_record(n, prompt=prompts[n], model=f"m{n:03}", prefix=sizes[n]) for n in range(130)],
+    )
+    found, percentiles = card["statistics"], statistics.quantiles(prompts, n=100, method="inclusive")
+    expected = {f"p{rank}": round(percentiles[rank - 1], 2) for rank in (50, 90, 99)}
+    assert found["input"] == expected | {
+        "unit": "tokens",
+        "requests": 130,
+        "mean": round(sum(prompts) / 130, 2),
+    }
+    assert found["model_versions"] == {"other": 30} | {f"m{n:03}": 1 for n in range(100)}
+    assert (found["block_tokens"], card["time_range"]["duration_s"]) == (32, 129)
 
 
 def test_workers_give_the_same_dataset(hub, monkeypatch):

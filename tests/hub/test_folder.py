@@ -63,6 +63,19 @@ def test_adding_is_repeatable_and_never_replaces_unasked(hub):
     assert hub.sql("SELECT request_id FROM requests") == [("req_00000001",)]
 
 
+def test_adding_again_shows_the_stored_card(hub):
+    stored = hub.add([make_record()]) | {"scrubbing_notes": "By an earlier release."}
+    (hub.root / NAME / "card.json").write_text(json.dumps(stored))
+    assert hub.add([make_record()]) == stored
+
+
+def test_the_index_keeps_its_indexes(filled):
+    assert filled.sql("SELECT name FROM sqlite_master WHERE name LIKE 'by%'") == [
+        ("by_dataset",),
+        ("by_scenario",),
+    ]
+
+
 def test_a_folder_that_is_no_dataset_is_never_replaced(hub):
     (hub.root / NAME).mkdir(parents=True)
     (hub.root / NAME / "notes.txt").touch()

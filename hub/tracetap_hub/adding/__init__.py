@@ -64,7 +64,7 @@ def add(
         card = new_card.with_outcome(written, steps.counts, cleaner.tokenizer_name, options)
         card = new_card.with_missing(card, missing, earlier, steps.damaged_segments)
         rewrite_card(draft, card)
-        return card, _commit(hub, draft, card, options.replaces)
+        return _commit(hub, draft, card, options.replaces)
 
 
 def _job(
@@ -90,7 +90,7 @@ def _job(
     )
 
 
-def _commit(hub: HubFolder, draft: Path, card: Card, replaces: bool) -> bool:
+def _commit(hub: HubFolder, draft: Path, card: Card, replaces: bool) -> tuple[Card, bool]:
     with hub.locked():
         if (hub.place(card.name) / CARD_FILE).exists() and not replaces:
             present = read_card(hub.place(card.name))
@@ -100,9 +100,9 @@ def _commit(hub: HubFolder, draft: Path, card: Card, replaces: bool) -> bool:
                     f"{card.name} exists, and differs in its {differing[0].replace('_', ' ')}. "
                     "Choose another name, or add --replace."
                 )
-            return False
+            return present, False
         index.commit(hub, draft, card.name)
-        return True
+        return card, True
 
 
 def _why_empty(counts: Counter[str]) -> str:

@@ -93,7 +93,7 @@ def with_outcome(card: Card, counts: Counter[str], tokenizer: str | None, option
     }
     scrubbing = (
         f"Personal data and secrets were replaced by placeholders (rules version {RULES_VERSION}). The text "
-        "is pseudonymised, not anonymous: names in running text remain until it is published."
+        "is pseudonymised, not anonymous: the rules miss some names and values."
     )
     outcome = {
         "scrubbing_notes": scrubbing

@@ -35,7 +35,7 @@ from tracetap_store.parts import Line, SourcePart
 
 BATCH_LINES, BATCH_BYTES = 512, 2**20
 BATCHES_BEFORE_WORKERS = 30  # A small input is done before workers would have started.
-MAX_WORKERS = 4  # Past this, the one process that sorts and writes is the limit.
+MAX_WORKERS = 4  # Past this, the one process that reads and writes is the limit.
 FRAME_LINES = 16  # Lines that are compressed together. With more, unsorted input is slower to read back.
 CACHE_BYTES = 32 * 2**20
 
