@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import IO
 
+from tracetap_analysis.aggregates import distribution_sql, unpack_distribution
 from tracetap_analysis.figures import Figure, Series
 from tracetap_hub.summary import ScratchTables
 from tracetap_record import lengths
@@ -103,14 +104,11 @@ class CardStatistics(ScratchTables):
         return Figure("load", "lines", "Load", f"{unit} from the start", "requests a second", [series])
 
     def _spread(self, side: str) -> Spread | None:
-        [(count, total, percentiles)] = self.stream(
-            "SELECT count(n), sum(n), quantile_cont(n, [0.5, 0.9, 0.99])"
-            f" FROM (SELECT {side}_{self._unit} AS n FROM summaries)"
-        )
-        if not count:
+        sql = f"SELECT {distribution_sql(f'{side}_{self._unit}')} FROM summaries"
+        if not (found := unpack_distribution(self.value(sql)))["count"]:
             return None
-        mean, p50, p90, p99 = (round(value, 2) for value in (total / count, *percentiles))
-        return Spread(unit=self._unit, requests=count, mean=mean, p50=p50, p90=p90, p99=p99)
+        figures = {name: round(found[name], 2) for name in ("mean", "p50", "p90", "p99")}
+        return Spread(unit=self._unit, requests=found["count"], **figures)
 
     def _histogram(self, side: str) -> Series:
         length = f"{side}_{self._unit}"
