@@ -60,10 +60,10 @@ class CardStatistics(ScratchTables):
             labels["strata"].update(
                 lengths.stratum(*row) for row in self.stream(f"SELECT {sizes} FROM summaries")
             )
-        statistics = Statistics(
-            **{side: self._spread(side) for side in ("input", "output")},
-            **{kind: dict(counts.most_common()) for kind, counts in labels.items()},
-            **self._totals,
+        statistics = Statistics.model_validate(
+            {side: self._spread(side) for side in ("input", "output")}
+            | {kind: dict(counts.most_common()) for kind, counts in labels.items()}
+            | self._totals
         )
         flags, versions = statistics.flags, statistics.model_versions
         named = [f"{name} ({count:,})" for name, count in versions.items()][:MAX_NAMED_VERSIONS]

@@ -32,7 +32,7 @@ def write_dataset(draft: Path, entries: Iterable[Entry], card: Card) -> Card | N
 def write_entries(entries: Iterable[Entry], draft: Path) -> str:
     """Write the records as one zstd frame, and their summaries beside the draft. Return their hash."""
     parameters = zstandard.ZstdCompressionParameters.from_level(
-        3, window_log=WINDOW_LOG, write_checksum=1, threads=2, job_size=2 * 2**WINDOW_LOG
+        3, window_log=WINDOW_LOG, write_checksum=1, threads=2
     )
     compressor, digest = zstandard.ZstdCompressor(compression_params=parameters), hashlib.sha256()
     with (

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import IO, Any
 
+import duckdb
 import orjson
 
 from tracetap_record import fields, lengths
 from tracetap_record.columns import sql_text
+from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_store.jsonl import encode_record
 from tracetap_store.table import RowTable
@@ -60,10 +62,10 @@ class ScratchTables(RowTable):
         if scratch:
             self.db.execute(f"SET temp_directory = {sql_text(str(scratch.absolute() / 'duckdb'))}")
 
-    def define(self, name: str, query: str) -> None:
-        self.query(f"CREATE TABLE {name} AS {query}")
-
     def load(self, name: str, lines: IO[bytes], columns: dict[str, str], *, is_strict: bool = True) -> None:
         lines.seek(0)
         options = f"format = 'newline_delimited', columns = {columns}, ignore_errors = {not is_strict}"
-        self.define(name, f"FROM read_json('/dev/fd/{lines.fileno()}', {options})")
+        try:
+            self.define(name, f"FROM read_json('/dev/fd/{lines.fileno()}', {options})")
+        except duckdb.InvalidInputException:
+            raise TracetapError("A record's ids, names and flags take more than 16 MiB.") from None

@@ -169,6 +169,11 @@ def test_bad_rows_stop_the_add_unless_they_are_to_be_listed(hub, tmp_path):
     assert hub.json("show", NAME)["cleaning"]["left out: bad row"] == 3
 
 
+def test_a_huge_name_is_a_bad_row(hub):
+    with pytest.raises(TracetapError, match="line 2: its ids, names and flags should take under 1 MiB"):
+        hub.add([make_record(0), make_record(1, trace_id="a" * 2**20)])
+
+
 def test_the_fast_check_passes_nothing_that_the_schema_refuses_or_converts():
     text = (ROOT / "docs/examples/record-full-example.json").read_text()
     record = json.loads(text)

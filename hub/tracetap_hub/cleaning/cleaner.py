@@ -22,7 +22,7 @@ from tracetap_hub.cleaning.filters import Thresholds, bot_key, fault_flags, outl
 from tracetap_hub.cleaning.join import EngineLogs
 from tracetap_hub.cleaning.notices import Notice
 from tracetap_hub.cleaning.validity import checked
-from tracetap_hub.summary import summary_of
+from tracetap_hub.summary import json_line, summary_of
 from tracetap_record import fields, lengths
 from tracetap_record.keys import Keys
 from tracetap_record.record import Record
@@ -33,6 +33,7 @@ from tracetap_store.parts import Line, SegmentPart, SourcePart
 from tracetap_store.record_lines import parse_line, sort_key
 
 CHECKSUM_CHARS = 8
+MAX_SUMMARY_BYTES = 2**20  # DuckDB refuses a line of 16 MiB.
 _ADDED_AFTER_SCRUBBING = ("labels", "scenario", "model_version", "recount")  # by the sidecar, or by `Cleaner`
 # What `selection` needs of a record, so that it never reads the text.
 FACTS = {
@@ -145,7 +146,9 @@ class Cleaner:
             facts["bot_key"] = bot_key(record, self._job.thresholds)
         if self._job.pool and not summary["flagged"]:
             facts["stratum"] = lengths.stratum(*lengths.rough_tokens(record))
-        return facts, b"%b\t%b\n" % (body, orjson.dumps(summary))
+        if len(key) + len(encoded := json_line(summary)) > MAX_SUMMARY_BYTES:
+            raise BadRow(f"its ids, names and flags should take under {MAX_SUMMARY_BYTES >> 20} MiB")
+        return facts, b"\t".join((body, encoded))
 
     def _apply_steps(self, record: Record, is_scrubbed: bool) -> list[str]:
         done = ["recounted"] if self._recount(record) else []

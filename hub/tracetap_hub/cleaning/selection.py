@@ -22,7 +22,7 @@ _KEY = f"substr(id, 1, length(id) - {CHECKSUM_CHARS})"  # The same for all copie
 
 
 class Tables(Protocol):
-    def define(self, name: str, query: str) -> None:
+    def define(self, name: str, select: str) -> None:
         """Keep a query's result as a table."""
 
     def define_sessions(self) -> None:

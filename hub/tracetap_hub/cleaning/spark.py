@@ -118,8 +118,8 @@ class _SparkTables:
     def __init__(self, spark: Any) -> None:
         self._spark = spark
 
-    def define(self, name: str, query: str) -> None:
-        self._keep(name, self._spark.sql(query))
+    def define(self, name: str, select: str) -> None:
+        self._keep(name, self._spark.sql(select))
 
     def define_sessions(self) -> None:
         histories = (
