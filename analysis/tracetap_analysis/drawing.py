@@ -17,6 +17,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure as Canvas
 
 from tracetap_analysis.figures import Figure, Mark, Series
+from tracetap_record.rounding import rounded
 from tracetap_record.times import DAY_S
 from tracetap_store.jsonl import replacing
 
@@ -212,7 +213,7 @@ def _bars(axes: Axes, figure: Figure, drawn: Sequence[Series], index: int) -> An
         places, lengths, thickness, starts, color=_colour(drawn, index), xerr=errors, error_kw=whiskers
     )
     if not figure.stacked:
-        texts = ["" if np.isnan(n) else f"{n:,.0f}" if abs(n) >= 100 else f"{n:.3g}" for n in lengths]
+        texts = ["" if np.isnan(n) else rounded(n) for n in lengths]
         axes.bar_label(bars, texts, padding=3, fontsize=7.5)
         axes.margins(x=0.12)
     axes.set_yticks(range(len(categories)), [_label(name) for name in categories])

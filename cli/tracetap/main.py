@@ -62,6 +62,7 @@ def build_app(only: str | None = None) -> typer.Typer:
         callback=lambda: None,
         help=SUMMARY,
         add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
         pretty_exceptions_enable=False,
         rich_markup_mode=None,  # Rich's tables cut long option names short in a terminal of 80 columns.
     )

@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tracetap_record.rounding import rounded
 from tracetap_record.values import spreadsheet_safe
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def cell(value: object) -> str:
     if isinstance(value, int | Decimal):
         return f"{value:,}"
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return rounded(value)
     return printable(str(value))
 
 

@@ -16,6 +16,7 @@ _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": DAY_S, "w": 7 * DAY_S}
 _AGE = r"(\d{1,9}(?:\.\d+)?) ?(seconds?|secs?|s|minutes?|mins?|m|hours?|hrs?|h|days?|d|weeks?|w) ?"
 _NAMED_DAY = re.compile(r"(today|yesterday)\b[ ,]*(?:at )?(.*)")
 _UNIX_TIME = re.compile(r"(\d{10}(?:\.\d+)?)|(\d{13})")
+_MONTH = re.compile(r"\d{4}[-/]\d\d?|(\d\d?/|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]* )\d{4}")
 _TIME_OF_DAY = re.compile(r"\d\d?(:\d\d| ?[ap]m)")
 
 
@@ -108,7 +109,8 @@ def _on_day(words: str, day_s: float) -> float:
 def _with_date(words: str, now_s: float) -> float:
     year = datetime.fromtimestamp(now_s, UTC).year
     moment = _parse(words, datetime(year, 1, 1))
-    if moment != _parse(words, datetime(year, 3, 3)):  # It lacks a day or a month.
+    # A month with its year, such as 2026-11, means its first day. Anything else needs a day and a month.
+    if not _MONTH.fullmatch(words) and moment != _parse(words, datetime(year, 3, 3)):
         raise ValueError(words)
     if not re.match(r"\d{4}", words) and moment != _parse(words, datetime(year, 1, 1), day_first=True):
         raise TracetapError(f"The day and the month in '{words}' could be swapped. Write it as YYYY-MM-DD.")

@@ -19,6 +19,8 @@ CLOCK = Clock(parse_timestamp("2026-12-29T10:00Z"), lambda: parse_timestamp("202
         "2026-12-29T09:45": ["15m", "15 minutes ago", "now-15m", "-15m", "today 9:45"],
         "2026-12-29T08:30": ["1h30m", "1.5h"],
         "2026-12-28T00:00": ["yesterday", " Yesterday ", "2026-12-28"],
+        "2026-11-01T00:00": ["2026-11", "2026/11", "11/2026", "Nov 2026", "November 2026"],
+        "2025-02-01T00:00": ["2025-02", "2025-2", "02/2025"],
     }.items(),
 )
 def test_times_as_people_type_them(expected, spellings):
@@ -30,7 +32,8 @@ def test_times_as_people_type_them(expected, spellings):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        *((text, "Cannot read") for text in ("", "soon", "15", "25:00", "2026-13-45", "2026-12", "9" * 30)),
+        *((text, "Cannot read") for text in ("", "soon", "15", "25:00", "2026-13-45", "9" * 30)),
+        *((text, "Cannot read") for text in ("2026", "2026-13", "november", "monday 2026", "utc 2026")),
         ("01/02/2026", "could be swapped"),
         ("14:14 CST", "ambiguous"),
     ],

@@ -7,6 +7,7 @@ from tracetap_analysis.compare.sides import Side
 from tracetap_analysis.reports import Note
 from tracetap_analysis.stats import ratio
 from tracetap_record.plurals import plural
+from tracetap_record.rounding import rounded
 
 MIN_QUEUE_MS, LOW_QUEUE_SHARE = 10, 1 / 3
 RATE_TOLERANCE = 0.1
@@ -36,11 +37,13 @@ def _low_queueing(reference: Side, run: Side) -> tuple[str, str] | None:
     load = ratio(run.total.arrivals_per_s or 0, reference.total.arrivals_per_s) or 1
     fix_hints = []
     if abs(load - 1) > RATE_TOLERANCE:
-        text += f" Its requests arrived at {load:.2g} times the rate, which distorts queueing."
+        text += f" Its requests arrived at {rounded(load)} times the rate, which distorts queueing."
         fix_hints.append("replay at --speed 1 without --sample")
     if reference.info.sample_rate < 1:
         text += f" The capture holds only {reference.info.sample_rate:.0%} of the load that made its queues."
-        fix_hints.append(f"make up for the sampling with --speed {1 / reference.info.sample_rate:.3g}")
+        fix_hints.append(
+            f"make up for the sampling with --speed {1 / reference.info.sample_rate:.4g}"
+        )
     if not run.settings.get("warmup"):
         text += " It had no warm-up, so it met an idle engine." if run.run else ""
         fix_hints.append("add --warmup 30")

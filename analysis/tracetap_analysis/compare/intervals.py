@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tracetap_record.rounding import rounded
+
 RESAMPLES = 400
 MIN_VALUES = 5
 MAX_VALUES = 5000  # Longer series are thinned, which only widens the interval.
@@ -42,9 +44,7 @@ class IntervalEstimate:
         """The value as text, with its interval in brackets."""
 
         def number(value: float) -> str:
-            return (
-                f"{value * scale:,.0f}" if abs(value * scale) >= 100 else f"{round(value * scale, 3) + 0:.3g}"
-            )
+            return rounded(round(value * scale, 3) + 0)
 
         if self.value is None:
             return "-"

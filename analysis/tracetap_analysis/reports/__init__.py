@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from tracetap_analysis.figures import Figure
+from tracetap_record.rounding import rounded
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ def cell_text(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int | float):
-        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:.3g}"
+        return rounded(value)
     return str(value)
 
 

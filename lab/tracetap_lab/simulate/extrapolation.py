@@ -17,6 +17,7 @@ from tracetap_lab.profile import Profile
 from tracetap_lab.simulate.cluster import Cluster, SimulatedPhases
 from tracetap_lab.simulate.phases import Floats
 from tracetap_lab.step_cost import LEAST_PAIR_COST
+from tracetap_record.rounding import rounded
 
 NOTABLE_SHARE = 0.01
 SMALLEST_FACTOR = 1.1
@@ -82,8 +83,5 @@ def extrapolation_of(
 
 def range_text(values: Sequence[float]) -> str:
     """Such as "41.5 to 60.2", or one figure if the ends look the same. Infinity stands for an overload."""
-    ends = [
-        "overloaded" if math.isinf(end) else f"{end:,.0f}" if end >= 100 else f"{end:.3g}"
-        for end in (min(values), max(values))
-    ]
+    ends = ["overloaded" if math.isinf(end) else rounded(end) for end in (min(values), max(values))]
     return " to ".join(dict.fromkeys(ends))

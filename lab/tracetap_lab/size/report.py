@@ -19,6 +19,7 @@ from tracetap_lab.size.limits import CHANGES, Headroom
 from tracetap_lab.size.search import Layout
 from tracetap_lab.size.study import HOUR_S, Sizing
 from tracetap_record.plurals import plural
+from tracetap_record.rounding import rounded
 from tracetap_record.times import format_timestamp
 
 _PRICES = ("cost_per_hour", "cost_per_million_tokens", "cost_per_million_output_tokens")
@@ -204,7 +205,7 @@ def _caveats(sizing: Sizing) -> Iterator[Note]:
 def _notes(sizing: Sizing) -> Iterator[Note]:
     question, recorded = sizing.question, Traffic.of(sizing.workload)
     if question.sample_rate < 1:
-        text = f"The capture was sampled, so its load is multiplied by {1 / question.sample_rate:.3g}."
+        text = f"The capture was sampled, so its load is multiplied by {rounded(1 / question.sample_rate)}."
         yield Note(text, kind="sampled", is_warning=True)
     if sizing.is_cut:
         text = f"The answer is for the data's busiest stretch, of {len(sizing.traffic.requests):,} requests."
