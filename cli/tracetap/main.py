@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from tracetap.overview import SUMMARY, overview
-from tracetap_record.errors import TracetapError
+from tracetap_record.errors import TracetapError, needs_extra
 from tracetap_store.access import keep_new_files_private
 
 # Each command is the function (or Typer group) of its own name in `tracetap.commands.<name>`.
@@ -25,6 +25,7 @@ COMMANDS = {
     "Measure": ("replay", "stress", "compare", "report", "suite"),
     "Ask what if": ("calibrate", "size", "simulate", "cache", "plan", "synth"),
 }
+_DATA_LIBRARIES = ("jinja2", "jsonschema_rs", "matplotlib", "numpy", "pyarrow", "scipy")
 # These spend half their time on imports, during which Python would look for garbage about a hundred times.
 _QUICK_COMMANDS = ("tail", "top", "explain", "usage", "sql", "report")
 _QUICK_GC_THRESHOLD = 200_000
@@ -105,6 +106,10 @@ def main() -> None:
         status = _run(sys.argv[1] if sys.argv[1:] else None)
     except TracetapError as error:
         _fail(str(error), 1)
+    except ModuleNotFoundError as error:
+        if error.name not in _DATA_LIBRARIES:
+            raise
+        _fail(needs_extra("data", error.name), 1)
     except typer.TyperException as error:
         if (message := error.format_message()).startswith("Usage:"):  # A group was given no command.
             print(message)

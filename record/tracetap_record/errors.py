@@ -9,14 +9,18 @@ class TracetapError(Exception):
     """A user's mistake or a fault in their files. The message is one line: the cause, then the fix."""
 
 
+def needs_extra(extra: str, module: str) -> str:
+    return (
+        f"This needs {module}, from the '{extra}' extra. "
+        f"In a clone, run pip install '.[{extra}]', or ./run.sh --extra {extra} tracetap ..."
+    )
+
+
 def require_extra(extra: str, *modules: str) -> None:
-    """Raise an error with the install command if an optional library is missing."""
+    """Before slow work, raise an error with the install command if an optional library is missing."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise TracetapError(
-                f"This needs {module}, from the '{extra}' extra. "
-                f"In a clone, run pip install '.[{extra}]', or ./run.sh --extra {extra} tracetap ..."
-            )
+            raise TracetapError(needs_extra(extra, module))
 
 
 def describe_bug(error: BaseException) -> str:

@@ -23,7 +23,7 @@ def test_the_overview_imports_no_command():
 
 def test_help_groups_the_settings_and_spells_out_long_names(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    page = tracetap("run", "--help").stdout
+    page = tracetap("run", "-h").stdout
     assert "--upstream-connect-seconds TIME" in page.partition("\nProxy:\n")[2]
     assert not [word for word in ("<bool>", "<int", "<float", "…") if word in page]
 

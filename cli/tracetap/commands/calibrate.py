@@ -9,7 +9,6 @@ from tracetap.flags.selection import Selection, with_selection
 from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
-from tracetap_record.errors import require_extra
 
 _KV = "To estimate the KV capacity, if --kv-tokens is unknown"
 
@@ -83,7 +82,6 @@ def calibrate(
     figures: FiguresFlag = None,
 ) -> None:
     """Fit a model of an engine to a capture's timings, or to a table of GPU measurements."""
-    require_extra("data", "numpy", "scipy")
     from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_lab.calibrate.capture import calibrate_capture
     from tracetap_lab.calibrate.kv_capacity import read_model_memory

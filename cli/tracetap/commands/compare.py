@@ -7,7 +7,6 @@ from tracetap.flags.load import GpusFlag
 from tracetap.flags.selection import Selection, with_selection
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
-from tracetap_record.errors import require_extra
 
 REGRESSION, NOT_JUDGED = 1, 3
 
@@ -60,7 +59,6 @@ def compare(
 
     Example: tracetap compare captures runs/candidate --check
     """
-    require_extra("data", "numpy", "scipy", "jsonschema_rs")
     from tracetap_analysis.compare import compare as compare_data
     from tracetap_analysis.compare.limits import Limits
     from tracetap_analysis.slo import Slo

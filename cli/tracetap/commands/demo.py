@@ -51,10 +51,10 @@ def demo(
 
 
 def _open_web_app(folder: Path, listen: str) -> None:
+    app = WebApp(listen)  # First, because it names the extra that brings the libraries below.
     from tracetap_lab.demo.simulated import NOTICE, write_demo_capture
     from tracetap_record.times import format_timestamp
 
-    app = WebApp(listen)
     with progress() as update:
         start_s, end_s = write_demo_capture(folder, update).incident_s
     remark(f"{NOTICE} It is in {folder}.")

@@ -18,7 +18,6 @@ from tracetap.flags.sources import SourcesArgument
 from tracetap.flags.units import seconds
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
-from tracetap_record.errors import require_extra
 
 _DERIVED = "Sizes without a profile"
 
@@ -100,7 +99,6 @@ def plan(
     figures: FiguresFlag = None,
 ) -> None:
     """Find the best tensor-parallel size for a GPU budget, and the load at which it changes."""
-    require_extra("data", "numpy")
     from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_analysis.slo import Slo
     from tracetap_analysis.workload import load_workload

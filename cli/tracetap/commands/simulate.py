@@ -22,7 +22,6 @@ from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, sh
 from tracetap_lab.scheduler.policies import POLICIES, load_policies
 from tracetap_lab.simulate.routing import ROUTINGS, routing_named
 from tracetap_lab.step_cost import TRANSFER_MS
-from tracetap_record.errors import require_extra
 
 
 @with_selection
@@ -95,7 +94,6 @@ def simulate(
     figures: FiguresFlag = None,
 ) -> None:
     """Play recorded arrivals and lengths through a model of an engine, under one or more policies."""
-    require_extra("data", "numpy")
     from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_analysis.slo import Slo
     from tracetap_analysis.workload import load_workload

@@ -19,7 +19,6 @@ from tracetap.flags.sources import SourcesArgument
 from tracetap.output import JsonFlag, progress
 from tracetap.reporting import FiguresFlag, HtmlFlag, SloFlag, check_outputs, show
 from tracetap_lab.step_cost import TRANSFER_MS
-from tracetap_record.errors import require_extra
 
 
 @with_selection
@@ -76,7 +75,6 @@ def size(
 
     Example: tracetap size captures --profile mine.json --slo ttft=1000,tpot=50 --growth 3
     """
-    require_extra("data", "numpy")
     from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_analysis.slo import Slo
     from tracetap_analysis.workload import load_workload

@@ -6,7 +6,7 @@ import typer
 from tracetap.flags.profile import ProfileFlag, SpeedFlag
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
-from tracetap_record.errors import TracetapError, require_extra
+from tracetap_record.errors import TracetapError
 
 
 def suite(
@@ -38,7 +38,6 @@ def suite(
     figures: FiguresFlag = None,
 ) -> None:
     """Run a standard one-minute workload on the simulator or a server, and compare it with a baseline."""
-    require_extra("data", "numpy")
     from tracetap.flags.load import INTERRUPTED
     from tracetap_lab.profile import load_profile
     from tracetap_lab.suite.baselines import Baselines, read_baselines, suite_report

@@ -10,7 +10,6 @@ from tracetap.flags.sources import SourcesArgument
 from tracetap.flags.units import seconds
 from tracetap.output import JsonFlag, progress, remark
 from tracetap.reporting import FiguresFlag, HtmlFlag, check_outputs, show
-from tracetap_record.errors import require_extra
 
 
 @with_selection
@@ -38,7 +37,6 @@ def synth(
     figures: FiguresFlag = None,
 ) -> None:
     """Generate load like the source's, of any duration and rate, with none of its text or identifiers."""
-    require_extra("data", "numpy", "scipy")
     from tracetap_analysis.reports.missing import say_what_is_missing
     from tracetap_analysis.workload import load_workload
     from tracetap_lab.profile import load_profile

@@ -55,7 +55,7 @@ class WebApp:
     """Creating it checks the settings and opens the port, so that mistakes show before any slow work."""
 
     def __init__(self, listen: str, hosts: Sequence[str] = ()) -> None:
-        require_extra("ui", "flask", "plotly", "waitress")
+        require_extra("ui", "flask", "numpy", "plotly", "waitress")
         from tracetap_capture.settings.section import is_loopback, split_address
         from tracetap_web.access import Access
         from tracetap_web.server import listen_on

@@ -11,7 +11,6 @@ from typing import Any, cast
 
 import orjson
 
-from tracetap_record.errors import require_extra
 from tracetap_record.record import Record
 
 MAX_COUNT = 2**31 - 1
@@ -155,7 +154,6 @@ class DateReader:
             return self._spelled_otherwise(name, str(value))
 
     def _spelled_otherwise(self, name: str, text: str) -> datetime:
-        require_extra("data", "dateutil")
         from dateutil import parser
 
         day_first = self._is_day_first(name, text)
