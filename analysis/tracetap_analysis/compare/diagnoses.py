@@ -41,9 +41,7 @@ def _low_queueing(reference: Side, run: Side) -> tuple[str, str] | None:
         fix_hints.append("replay at --speed 1 without --sample")
     if reference.info.sample_rate < 1:
         text += f" The capture holds only {reference.info.sample_rate:.0%} of the load that made its queues."
-        fix_hints.append(
-            f"make up for the sampling with --speed {1 / reference.info.sample_rate:.4g}"
-        )
+        fix_hints.append(f"make up for the sampling with --speed {1 / reference.info.sample_rate:.4g}")
     if not run.settings.get("warmup"):
         text += " It had no warm-up, so it met an idle engine." if run.run else ""
         fix_hints.append("add --warmup 30")
