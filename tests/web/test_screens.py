@@ -144,7 +144,7 @@ def one_request(page):
     expect(page.locator(".reasoning")).to_contain_text("thinking it over")
     expect(page.locator("tr", has_text="span")).to_contain_text("queue")
     expect(page.locator(".verdict")).to_be_visible()
-    expect(page.locator("aside")).to_contain_text("10 on the same engine")
+    expect(page.locator("aside")).to_contain_text("10 requests shared its engine")
     assert "old words" not in page.content()
     page.click("#history summary")
     expect(page.locator("#history")).to_contain_text("old words")

@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 
 from tracetap_analysis.explain.wording import duration
 from tracetap_analysis.reports import cell_text
+from tracetap_record.plurals import plural
 from tracetap_record.times import format_timestamp, parse_timestamp
 from tracetap_record.transcript import PLACEHOLDER
 
@@ -23,7 +24,7 @@ def time_span(ms: float | None) -> str:
         return f"{ms / 86_400_000:,.1f} days"
     if ms >= 7_200_000:
         return f"{ms / 3_600_000:,.1f} h"
-    return f"{ms / 60_000:.1f} min" if ms >= 120_000 else duration(ms)
+    return f"{round(ms / 60_000, 1):g} min" if ms >= 120_000 else duration(ms) if ms else "0 ms"
 
 
 def percent(ratio: float | None) -> str:
@@ -46,6 +47,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "seconds": lambda seconds: time_span(None if seconds is None else seconds * 1000),
     "number": cell_text,
     "percent": percent,
+    "plural": plural,
     "share": lambda part, whole: None if part is None or not whole else part / whole,
     "moment": lambda unix_s: format_timestamp(unix_s)[:19].replace("T", " "),
     "typed_time": lambda text: re.sub(r"^([\d-]{10})T([\d:]{8})(?:\.000|(\.\d+))Z$", r"\1 \2\3", text),

@@ -10,7 +10,8 @@ from cachetools import LRUCache, TTLCache
 from flask import current_app
 from flask.typing import ResponseReturnValue
 
-from tracetap_analysis.browse.buckets import MAX_GROUPS, OTHERS, UNNAMED
+from tracetap_analysis.browse.buckets import MAX_GROUPS, OTHERS
+from tracetap_analysis.explain.senders import UNNAMED
 from tracetap_record.keys import Keys
 from tracetap_store.reader import Requests
 from tracetap_store.watched import WatchedSources

@@ -3,11 +3,11 @@
 import orjson
 from flask import Blueprint
 
-from tracetap_analysis.activity import LONGEST_REQUEST_S
 from tracetap_analysis.browse.request_list import ran_with
 from tracetap_analysis.explain import search
 from tracetap_analysis.explain.case import gather
 from tracetap_analysis.explain.summary import summarise
+from tracetap_analysis.surroundings import LONGEST_REQUEST_S
 from tracetap_record import fields
 from tracetap_record.columns import sql_text
 from tracetap_record.errors import TracetapError

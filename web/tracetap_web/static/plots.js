@@ -49,10 +49,9 @@ function layout(figure, theme, element) {
     ? { type: "date", fixedrange: false, showgrid: false, showline: true, nticks: Math.max(4, element.clientWidth / 90), ticks: "outside", ticklen: 3, tickcolor: theme.rule, tickangle: 0,
         range: [toAxis(figure.series[0].x[0]), toAxis(figure.series[0].x.at(-1))] }
     : { type: figure.log_x ? "log" : "linear", title: { text: asText(figure.x_label) }, ...(figure.log_x && { dtick: 1 }) };
-  const isEmpty = figure.series.every((series) => series.y.every((value) => !value));
   const up = isBars
     ? { type: "category", autorange: "reversed", ticklabelstandoff: 6 }
-    : { rangemode: "tozero", nticks: 5, exponentformat: "SI", ticklabelstandoff: 4, ...(isEmpty && { range: [0, 1] }) };
+    : { rangemode: "tozero", nticks: 5, exponentformat: "SI", ticklabelstandoff: 4 };
   return {
     width: element.clientWidth,
     height: element.clientHeight,

@@ -31,7 +31,7 @@ export function rectangles(state, track, bar) {
 }
 
 function stripes(context, colour) {
-  const tile = new OffscreenCanvas(5, 5).getContext("2d");
+  const tile = Object.assign(document.createElement("canvas"), { width: 5, height: 5 }).getContext("2d");
   tile.fillStyle = withAlpha(colour, 0.3);
   tile.fillRect(0, 0, 5, 5);
   tile.fillStyle = colour;
