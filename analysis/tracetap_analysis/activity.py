@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from tracetap_analysis.aggregates import CACHE_HIT_RATIO, distribution_sql, latency_sql, unpack_distribution
+from tracetap_analysis.surroundings import LONGEST_REQUEST_S
 from tracetap_record.errors import TracetapError
 from tracetap_record.record import Record
 from tracetap_record.selection import Period, Selection
@@ -22,8 +23,6 @@ from tracetap_store.table import MemoryTable, RowTable, UnknownColumn
 
 SLOWEST, MAX_GROUPS, HISTORY_BARS = 20, 100, 60
 LOSS_POLL_S = 2
-# Manifests give only arrivals. A request that took longer than this can be missed at the window's start.
-LONGEST_REQUEST_S = 3600
 _LATENCIES = ("ttft_ms", "queue_delay_ms", "prefill_dur_ms", "decode_dur_ms", "itl_p50_ms", "e2e_ms")
 
 

@@ -10,6 +10,8 @@ from tracetap_store.table import scratch_folder
 
 # A sidecar in front of a remote address may not know its replica's name.
 REPLICA = "coalesce(replica, instance, 'unknown')"
+# Manifests give only arrivals. A request that took longer than this can be missed at a period's start.
+LONGEST_REQUEST_S = 3600
 _MANY_SEGMENTS = 50
 
 

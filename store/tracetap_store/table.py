@@ -115,17 +115,6 @@ class RowTable:
             while batch := cursor.fetchmany(4096):
                 yield from batch
 
-    def rows(
-        self,
-        where: str = "true",
-        order: str = ARRIVAL_ORDER,
-        limit: int | None = None,
-        *,
-        halves: bool = False,
-    ) -> Iterator[Row]:
-        """Yield flat rows. `halves` includes the prefill halves of split requests."""
-        return map(Row._make, self.stream(self._select(ROW_COLUMNS, where, order, limit, halves)))
-
     def records_without_text(self, where: str, order: str, limit: int) -> list[Record]:
         """Records rebuilt from the table alone, which is quicker than fetching them."""
         fields = [field for field in stored_fields() if field.kind != "time"]

@@ -11,7 +11,7 @@ from tracetap_record.times import Clock
 from tracetap_store.inputs import locate
 from tracetap_store.reader import Reader
 from tracetap_store.sidecar_client import is_sidecar
-from tracetap_store.store import open_store
+from tracetap_store.store import Store, open_store
 
 MIN_CHECK_INTERVAL_S = 0.5
 CHECK_TIME_SHARE = 0.2  # A source that is slow to list is checked less often.
@@ -20,7 +20,11 @@ CHECK_TIME_SHARE = 0.2  # A source that is slow to list is checked less often.
 class WatchedSources:
     def __init__(self, sources: Sequence[str], hub: Path, progress: Progress) -> None:
         self._sources, self._hub, self._progress = sources, hub, progress
-        self._places = [locate(source, hub) for source in sources]
+        places = [locate(source, hub) for source in sources]
+        # A bucket's client is kept, since making one takes long and can fetch credentials.
+        self._places = [
+            open_store(one) if isinstance(one, str) and not is_sidecar(one) else one for one in places
+        ]
         self._lock = threading.Lock()
         self._reader: Reader | None = None
         self._state: list[object] = []
@@ -42,10 +46,10 @@ class WatchedSources:
             return reader
 
 
-def _state_of(place: Path | str) -> object:
+def _state_of(place: Path | Store | str) -> object:
     """Something that changes whenever the source's records do."""
-    if isinstance(place, str):
-        return time.monotonic() if is_sidecar(place) else open_store(place).segments()
+    if not isinstance(place, Path):
+        return time.monotonic() if isinstance(place, str) else place.segments()
     paths, state = [] if place.is_dir() else [place], []
     for parent, _, names in place.walk():
         paths += [parent / name for name in names if not name.startswith(".")]

@@ -13,7 +13,7 @@ from tracetap_record.keys import Keys
 from tracetap_record.row import Row
 from tracetap_record.selection import Selection
 from tracetap_record.times import Clock
-from tracetap_store.table import MemoryTable
+from tracetap_store.table import ARRIVAL_ORDER, ROW_COLUMNS, MemoryTable
 
 KEYS = Keys("a secret")
 TEXTS = ["", "a", "A", "Straße", "İΣ", "it's", "%_\\", "abort", "0af7-6519"]
@@ -64,7 +64,8 @@ def test_each_figure(table):
         ]
         assert in_sql == [figure.read(record) for record in RECORDS], name
         assert len(set(in_sql)) > 1, name
-    assert list(table.rows(halves=True)) == [Row.of(record) for record in RECORDS]
+    rows = table.stream(f"SELECT {ROW_COLUMNS} FROM all_records ORDER BY {ARRIVAL_ORDER}")
+    assert list(rows) == [Row.of(record) for record in RECORDS]
 
 
 def joined(*parts):

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from tracetap_analysis.explain.senders import UNNAMED
 from tracetap_record.columns import sql_text
 from tracetap_record.times import DAY_S
 from tracetap_store.table import RowTable
 
 MAX_GROUPS = 8
-OTHERS, UNNAMED = "(others)", "(none)"
+OTHERS = "(others)"
 _ROUND_WIDTHS_S = (
     *(0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30),
     *(60 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)),

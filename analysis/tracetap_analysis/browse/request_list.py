@@ -3,6 +3,7 @@
 from typing import Any
 
 from tracetap_analysis.browse.buckets import name_sql
+from tracetap_analysis.explain.evidence import same_engine
 from tracetap_record.columns import sql_name, sql_text
 from tracetap_record.errors import TracetapError
 from tracetap_record.row import Row
@@ -51,13 +52,9 @@ def page_of_requests(
 
 def ran_with(request: Row, requests: Requests, by: str | None) -> tuple[int, list[dict[str, Any]]]:
     """How many other requests shared its engine during its lifetime, and those with the largest prompts."""
-    engine = " AND ".join(
-        f"{name} IS NOT DISTINCT FROM {'NULL' if value is None else sql_text(value)}"
-        for name, value in (("instance", request.instance), ("replica", request.replica))
-    )
     where = (
-        f"{engine} AND arrival_s <= {request.ended_s!r}::DOUBLE AND ended_s >= {request.arrival_s!r}::DOUBLE"
-        f" AND request_id <> {sql_text(request.request_id)}"
+        f"{same_engine(request)} AND request_id <> {sql_text(request.request_id)}"
+        f" AND arrival_s <= {request.ended_s!r}::DOUBLE AND ended_s >= {request.arrival_s!r}::DOUBLE"
     )
     count = requests.value(f"SELECT count(*) FROM requests WHERE {where}")
     return count, page_of_requests(requests, by, "-prompt_tokens", 1, where)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
-from tracetap_analysis.activity import LONGEST_REQUEST_S
 from tracetap_analysis.browse.buckets import Buckets, largest_groups, name_sql
+from tracetap_analysis.surroundings import LONGEST_REQUEST_S
 from tracetap_record.columns import sql_text
 from tracetap_record.selection import Period, Selection
 from tracetap_store.table import RowTable

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from tracetap_analysis.browse.buckets import MAX_GROUPS, OTHERS, UNNAMED
+from tracetap_analysis.browse.buckets import MAX_GROUPS, OTHERS
+from tracetap_analysis.explain.senders import UNNAMED
 from tracetap_analysis.figures import Figure, Series
 from tracetap_analysis.usage.periods import split_by_period
 from tracetap_analysis.usage.totals import AMOUNTS, UsageTotals

@@ -144,7 +144,7 @@ def _tables(data: Row) -> Iterator[Table]:
             for cause, tokens in sorted(data["missed_tokens"].items(), key=lambda item: -(item[1] or 0))
         ]
         yield Table(
-            "Reusable but missed", ("cause", "tokens", "of all prompts (%)", "cure"), rows, is_leading=True
+            "Reusable but missed", ("cause", "tokens", "of all prompts (%)", "fix"), rows, is_leading=True
         )
     yield Table(
         "Prompts that would gain most",

@@ -80,7 +80,7 @@ def load_nearby(request: Row, table: RowTable, senders: Senders, margins_s: tupl
     table.query(
         f"""CREATE OR REPLACE TABLE nearby AS
         SELECT {ROW_COLUMNS}, {senders.sql} AS name, request_id = {sql_text(request.request_id)} AS is_own,
-            {equals("instance", request.instance)} AND {equals("replica", request.replica)} AS is_same_engine,
+            {same_engine(request)} AS is_same_engine,
             least(arrival_s + coalesce(queue_delay_ms, 0) / 1000, ended_s) AS started_s,
             coalesce(queue_delay_ms, ttft_ms, if(abandoned, e2e_ms, 0)) AS wait_ms,
             CASE WHEN prompt_tokens IS NOT NULL
@@ -148,6 +148,10 @@ def count_in_flight(request: Row, table: RowTable) -> int:
 
 def overlap_s(one: tuple[float, float], other: tuple[float, float]) -> float:
     return max(0, min(one[1], other[1]) - max(one[0], other[0]))
+
+
+def same_engine(request: Row) -> str:
+    return f"{equals('instance', request.instance)} AND {equals('replica', request.replica)}"
 
 
 def equals(column: str, value: str | None) -> str:

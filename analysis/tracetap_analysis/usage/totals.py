@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracetap_analysis.reports import Note
-from tracetap_analysis.surroundings import announce, with_surroundings, without_period
+from tracetap_analysis.surroundings import LONGEST_REQUEST_S, announce, with_surroundings, without_period
 from tracetap_analysis.usage.engine_time import Quarter
 from tracetap_analysis.usage.notes import usage_notes
 from tracetap_analysis.usage.periods import QUARTER_S, period_named, period_start_s, split_by_period
@@ -25,7 +25,6 @@ IDLE = "(idle)"
 REPORTED = ("requests", "prompt_tokens", "cached_tokens", "completion_tokens")
 ESTIMATED = ("estimated_prompt_tokens", "estimated_completion_tokens")
 AMOUNTS = (*REPORTED, "engine_seconds", *ESTIMATED, "unrecorded_requests")
-LOOKBACK_S = 3600  # A request that arrived up to this long before --since may still be running then.
 _OWN_COLUMNS = {*AMOUNTS, "period", "cost", "estimated_cost"}
 _NO_PRICES = Prices()
 
@@ -107,7 +106,7 @@ class _Sums:
         self._busy_s: defaultdict[tuple[str, float], float] = defaultdict(float)  # by replica and period
 
         unrecorded = list(self._read_manifests())
-        everything, selected = with_surroundings(requests, LOOKBACK_S)
+        everything, selected = with_surroundings(requests, LONGEST_REQUEST_S)
         labels = {label for _, _, row, _ in unrecorded for label in row.labels}
         everything.labels = sorted({*everything.labels, *labels})
         typed = [name.strip().lower().replace("-", "_") for name in by]
