@@ -57,6 +57,8 @@ class Scanner:
         except hyperscan.ScanTerminated:
             view = unescaped(text)
             spans = self._search(text := encodable(view.text), _note)
+        if not (spans or known.kinds):
+            return spans, known
         # As well as the text itself, not in its place: a decoded space or & would end a password early.
         for start, end in encoded_passages(text, [span for span in spans if span.kind == ENCODED]):
             plain = decoded(text[start:end])

@@ -107,8 +107,8 @@ class Scrubber:
         if not joined and len(texts) == 1:
             return _UNCHANGED
         counts: dict[str, int] = {}
-        results = []
-        for text, spans in zip(texts, by_part(merged(joined), map(len, texts)), strict=True):
+        results, parts = [], by_part(merged(joined), map(len, texts)) if len(texts) > 1 else [joined]
+        for text, spans in zip(texts, parts, strict=True):
             if len(texts) > 1:
                 own, after = self._scanner.find(text, after)
                 spans += own

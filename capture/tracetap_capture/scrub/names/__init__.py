@@ -3,8 +3,6 @@
 Names that follow a cue such as "my name is" are found by `rules.names`, whether or not any list has them.
 """
 
-from collections.abc import Callable, Iterator
-
 from tracetap_capture.scrub.names import capitalised, chinese, hindi, japanese, lower_case
 from tracetap_capture.scrub.spans import Span
 
@@ -16,14 +14,17 @@ _SCRIPTS = (
 )
 
 
-def find_names(text: str) -> Iterator[Span]:
+def find_names(text: str) -> list[Span]:
     # In source code, a word in lower case is a variable.
     is_code = text.count("\n  ") + ("\t" in text and text.count("\n\t")) > 4 + len(text) // 200
-    finders: list[Callable[[str], Iterator[tuple[int, int]]]] = [] if is_code else [lower_case.find]
-    finders.append(capitalised.find_in_code if is_code and text.isascii() else capitalised.find)
+    found = [] if is_code or " " not in text else [*lower_case.find(text)]
+    if is_code and text.isascii():
+        found += capitalised.find_in_code(text)
+    elif not text.islower():
+        found += capitalised.find(text)
     if not text.isascii():
         data = text.encode()
-        finders += [find for find, starts in _SCRIPTS if any(map(data.__contains__, starts))]
-    for find in finders:
-        for start, end in find(text):
-            yield Span(start, end, "name", cued=True)
+        found += (
+            name for find, starts in _SCRIPTS if any(map(data.__contains__, starts)) for name in find(text)
+        )
+    return [Span(start, end, "name", cued=True) for start, end in found]

@@ -5,6 +5,7 @@ That depends on the run alone and is cached. The words around it are read only f
 """
 
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
@@ -25,7 +26,7 @@ PARTICLE = any_of(_PARTICLES)
 _JOINT = rf"(?:(?<!\w\w)\. ?| )(?:(?=[abdeiltvz])(?:{PARTICLE}[ -]|los |d['’])){{0,2}}"
 _WORD = re.compile(
     rf"[{UPPER}](?<![0-9_{UPPER}{LOWER}].)[{UPPER}{LOWER}]*+"
-    rf"(?:(?:['’](?=[{UPPER}])|-)[{UPPER}{LOWER}]++)*+(?![0-9_]|['’]t)"
+    rf"(?:(?:['’](?=[{UPPER}])|-)[{UPPER}{LOWER}]++)*+(?![0-9_]|['’]t|(?<=May|Jan|Jun|Mar|Sep)  ?\d)"
 )
 _RUN = re.compile(f"({_WORD.pattern}(?:{_JOINT}{_WORD.pattern}){{0,7}})")
 # A capitalised word before another one, inside a sentence, at the start of a string, or as a field's value.
@@ -113,41 +114,41 @@ def word_letter(word: str) -> str:
 
 
 def _letter_in_run(run: str, word: re.Match[str]) -> str:
-    if len(word[0]) == 1 and run.startswith(".", word.end()):
+    letter = word_letter(spelled := word[0])
+    if not spelled.isupper():
+        return letter
+    if len(spelled) == 1 and run.startswith(".", word.end()):
         return "i"
-    letter = word_letter(word[0])
     # A short word in capitals is an acronym, unless the whole name is in capitals.
-    is_acronym = word[0].isupper() and letter not in "ip" and (letter == "u" or len(word[0]) < 4)
+    is_acronym = letter not in "ip" and (letter == "u" or len(spelled) < 4)
     return "X" if is_acronym and not (run.isupper() and letter in "GS") else letter
+
+
+@lru_cache(4096)
+def _matches(letters: str) -> tuple[_Candidate, ...]:
+    """Offsets count words here."""
+    return tuple((*name.span(), _PATTERNS[(name.lastindex or 1) - 1][1]) for name in _NAME.finditer(letters))
 
 
 @lru_cache(CACHED_RUNS)
 def _candidates(run: str) -> tuple[_Candidate, ...]:
-    # Most runs have no word that could be a name.
-    if run.isalpha():
-        if run.isupper() or len(run) < 3 or word_letter(run) in "WXLPtur":
-            return ()
-    elif "." not in run and "'" not in run and all(word_letter(word) in "WXP" for word in run.split()):
-        return ()
+    if run.isalpha():  # Most runs are one word.
+        found = () if run.isupper() or len(run) < 3 else _matches(word_letter(run))
+        return ((0, len(run), found[0][2]),) if found else ()
     words = list(_WORD.finditer(run))
-    letters = "".join(_letter_in_run(run, word) for word in words)
-    if len(words) > 1 and letter_of(run) in "LX":
-        return ()
-    found = []
-    for name in _NAME.finditer(letters):
-        start, end = words[name.start()].start(), words[name.end() - 1].end()
-        needs = _PATTERNS[(name.lastindex or 1) - 1][1]
-        if len(name[0]) > 1 and (letter_of(run[start:end]) in "LX" or _ends_as_a_thing(words, name)):
+    letters = "".join([_letter_in_run(run, word) for word in words])
+    candidates = []
+    for first, last, needs in _matches(letters):
+        start, end = words[first].start(), words[last - 1].end()
+        name, spelled = letters[first:last], run[start:end]
+        # "Lincoln Center" is a thing, and "Anna Hall" a person.
+        is_thing = name[-1] in "WPcr" and is_thing_word(words[last - 1][0])
+        if len(name) > 1 and (is_thing or letter_of(spelled) in "LX"):
             continue
-        if run[start:end].isupper() and (len(name[0]) == 1 or not set(name[0]) & set("GSg")):
-            continue
-        found.append((start, end, needs))
-    return tuple(found)
-
-
-def _ends_as_a_thing(words: list[re.Match[str]], name: re.Match[str]) -> bool:
-    """As "Lincoln Center" does. "Anna Hall" is a person."""
-    return name[0][-1] in "WPcr" and is_thing_word(words[name.end() - 1][0])
+        if not spelled.isupper() or (len(name) > 1 and set(name) & set("GSg")):
+            candidates.append((start, end, needs))
+    is_known_phrase = candidates and len(words) > 1 and spelled != run and letter_of(run) in "LX"
+    return () if is_known_phrase else tuple(candidates)
 
 
 def _is_name(text: str, start: int, end: int, needs: Needs) -> bool:
@@ -169,15 +170,24 @@ def _is_name(text: str, start: int, end: int, needs: Needs) -> bool:
 def find(text: str) -> Iterator[tuple[int, int]]:
     pieces = _RUN.split(text)  # Other text and runs take turns.
     candidates = list(map(_candidates, pieces[1::2]))
+    if not any(candidates):
+        return iter(())
     offsets = islice(accumulate(map(len, pieces)), 0, None, 2)
     return _names(text, compress(zip(offsets, candidates, strict=False), candidates))
 
 
+@lru_cache(16)
+def _code_scanner(_thread: int) -> tuple[hyperscan.Database, hyperscan.Scratch]:
+    """Two threads must not share a scratch space."""
+    database = load_database((_IN_CODE,), ())
+    return database, hyperscan.Scratch(database)
+
+
 def find_in_code(text: str) -> Iterator[tuple[int, int]]:
     """For ASCII text. Most capitals in code start an identifier or a comment, and Hyperscan skips those."""
-    database, runs, done = load_database((_IN_CODE,), ()), [], 0
+    (database, scratch), runs, done = _code_scanner(threading.get_ident()), [], 0
     ends: list[int] = []
-    database.scan(text.encode(), lambda *hit: ends.append(hit[2]), scratch=hyperscan.Scratch(database))
+    database.scan(text.encode(), lambda *hit: ends.append(hit[2]), scratch=scratch)
     for end in ends:
         at = max(done, end - LONGEST_WORD, text.rfind("\n", max(0, end - LONGEST_WORD), end - 1))
         while done < end - 1:

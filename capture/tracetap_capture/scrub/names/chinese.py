@@ -7,6 +7,7 @@ surroundings into words is cheaper with the name than without it.
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import starmap
 
 from tracetap_capture.scrub.names.lexicon import CHINESE, DATA
 from tracetap_capture.scrub.spans import HAN, KANA
@@ -42,7 +43,7 @@ class _Characters:
         self.common_pairs = frozenset((DATA / "chinese_pairs.txt").read_text("utf-8").split())
         first = "".join({name[0] for name in self.surnames})
         second = "|".join(f"(?<={name[0]}){name[1]}" for name in self.surnames if len(name) == 2)
-        self.candidate = re.compile(f"[{first}](?=({second}|)([{''.join(self.given)}]{{1,2}}))")
+        self.candidate = re.compile(f"([{first}])(?=({second}|)([{''.join(self.given)}]{{1,2}}))")
 
     @staticmethod
     def _costs(prefix: str, limit: int) -> dict[str, int]:
@@ -65,9 +66,14 @@ def _words_cost(text: str) -> int:
     return min(lowest, UNKNOWN_CHARACTER + _words_cost(text[1:]))
 
 
-def _readings(surname: str, given: str) -> list[tuple[int, int]]:
-    """The length and the cost of each name that could start here."""
-    characters = _characters()
+@lru_cache(20_000)
+def _readings(first: str, second: str, given: str) -> list[tuple[int, int]]:
+    """The length and the cost of each name that could start here. Few surnames have a second character."""
+    characters, surname = _characters(), first + second
+    # 王国 is a word, but 王国强 may still be a name.
+    is_word = not second and first + given[0] in characters.common_pairs
+    if is_word and characters.given.get(given[1:], NEVER) > COMMON_GIVEN:
+        return []
     cost, readings = characters.surnames.get(surname, NEVER), []
     for size, character in enumerate(given.rstrip("都是的了在也就不又为以"), 1):
         cost += characters.given[character]
@@ -94,18 +100,13 @@ def _best_end(text: str, start: int, readings: list[tuple[int, int]]) -> int | N
 
 def find(text: str) -> Iterator[tuple[int, int]]:
     done, characters = 0, _characters()
-    pairs = characters.common_pairs
-    for found in characters.candidate.finditer(text):
-        start, given = found.start(), found[2]
-        if start < done:
+    matches = list(characters.candidate.finditer(text))
+    for found, readings in zip(matches, starmap(_readings, map(re.Match.groups, matches)), strict=True):
+        if not readings or (start := found.start()) < done:
             continue
         # 天王 is a word, but not in 昨天王婷.
-        if text[start - 1 : start + 1] in pairs and not _WORD_BEFORE.match(text, max(0, start - 2), start):
-            continue
-        # 王国 is a word, but 王国强 may still be a name.
-        if text[start : start + 2] in pairs and characters.given.get(given[1:], NEVER) > COMMON_GIVEN:
-            continue
-        if not (readings := _readings(found[0] + found[1], given)):
+        is_word = text[start - 1 : start + 1] in characters.common_pairs
+        if is_word and not _WORD_BEFORE.match(text, max(0, start - 2), start):
             continue
         is_japanese = _KANA.search(text, max(0, start - 12), start + 12)
         if not is_japanese and (end := _best_end(text, start, readings)):
