@@ -65,6 +65,13 @@ def test_base64_of_a_secret_goes_at_any_width(width, line_break):
     assert kinds_only(SCRUBBER.text(f"$ base64 .env\n{lines}\n$ ls")) == "$ base64 .env\n<DATA>\n$ ls"
 
 
+@pytest.mark.parametrize("margin", ["     {}\t", "{}→", "+", "-", "> "])
+def test_base64_of_a_secret_goes_from_a_numbered_file_or_a_diff(margin):
+    lines = textwrap.wrap(base64.b64encode(ENV_FILE).decode(), 60)
+    text = "".join(f"{margin.format(number)}{line}\n" for number, line in enumerate(lines, 1))
+    assert kinds_only(SCRUBBER.text(text)) == f"{margin.format(1)}<DATA>\n"
+
+
 def test_harmless_base64_stays():
     certificate = base64.encodebytes(random.Random(0).randbytes(900)).decode()
     for text in ("SGVsbG8sIHdvcmxkLCBhZ2Fpbg==", f"-----BEGIN CERTIFICATE-----\n{certificate}-----END"):
@@ -101,6 +108,11 @@ def test_a_value_split_over_two_parts_goes_wherever_the_cut_is(text):
 )
 def test_a_login_name_goes(text, login):
     assert kinds_only(SCRUBBER.text(text.format(login))) == text.format("<USER>")
+
+
+def test_a_project_folder_names_a_login_but_an_option_does_not():
+    assert kinds_only(SCRUBBER.text("sessions/--home-ovesk-app--")) == "sessions/--home-<USER>-app--"
+    assert SCRUBBER.text("useradd --home-dir /srv") == "useradd --home-dir /srv"
 
 
 def test_a_login_name_is_followed_to_where_nothing_marks_it():

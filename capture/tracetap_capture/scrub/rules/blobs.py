@@ -13,7 +13,8 @@ LINE_LENGTHS = (60, 64, 70, 72, 76)
 
 _ALPHABET = string.ascii_letters + string.digits + "+/_-"
 _RUN = re.compile(r"[A-Za-z0-9+/_-]++={0,2}")
-_LINE_BREAK = r"\r?\n[ \t>]{0,16}+"
+_MARGIN = r"[ \t>]{0,16}+(?:\d{1,6}[\t→])?[-+]??"  # An indent, a line's number, or the sign of a diff.
+_LINE_BREAK = rf"\r?\n{_MARGIN}"
 _LINES = {
     size: re.compile(
         rf"[A-Za-z0-9+/]{{{size}}}(?:{_LINE_BREAK}[A-Za-z0-9+/]{{{size}}}(?![\w+/=]))*+"
@@ -22,9 +23,11 @@ _LINES = {
     for size in LINE_LENGTHS
 }
 _PREVIOUS_LINE = {
-    size: re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{size}}}{_LINE_BREAK}\Z") for size in LINE_LENGTHS
+    size: re.compile(rf"(?<![A-Za-z0-9/])[A-Za-z0-9+/]{{{size}}}{_LINE_BREAK}\Z") for size in LINE_LENGTHS
 }
-_ARMOUR = re.compile(r"BEGIN [A-Z0-9 ]{0,30}(?:CERTIFICATE|KEY|REQUEST|CRL|PARAMETERS)(?: BLOCK)?-+\s+\Z")
+_ARMOUR = re.compile(
+    rf"BEGIN [A-Z0-9 ]{{0,30}}(?:CERTIFICATE|KEY|REQUEST|CRL|PARAMETERS)(?: BLOCK)?-+\s+{_MARGIN}\Z"
+)
 
 
 def base64_text(encoded: str) -> str | None:
@@ -42,7 +45,7 @@ def _is_scrambled(sample: str) -> bool:
 
 def _first_line(text: str, start: int, size: int) -> int:
     """The trigger may have passed over the first lines of a block."""
-    while line := _PREVIOUS_LINE[size].search(text, max(0, start - size - 20), start):
+    while line := _PREVIOUS_LINE[size].search(text, max(0, start - size - 32), start):
         start = line.start()
     return start
 
@@ -51,7 +54,8 @@ def _find_base64(text: str, at: int) -> Iterator[Span]:
     start = run_start(text, at - 1, _ALPHABET)
     if not (run := _RUN.match(text, start)):
         return
-    end, size = run.end(), len(run[0])
+    start += run[0][0] in "+-" and len(run[0]) - 1 in _LINES
+    end, size = run.end(), run.end() - start
     first = _first_line(text, start, size) if size in _LINES else start
     block = _LINES[size].match(text, first) if size in _LINES else None
     if block and block.end() - first > size and not _is_scrambled(block[0][:MIN_DATA]):

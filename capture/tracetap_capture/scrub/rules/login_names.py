@@ -64,6 +64,7 @@ def _find_owner(text: str, at: int) -> Iterator[Span]:
             yield Span(*found.span("group"), "user")
 
 
+_IN_PROJECT_FOLDER = r"(?!(?<=--home-)\w++(?!-))(?P<value>[^\W\d][\w.]{1,31})"  # --home-dir is an option.
 _PROMPT = rf"(?<![\w.-]){_LOGIN}@[\w.-]{{1,40}}(?::[~/]| [~\w./-]{{1,40}}(?: [%$] |\][$#])| MINGW)"
 _REMOTE = rf"(?:git@[\w.-]+:|(?:https|ssh)://[\w.@-]+/){_LOGIN}/[\w.-]+"
 
@@ -71,8 +72,8 @@ RULES = (
     Rule(r"(?-i:/home/|/Users/)|\\Users\\|:/users/|Documents and Settings\\", _find_home),
     # Agents name a project's folder after its path, with dashes for the slashes.
     Rule(
-        r"(?-i:[^a-z0-9]-Users-|[^a-zA-Z0-9-]-home-)",
-        following(r"(?P<value>[^\W\d][\w.]{1,31})", "user", _is_personal),
+        r"[^a-z0-9]-(?-i:Users|home)-",
+        following(_IN_PROJECT_FOLDER, "user", _is_personal),
     ),
     Rule(r"[-dl]r[-w][-xs][-r][-w][-xs][-r][-w][-xt][.@+]? +[0-9]+ +(?:[^r ]|r[^o]|ro[^o])", _find_owner),
     Rule(
