@@ -22,12 +22,12 @@ _BEFORE_PERSON = _words(
     policyholder beneficiary cardholder blame blamed warn warned introduce introduced thanked reminded
     hallo liebe lieber danke grüße gruß kollege kollegin kunde kundin sohn tochter mann bruder schwester chef
     mieter mieterin patientin frag bin heiße herr herrn frau nachbar nachbarin freund freundin oma
-    opa tante onkel
+    opa tante onkel familie
     hola soy gracias querido querida estimado estimada saludos hijo hija esposo esposa marido hermano hermana
     madre padre amigo amiga jefe jefa cliente clienta paciente compañero compañera atentamente
     don doña señor señora tío tía abuelo abuela vecino vecina primo prima novio novia doctor doctora
     bonjour salut merci cher chère suis cordialement fils fille mari femme frère sœur mère père ami amie
-    collègue locataire docteur maître voisin voisine oncle tante copain copine
+    collègue locataire docteur maître famille voisin voisine oncle tante copain copine
     olá oi sou obrigado obrigada prezado prezada caro cara filho filha irmão irmã mãe pai colega chefe
     atenciosamente abraços dona seu tio tia avô avó vizinho vizinha doutor doutora namorado namorada
     привет спасибо дорогой дорогая сын дочь муж жена брат сестра мама папа друг подруга коллега клиент
@@ -92,7 +92,7 @@ _KEYWORDS = _words(
 _ARTICLES = _words(
     "the der die das dem den des im am zum zur vom beim ein eine einen einem einer el los las le les"
 )
-_BEFORE_PLACE = _words("in near via nach")
+_BEFORE_PLACE = _words("in near via nach aus richtung")
 _ENGLISH = re.compile(r" (?:the|and|is|of|with|or|are|then|to) ")
 _DETERMINERS = _words("the a an all this these your my our their them it as")
 

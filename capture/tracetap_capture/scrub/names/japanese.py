@@ -63,7 +63,8 @@ def _full_name_end(text: str, start: int, end: int) -> int | None:
         else:
             is_titled = is_sure and letter != "W" and _TITLE.match(text, last)
             is_set_apart = text[end] == " " and end - start > 1 and len(given) > 1
-            is_given = letter == "G" or ((is_sure or is_set_apart) and letter in "a?") or bool(is_titled)
+            letters = "Ga?s" if is_sure and len(given) == 1 else "Ga?" if is_sure or is_set_apart else "G"
+            is_given = letter in letters or bool(is_titled)
         if is_given and _ends_word(text, last) and not _TITLE.match(text, first):
             return last
     return None

@@ -100,7 +100,7 @@ NUMBER_CUES = Cues(
             rose to, grew, increased, decreased, changed by, fell to, submissions,
             teilenummer, seriennummer, vorgang*, aktenzeichen, beträgt, serie, série, modelo, modèle,
             pieza, expediente, lote, folio, dossier, resultados, партия, партии, модель, счет №, 型号, 料号,
-            品番, ロット, 製造番号, シリアル""",
+            品番, JANコード, バーコード, ロット, 製造番号, シリアル""",
     }
 )
 
