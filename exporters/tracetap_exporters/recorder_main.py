@@ -74,7 +74,7 @@ class RecorderApp:
         self._writer = cast(SegmentWriter, self._exporters["segments"])
         self._live = cast(LiveTail, self._exporters["live"])
         self._observer, self._applied = observer, cast(Settings | None, None)
-        observer.first_look.wait(max(0.0, look_ends - time.monotonic()))
+        observer.wait_for_engine(look_ends)
         self._recorder = Recorder(
             settings=settings,
             channel=channel,

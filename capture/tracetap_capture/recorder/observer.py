@@ -5,7 +5,6 @@ Both waits are limited in time and in bytes.
 """
 
 import logging
-import threading
 import time
 from collections import defaultdict, deque
 from dataclasses import replace
@@ -84,15 +83,18 @@ class EngineObserver:
         if self._settings.gpu != "off":
             self._gpu.job.start()
 
-    @property
-    def first_look(self) -> threading.Event:
-        return self._finder.first_look
+    def wait_for_engine(self, deadline_s: float) -> None:
+        """Wait until the engine has been looked for. One that needs a key is known only by its metrics."""
+        self._finder.first_look.wait(deadline_s - time.monotonic())
+        if self._settings.scrape and not self._finder.engine:
+            self._scraper.first_look.wait(deadline_s - time.monotonic())
 
     @property
     def has_tried_all(self) -> bool:
         """Whether discovery, the scraper and the GPU sampler have each run at least once."""
-        scraped = self._scraper.has_tried or not self._settings.scrape
-        return self.first_look.is_set() and scraped and (self._gpu.has_tried or self._settings.gpu == "off")
+        scraped = self._scraper.first_look.is_set() or not self._settings.scrape
+        sampled = self._gpu.has_tried or self._settings.gpu == "off"
+        return self._finder.first_look.is_set() and scraped and sampled
 
     @property
     def engine(self) -> EngineInfo | None:

@@ -9,6 +9,7 @@ address if it keeps happening.
 """
 
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -116,7 +117,7 @@ class Scraper:
         self.has_gauges = False
         self.result: str | None = None
         self.problem: str | None = None
-        self.has_tried = False
+        self.first_look = threading.Event()
         self.job = Periodic("scraper", self.step)
 
     def step(self) -> float:
@@ -134,7 +135,7 @@ class Scraper:
                 if _must_give_up(page, error, is_recognised=self.adapter is not None):
                     self._given_up.add(page)
                 self._note(error.result, str(error))
-        self.has_tried = True
+        self.first_look.set()
         return SLOW_INTERVAL_S if self._refusals >= SLOW_DOWN_AFTER else INTERVAL_S
 
     def _note(self, result: str, problem: str | None) -> None:

@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from prometheus_client import CollectorRegistry
@@ -38,10 +39,13 @@ LOCKED = {"/v1/models": 401, "/props": 401, "/metrics": 401}
 def observe():
     observers = []
 
-    def start(url, **settings):
+    def start(url, *, only_engine=False, **settings):
         observers.append(observer := EngineObserver(Settings(upstream=url, **settings), CollectorRegistry()))
         observer.start()
-        wait_for(lambda: observer.has_tried_all)
+        if only_engine:
+            observer.wait_for_engine(time.monotonic() + 60)
+        else:
+            wait_for(lambda: observer.has_tried_all)
         return observer
 
     yield start
@@ -108,7 +112,7 @@ def test_an_engine_that_starts_late_is_found_and_so_is_its_successor(observe):
 
 def test_behind_a_key_vllm_is_known_by_its_metrics_before_any_reply(observe):
     with page_server(VLLM | {"/v1/models": 401}) as url:
-        engine = observe(url).engine
+        engine = observe(url, only_engine=True).engine
     assert (engine.name, asks_usage(engine)) == ("vllm", True)
 
 
