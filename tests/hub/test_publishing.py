@@ -140,11 +140,11 @@ def test_a_planted_guess_matches_nothing_of_another_user(hub):
 def test_the_name_model_rescans_the_text(hub):
     if not importlib.util.find_spec("natasha"):
         missing("The names extra", "names")
-    text = "Yesterday Margaret Thompson walked home." + FILLER
+    text = "Yesterday Hunter walked home." + FILLER
     hub.add([captured(0, text), captured(1, text, user="eve")])
-    assert b"Thompson" in all_bytes(hub.root)
+    assert b"Hunter" in all_bytes(hub.root)
     for tier in ("internal", "registered"):
-        assert b"Thompson" not in all_bytes(publish(hub, tier))
+        assert b"Hunter" not in all_bytes(publish(hub, tier))
     victim, guess = (record["prefix"]["hashes"] for record in read(hub.folder / "registered" / NAME))
     assert victim[0] == guess[0]
     assert victim[-1] != guess[-1]

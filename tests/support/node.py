@@ -143,8 +143,8 @@ def _qemu(disk, forwards):
     init = 'init=/bin/bash -- -c "mount -t devtmpfs dev /dev; mount /dev/nvme0n2 /mnt; exec /mnt/init.sh"'
     kernel_flags = f"root=/dev/nvme0n1 rw rootwait console=ttyS0 mitigations=off quiet panic=-1 {init}"
     ports = "".join(f",hostfwd=tcp:127.0.0.1:{ours}-:{theirs}" for ours, theirs in forwards.items())
-    return [
-        *(program("qemu-system-x86_64", "node"), "-accel", "tcg", "-cpu", "Westmere", "-m", 4096),
+    return [  # Haswell is the oldest processor that DuckDB's wheel runs on.
+        *(program("qemu-system-x86_64", "node"), "-accel", "tcg", "-cpu", "Haswell", "-m", 4096),
         *("-smp", min(2, os.cpu_count()), "-nodefaults", "-display", "none", "-serial", "stdio"),
         *("-no-reboot", "-kernel", NODE / "vmlinuz", "-append", kernel_flags, "-device", "nvme,serial=1"),
         *("-drive", f"file={NODE / 'root.img'},format=raw,if=none,id=root,snapshot=on"),

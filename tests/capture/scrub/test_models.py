@@ -27,19 +27,20 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Yesterday Marta Okonkwo flew to Lisbon.", "Yesterday <NAME> flew to Lisbon."),
-        ("Вчера Тимур Галиев улетел в Казань.", "Вчера <NAME> улетел в Казань."),
-        ("昨天孙晓梅去了北京。", "昨天<NAME>去了北京。"),
+        ("Yesterday Hunter flew to Lisbon.", "Yesterday <NAME> flew to Lisbon."),
+        ("Вчера Лев улетел в Казань.", "Вчера <NAME> улетел в Казань."),
+        ("昨天蒲丽在北京开会。", "昨天<NAME>在北京开会。"),
+        ('{"note": "Today\\nHunter flew home \\ud83d"}', '{"note": "Today\\n<NAME> flew home \\ud83d"}'),
         (
-            '{"note": "I have talked to\\nPeter Olsen \\ud83d"}',
-            '{"note": "I have talked to\\n<NAME> \\ud83d"}',
+            "Nothing here. " * 300 + "Then Hunter flew home.",
+            "Nothing here. " * 300 + "Then <NAME> flew home.",
         ),
-        ("Nothing here. " * 300 + "Ask Peter Olsen.", "Nothing here. " * 300 + "Ask <NAME>."),
         ("def add(a, b):\n    return a + b", "def add(a, b):\n    return a + b"),
     ],
     ids=["English", "Russian", "Chinese", "JSON", "long", "code"],
 )
-def test_a_name_without_a_cue_goes(scrubber, text, expected):
+def test_a_name_that_is_also_a_word_goes(scrubber, text, expected):
+    assert new_scrubber().text(text) == text, "The word lists find it, so it no longer tests the models."
     once = scrubber.text(text)
     assert kinds_only(once) == expected
     assert scrubber.text(once) == once
