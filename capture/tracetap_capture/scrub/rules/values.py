@@ -31,7 +31,8 @@ _TECHNICAL = re.compile(
     |nist|sp|fips|http|ipv|win|windows|ubuntu|centos|debian|macos|ios|iphone|android|office|python|java|php
     |mysql|postgres|sqlite|psycopg|urllib|oracle|u?int|float|latin|ntlmv|saml|scram-sha|v|arg|param|user|str
     ) [-_ ]? [0-9][0-9.]* (?:[-_+]?[0-9]{0,4}[a-z]{1,6}[0-9]*|-[0-9]+|-[a-z]+ed)? \Z
-    | (?:pbkdf2|hmac|scram|aes|rsa|ecdh?e?|chacha20) (?:[-_](?:hmac|rsa|gcm|cbc|poly1305|(?:sha|aes)?-?[0-9]*))+ \Z
+    | (?:pbkdf2|hmac|scram|aes|rsa|ecdh?e?|chacha20)
+      (?:[-_](?:hmac|rsa|gcm|cbc|poly1305|(?:sha|aes)[0-9]*|[0-9]+)){1,6} \Z
     | (?-i:[A-Z]{2,8}-[0-9-]+\Z) | 1password | \#[0-9a-f]{6}\Z | 0x[0-9a-f]+\Z
     | [0-9.]+(?:[-+–][0-9]*)?-?(?:char|digit|bit|byte|day|min|hour|word|factor|step|[а-я])
     | [a-z_]*(?:password|passwd|pwd|key|token|secret)[0-2]?\Z | a-z"""
