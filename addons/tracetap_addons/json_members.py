@@ -23,6 +23,7 @@ MAX_MATCHES = 500  # Of one key, at any level and in strings too.
 MAX_PARSED_BYTES = 4 * 2**20  # For all keys together.
 MAX_PARSED_MARKS = 200_000  # Commas and opening brackets, which bound the number of values.
 
+_SEARCH_BYTES = 64 * 2**10
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _COLON = re.compile(rb"\s*:\s*")
 _OBJECT_END = re.compile(rb"[^,{\s]\s*\}\s*\Z")
@@ -39,13 +40,13 @@ def find_members(body: bytes, keys: Iterable[str]) -> dict[str, Member] | None:
     """The members that the object has of these keys. None if the body is unusual and should not be edited."""
     if not _OBJECT_END.search(body[-256:]):
         return None
-    matches = {key: _searcher(key).find_matches_as_indexes(body) for key in keys}
+    matches = {key: find_key(body, key) for key in keys}
     members: dict[str, Member] = {}
     parsed_bytes = parsed_marks = 0
     for key, places in matches.items():
         if len(places) > MAX_MATCHES:
             return None
-        for _, start, end in places:
+        for start, end in places:
             if body[start - 1 : start] == b"\\" or not (colon := _COLON.match(body, end)):
                 continue
             side = body[:start] + b'"":0}' if 2 * start < len(body) else b"{" + body[start:]
@@ -63,6 +64,17 @@ def find_members(body: bytes, keys: Iterable[str]) -> dict[str, Member] | None:
         if not whole or whole.keys() & matches.keys() != members.keys():
             return None
     return members
+
+
+def find_key(body: bytes, key: str) -> list[tuple[int, int]]:
+    """Where the key stands in quotes, at any level. The search ends soon after MAX_MATCHES."""
+    view, places = memoryview(body), list[tuple[int, int]]()
+    for offset in range(0, len(body), _SEARCH_BYTES):
+        found = _searcher(key).find_matches_as_indexes(view[offset : offset + _SEARCH_BYTES + len(key) + 1])
+        places += [(offset + start, offset + end) for _, start, end in found]
+        if len(places) > MAX_MATCHES:
+            break
+    return places
 
 
 def parse_or_empty(text: bytes) -> Object:

@@ -14,6 +14,7 @@ from prometheus_client import Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tracetap_addons.json_members import find_key
 from tracetap_capture.exchange import Ending
 from tracetap_capture.settings.labels import LabelSettings
 from tracetap_record.series import LATENCY_BUCKETS_S, status_class
@@ -26,9 +27,7 @@ _USUAL_RESULTS = {
     "abandoned": ("2xx", "none"),
     "cancelled": ("2xx", "none"),
 }
-_STREAM_KEY = b'"stream"'
 _IS_TRUE = re.compile(rb"\s{0,16}:\s{0,16}true")
-_MAX_STREAM_KEYS = 8  # A tool's schema may use that name too.
 # A text field that is not empty, or a tool call. Events such as `response.created` and pings have neither.
 _OUTPUT = re.compile(
     rb'"(?:content|text|delta|reasoning|reasoning_content|thinking|refusal|response|arguments|partial_json)"'
@@ -48,11 +47,9 @@ class OpenRequest:
 
     def see_request(self, data: bytes) -> bool:
         """Take a piece of the request's body, and return whether it asks for a stream."""
-        at = len(data)
-        for _ in range(_MAX_STREAM_KEYS):
-            if self.is_stream or (at := data.rfind(_STREAM_KEY, 0, at)) < 0:
-                break
-            self.is_stream = bool(_IS_TRUE.match(data, at + len(_STREAM_KEY)))
+        self.is_stream = self.is_stream or any(
+            _IS_TRUE.match(data, end) for _, end in find_key(data, "stream")
+        )
         return self.is_stream
 
     def see_reply_head(self, status: int, headers: Mapping[str, str]) -> None:

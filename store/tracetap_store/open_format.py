@@ -15,10 +15,12 @@ import hashlib
 import io
 import struct
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import IO, NamedTuple
 
 import orjson
 import zstandard
+from ahocorasick_rs import BytesAhoCorasick
 from cachetools import LRUCache
 
 _MARK = struct.pack("<II", 0x184D2A5A, 8)
@@ -26,7 +28,7 @@ _HEADER = struct.Struct("<8sII")
 _ALL_BITS = 2**32 - 1
 
 # Blocks start again at each list and each message, so an edit in one does not shift the blocks after it.
-_LIST_START, _MESSAGE_START = b'":[', b'{"role":'
+_BLOCK_STARTS = BytesAhoCorasick([b'":[', b'{"role":'])
 BLOCK, MIN_BLOCK = 4096, 256  # A shorter piece is not worth a reference.
 MAX_KNOWN_BLOCKS = 400_000  # About 55 MB. Past this, the writer forgets them and writes their text again.
 MAX_ENTRY_BYTES = 256 * 2**20
@@ -92,21 +94,19 @@ class EntryEncoder:
 
 def _blocks(data: bytes) -> Iterator[memoryview]:
     view = memoryview(data)
-    for list_start, list_end in _split(data, _LIST_START, 0, len(data)):
-        for start, end in _split(data, _MESSAGE_START, list_start, list_end):
-            while end - start >= BLOCK + MIN_BLOCK:
-                yield view[start : start + BLOCK]
-                start += BLOCK
-            yield view[start:end]
+    for start, end in pairwise([*_cuts(data), len(data)]):
+        while end - start >= BLOCK + MIN_BLOCK:
+            yield view[start : start + BLOCK]
+            start += BLOCK
+        yield view[start:end]
 
 
-def _split(data: bytes, separator: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
-    # Short messages are merged, but never lists: the fields before a list differ from line to line.
-    step = MIN_BLOCK if separator == _MESSAGE_START else 1
-    while (found := data.find(separator, start + step, end)) >= 0:
-        yield start, found
-        start = found
-    yield start, end
+def _cuts(data: bytes) -> Iterator[int]:
+    yield (last := 0)
+    for is_message, start, _ in _BLOCK_STARTS.find_matches_as_indexes(data):
+        # Short messages are merged, but never lists: the fields before a list differ from line to line.
+        if start - last >= (MIN_BLOCK if is_message else 1):
+            yield (last := start)
 
 
 class EntryReader:

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracetap_addons.json_members import MAX_PARSED_MARKS, VERIFY_UP_TO_BYTES, find_members
+from tracetap_addons.json_members import MAX_PARSED_MARKS, VERIFY_UP_TO_BYTES, find_key, find_members
 
 KEYS = ("stream", "stream_options")
 WORDS = st.sampled_from([*KEYS, '"stream', '"stream":true', "\\", "}", "é"])
@@ -29,3 +29,12 @@ def test_a_body_that_would_take_long_to_parse_is_left_alone():
     numbers = b"0," * 2 * MAX_PARSED_MARKS
     assert find_members(b'{"a":[%b0],"stream":true,"b":[%b0]}' % (numbers, numbers), KEYS) is None
     assert find_members(b'{"a":[%b0],"stream":true}' % numbers, KEYS)["stream"].value is True
+
+
+def test_a_key_is_found_once_wherever_the_search_is_cut():
+    for at in range(2**16 - 10, 2**16 + 2):
+        assert find_key(b" " * at + b'"stream": true', "stream") == [(at, at + 8)]
+
+
+def test_the_search_ends_early_in_a_body_full_of_the_key():
+    assert len(find_key(b'"stream"' * 500_000, "stream")) < 10_000
