@@ -24,6 +24,7 @@ class Exchange:
     query: str = ""  # never stored: read only to hash a key and to keep it out of echoed errors
     request_headers: dict[str, str] = field(default_factory=dict)  # names in lower case
     request_body: bytes = b""  # as the client sent it, so perhaps compressed
+    is_body_packed: bool = False  # We compressed it, while it waited for the recorder.
     # The record's flag if the body was not kept: it was past the capture limit, or memory was short.
     request_dropped: Literal["too_large", "text_dropped"] | None = None
     sent_s: float | None = None  # the whole request had been handed to the engine

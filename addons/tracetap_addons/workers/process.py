@@ -105,6 +105,7 @@ class WorkerProcess:
         self._open_replies.discard(exchange.arrival_order)
         if body_bytes and not link.budget.reserve(body_bytes, REQUEST_TEXT_SHARE):
             exchange.request_body, exchange.request_dropped, body_bytes = b"", "text_dropped", 0
+            exchange.is_body_packed = False
         if not link.outbox.put_exchange(order, size, body_bytes):
             link.budget.release(body_bytes)
             link.outbox.put_notice(ReplyLost(exchange.arrival_order))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import orjson
+import zstandard
 
 from tracetap_capture.builder import RecordBuilder
 from tracetap_capture.engines import EngineInfo
@@ -133,6 +134,11 @@ class Recorder:
         if not self._settings.capture:
             self._ledger.count("left_out", "capture_off")
             return
+        if exchange.is_body_packed:
+            exchange.request_body, exchange.is_body_packed = (
+                zstandard.decompress(exchange.request_body),
+                False,
+            )
         if (size := self._work_bytes(exchange)) > LARGE_BYTES or not self._is_warm:
             self._beat(busy_s=size * BUSY_S_PER_BYTE + (0 if self._is_warm else SET_UP_S))
         try:

@@ -196,7 +196,8 @@ def test_a_stalled_disk_costs_records_but_neither_memory_nor_the_recorder(tmp_pa
     assert manifest_totals(tap.out)["disk_slow"] == counts["lost"]
 
 
-def test_a_recorder_that_cannot_keep_up_costs_text_before_it_costs_records(tmp_path, engine):
+def crawling_recorder(tmp_path):
+    """A file, and the environment in which the recorder builds nothing until that file is deleted."""
     crawl = tmp_path / "crawl"
     crawl.touch()
     crawls = f"""
@@ -209,7 +210,25 @@ def test_a_recorder_that_cannot_keep_up_costs_text_before_it_costs_records(tmp_p
             return build(self, exchange, *rest)
         RecordBuilder.build = slow
     """
-    with sidecar(tmp_path, engine, "--buffer-bytes", "20MB", env=sabotage(tmp_path, crawls)) as tap:
+    return crawl, sabotage(tmp_path, crawls)
+
+
+def test_a_burst_larger_than_the_budget_is_recorded_whole_if_it_compresses(tmp_path, engine):
+    crawl, env = crawling_recorder(tmp_path)
+    with sidecar(tmp_path, engine, "--buffer-bytes", "20MB", env=env) as tap:
+        for _ in range(10):
+            ask(tap, padding="".join(secrets.token_hex(10) * 4 for _ in range(30_000)))
+            wait_for(lambda: tap.metric("tracetap_buffer_bytes") < 12_000_000, "the queue to be compressed")
+        crawl.unlink()
+        assert at_rest(tap, 10)["written"] == 10
+        wait_for(lambda: tap.metric("tracetap_buffer_bytes") == 0, "the budget to be returned")
+        records = tap.stop()
+    assert [record["messages"] for record in records] == 10 * [[{"role": "user", "content": "Hello there."}]]
+
+
+def test_a_recorder_that_cannot_keep_up_costs_text_before_it_costs_records(tmp_path, engine):
+    crawl, env = crawling_recorder(tmp_path)
+    with sidecar(tmp_path, engine, "--buffer-bytes", "20MB", env=env) as tap:
         for _ in range(8):
             ask(tap, padding="x" * 6_000_000)  # Large enough to buy time from the watchdog.
             assert tap.metric("tracetap_buffer_bytes") <= 20_000_000
