@@ -29,7 +29,7 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     [
         ("Yesterday Hunter flew to Lisbon.", "Yesterday <NAME> flew to Lisbon."),
         ("Вчера Лев улетел в Казань.", "Вчера <NAME> улетел в Казань."),
-        ("昨天蒲丽在北京开会。", "昨天<NAME>在北京开会。"),
+        ("我和高峰一起吃饭。", "我和<NAME>一起吃饭。"),
         ('{"note": "Today\\nHunter flew home \\ud83d"}', '{"note": "Today\\n<NAME> flew home \\ud83d"}'),
         (
             "Nothing here. " * 300 + "Then Hunter flew home.",
