@@ -65,6 +65,23 @@ def test_each_replica_gets_its_own_costs_and_limits():
     assert "simulated" in [note.kind for note in notes]
 
 
+def test_a_queue_is_not_blamed_on_memory_that_the_engine_said_had_room():
+    records = captured(GPU.but(kv_tokens=6000), 100, 8)
+    unknown = replace(INFO, engine_settings={})
+    assert calibrate_capture([records], unknown, {})[0][0].kv_tokens == pytest.approx(6000, rel=0.2)
+    for record in records:
+        record["server_metrics"]["kv_cache_usage"] = 0.15
+    with pytest.raises(TracetapError, match="KV capacity is unknown"):
+        calibrate_capture([records], unknown, {})
+
+
+def test_slots_are_found_though_each_request_seems_to_start_before_its_forerunner_ends():
+    records = captured(GPU.but(slots=4), 100, 8)
+    for record in records:
+        record["server_metrics"]["decode_dur_ms"] += 1
+    assert calibrate_capture([records], INFO, {})[0][0].slots == 4
+
+
 def test_a_load_without_batches_is_called_narrow():
     _, notes = calibrate_capture([captured(GPU, 24, 0.001)], INFO, {})
     assert any("cost of a batch is unknown" in note.text for note in notes)

@@ -28,6 +28,7 @@ from tracetap_store.data_info import DataInfo
 MIN_REQUESTS = 20
 MAX_MISSING_SHARE = 0.25
 NOTABLE_SHARE = 0.02
+NEARLY_FULL = 0.7  # The KV usage is sampled, so its true peak may have been higher.
 LIMITS = ("slots", "token_budget", "kv_tokens")
 
 
@@ -54,7 +55,12 @@ def calibrate_capture(
         notes.append(Note(text, "If the slots share one context, give --kv-tokens.", "kv_from_slots"))
     knows_cached = capture.counts["cached"] > capture.timed / 2 or limits.get("prefix_cache") is False
     known = KnownLimits(
-        limits, capture.counts["proxy"] > 0, capture.is_client_side, knows_cached, routing=routing
+        limits,
+        capture.counts["proxy"] > 0,
+        capture.is_client_side,
+        knows_cached,
+        kv_had_room=0 < capture.peak_kv_usage < NEARLY_FULL,
+        routing=routing,
     )
     if len(capture.replicas) == 1:
         replicas = replicas or info.engine_settings.get("data_parallel")
@@ -157,7 +163,8 @@ def _fit_and_judge(seen: Observed, usable: Mask, known: KnownLimits) -> Profile:
             "The engine's KV capacity is unknown: no manifest has it, and the load did not clearly fill it "
             f"(it held up to about {profile.fit['most_tokens_held']:,} tokens). Give --kv-tokens N "
             "(vLLM logs it as 'GPU KV cache size', SGLang as 'max_total_num_tokens'), "
-            "or --model-config FILE with --gpu-gb N."
+            "or --model-config FILE with --gpu-gb N. A sidecar that has just started has no manifest "
+            "until it seals its first segment."
         )
     train = usable & (np.cumsum(usable) <= usable.sum() // 2)
     # Cache hits belong to the traffic and not to the engine, so both fits assume the same ones.

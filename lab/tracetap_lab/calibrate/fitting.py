@@ -40,6 +40,8 @@ class KnownLimits:
     has_overhead: bool = False
     is_client_side: bool = False
     knows_cached: bool = False
+    kv_had_room: bool = False
+    """The engine's own figures show that its memory never caused a queue."""
     replicas: int = 1
     """Engines behind the one address that was captured."""
     routing: str = "least-loaded"
@@ -59,6 +61,8 @@ def fit_replica(seen: Observed, train: Mask, known: KnownLimits) -> Profile:
     overhead_ms = _overhead_ms(batches, timed_train) if known.has_overhead else 0
     profile = Profile(cost=equations.solve(), token_budget=DEFAULT_BUDGET, overhead_ms=overhead_ms)
     capacities = _capacities(batches, timed_train, largest)
+    if known.kv_had_room:
+        capacities["kv_tokens"] = [NEVER_FULL]
     profile = _refine(trial, _choose(trial, profile.but(**known.limits), capacities, known), known, largest)
     # One slot more or another budget has a slight effect, which shows only once all else fits.
     finer = {"slots": capacities["slots"], "token_budget": [DEFAULT_BUDGET, *OTHER_BUDGETS]}
@@ -154,7 +158,9 @@ def _capacities(batches: Batches, train: Mask, largest: int) -> dict[str, list[i
         "kv_tokens": [NEVER_FULL],
     }
     if queued.any():
-        options["slots"] += sorted({peak, round(np.median(running[queued]))})
+        # Rounded times can make a request seem to start just before the one that it replaced has ended.
+        usual = round(np.median(running[queued]))
+        options["slots"] += sorted({peak, usual, max(1, usual - 1)})
         options["kv_tokens"] += [
             max(largest, round(np.percentile(resident[queued], rank))) for rank in (10, 50, 90)
         ]

@@ -48,6 +48,8 @@ class ObservedCapture:
     """How many requests the sidecars saw in that time, going by `arrival_order`."""
     counts: Counter[str] = field(default_factory=Counter)
     """Records by kind: `simulated`, with `cached` counts, or timed by `engine`, `proxy` or `client`."""
+    peak_kv_usage: float = 0.0
+    """The fullest that the engine said its KV memory was, or 0 if it never said."""
 
     @property
     def is_client_side(self) -> bool:
@@ -96,6 +98,8 @@ def observe(runs: Iterable[Iterable[Record]]) -> ObservedCapture:
                 capture.counts["client"] += by_client is not _UNTIMED
                 capture.counts["cached"] += fields.usage(record).get("cached_tokens") is not None
                 capture.counts["simulated"] += "simulated_engine" in (record.get("flags") or ())
+                kv_usage = fields.server_metrics(record).get("kv_cache_usage") or 0.0
+                capture.peak_kv_usage = max(capture.peak_kv_usage, kv_usage)
                 capture.counts["proxy"] += fields.timing(record).get("e2e_ms") is not None
         capture.records += sum(map(len, orders.values()))
         capture.arrivals += sum(max(seen) - min(seen) + 1 for seen in orders.values())

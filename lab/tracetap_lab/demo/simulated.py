@@ -185,6 +185,6 @@ def _write_segments(store: FolderStore, records: Sequence[Record], keys: Keys, p
             content="scrubbed",
             sample_rate=1,
             key_id=keys.key_id,
-            engine=EngineFacts(name="tracetap"),
+            engine=EngineFacts(name="tracetap", settings={"slots": SLOTS, "kv_tokens": KV_TOKENS}),
         )
         store.write_manifest(Segment(name, contents.size_bytes), contents.describe(manifest))
