@@ -136,7 +136,7 @@ class Reader:
                 missing.add(part.missing())
             elif isinstance(part, SegmentPart) and part.problem:
                 missing.damage.append(part.problem)
-        for part, table in list(self._loaded.values()):
+        for part, table in sorted(self._loaded.values(), key=lambda loaded: loaded[0].name):
             missing.damage += [sentence.replace("{}", part.name) for sentence in table.damage]
         return missing
 

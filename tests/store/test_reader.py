@@ -188,6 +188,18 @@ def test_no_flipped_bit_goes_unnoticed(tmp_path):
 
 
 @pytest.mark.bad_records
+def test_damaged_segments_are_named_in_order_whichever_was_indexed_first(tmp_path):
+    paths = [
+        old_segment(tmp_path, [record], b"{oops\n" + encode_record(record), number=number)
+        for number, record in enumerate([make_record(1), make_record(2)], 1)
+    ]
+    open_requests(paths[1])
+    assert [text.split(", line")[0] for text in open_requests(tmp_path).missing.damage] == list(
+        map(str, paths)
+    )
+
+
+@pytest.mark.bad_records
 def test_a_cut_segment_gives_its_whole_lines_and_a_bad_line_costs_only_itself(tmp_path):
     path = old_segment(tmp_path, wordy(200))
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
