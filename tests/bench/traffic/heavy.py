@@ -79,14 +79,14 @@ def full_caches(bench):
     """The recorder's caches take hours to fill under ordinary traffic, so send text that never repeats."""
     memory_mb = []
     with bench.fresh_tracetap() as tracetap:
-        for _ in range(12):
+        for _ in range(40):
             load.in_turn(tracetap.port, (load.request(250_000) for _ in range(200)))
             tracetap.settle()
             memory_mb.append(tracetap.memory_mb())
-    result = ", ".join(f"{mb:.0f}" for mb in memory_mb) + " MB"
-    yield Line(
-        "After each 50 MB of new text", result, "flat from half way", memory_mb[11] < 1.05 * memory_mb[5]
-    )
+    medians = [statistics.median(memory_mb[at : at + 10]) for at in range(0, 40, 10)]
+    result = ", ".join(f"{mb:.0f}" for mb in medians) + f" MB; most {max(memory_mb):.0f}"
+    is_flat = medians[3] < 1.05 * medians[2]
+    yield Line("Median memory during each 500 MB of new text", result, "flat from half way", is_flat)
 
 
 def saturation(bench):
