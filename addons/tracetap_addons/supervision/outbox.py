@@ -36,9 +36,9 @@ class _Queued:
 
 
 def _exchange_in(order: Order) -> Exchange | None:
-    return (
-        order.exchange if isinstance(order, LongExchange) else order if isinstance(order, Exchange) else None
-    )
+    if isinstance(order, LongExchange):
+        return order.exchange
+    return order if isinstance(order, Exchange) else None
 
 
 def _compressed(body: bytes) -> bytes:

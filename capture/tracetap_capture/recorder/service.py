@@ -135,10 +135,8 @@ class Recorder:
             self._ledger.count("left_out", "capture_off")
             return
         if exchange.is_body_packed:
-            exchange.request_body, exchange.is_body_packed = (
-                zstandard.decompress(exchange.request_body),
-                False,
-            )
+            exchange.request_body = zstandard.decompress(exchange.request_body)
+            exchange.is_body_packed = False
         if (size := self._work_bytes(exchange)) > LARGE_BYTES or not self._is_warm:
             self._beat(busy_s=size * BUSY_S_PER_BYTE + (0 if self._is_warm else SET_UP_S))
         try:

@@ -147,7 +147,7 @@ def _candidates(run: str) -> tuple[_Candidate, ...]:
             continue
         if not spelled.isupper() or (len(name) > 1 and set(name) & set("GSg")):
             candidates.append((start, end, needs))
-    is_known_phrase = candidates and len(words) > 1 and spelled != run and letter_of(run) in "LX"
+    is_known_phrase = candidates and len(words) > 1 and letter_of(run) in "LX"
     return () if is_known_phrase else tuple(candidates)
 
 
