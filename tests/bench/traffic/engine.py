@@ -47,7 +47,8 @@ PAGES = {
     b"/version": reply(b'{"version":"0.33.0"}'),
     b"/metrics": reply(_METRICS, headers="Content-Type: text/plain; version=0.0.4\r\n"),
 }
-TOKENS = [_delta({"content": f" {word}"}) for word in WORDS]
+# No numbers: by chance they would form an account number, and a scrubbed reply has fewer words to count.
+TOKENS = [_delta({"content": f" {word}"}) for word in WORDS if word.isalpha()]
 STOP, USAGE = _delta({}, "stop"), _event(choices=[], **_USAGE)
 _MESSAGE = {"role": "assistant", "content": " ".join(WORDS[:PLAIN_WORDS])}
 PLAIN = reply(
